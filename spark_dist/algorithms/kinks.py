@@ -1,0 +1,49 @@
+"""The part of an objective that is not smooth: an L1 penalty and bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Kinks:
+    """Σ l1·|x|, subject to lower ≤ x ≤ upper."""
+
+    l1: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    @classmethod
+    def unbounded(cls, l1: np.ndarray) -> "Kinks":
+        return cls(l1, np.full(len(l1), -np.inf), np.full(len(l1), np.inf))
+
+    def penalty(self, x: np.ndarray) -> float:
+        return float(self.l1 @ abs(x))
+
+    def face(self, x: np.ndarray, gradient: np.ndarray) -> "Face":
+        """The smooth piece through `x` on which the objective falls fastest."""
+        side = np.where(x == 0, -np.sign(gradient), np.sign(x))
+        slope = gradient + side * self.l1
+        penalised = self.l1 > 0
+        lower = np.where(penalised & (side >= 0), np.maximum(self.lower, 0), self.lower)
+        upper = np.where(penalised & (side <= 0), np.minimum(self.upper, 0), self.upper)
+        held = ((x <= lower) & (slope >= 0)) | ((x >= upper) & (slope <= 0))
+        slope[held] = 0
+        return Face(slope, ~held, lower, upper)
+
+
+@dataclass(frozen=True)
+class Face:
+    """A box without kinks, the objective's gradient inside it, and which variables may move."""
+
+    slope: np.ndarray
+    free: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def clip(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(x, self.lower, self.upper)
+
+    def blocked(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """The variables that `direction` would take out of the box at once."""
+        return ((x <= self.lower) & (direction < 0)) | ((x >= self.upper) & (direction > 0))

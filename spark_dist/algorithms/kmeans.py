@@ -1,0 +1,180 @@
+"""k-means: minimise Σ w · distance(x, nearest centre), by Lloyd's iteration.
+
+The distance is the squared Euclidean one, or 1 − cosine, which on rows of length 1 is half of it.
+As in MLlib, an empty cluster keeps its centre, and the cost is that before the last update.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_dist.algorithms.kmeans_start import Lottery, parallel_start, random_start
+from spark_dist.algorithms.moments import moments_of
+from spark_dist.algorithms.nearest import CentreSearch, Nearest
+from spark_dist.algorithms.teamwork import Progress, check_model_size, silent, sum_over_rows
+from spark_dist.collective import Group
+from spark_dist.engines import Array, Block, Matrix, Rows
+from spark_dist.errors import DataError
+
+
+@dataclass(frozen=True)
+class Options:
+    k: int = 2
+    max_iter: int = 20
+    tol: float = 1e-4
+    seed: int = 0
+    init_mode: str = "k-means||"
+    init_steps: int = 2
+    distance: str = "euclidean"
+
+
+@dataclass(frozen=True)
+class Result:
+    """There are fewer than k centres if there are fewer than k distinct rows."""
+
+    centres: np.ndarray
+    cost: float
+    iterations: int
+
+
+def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent) -> Result:
+    check_model_size(options.k, "centres", rows.width)
+    cosine = options.distance == "cosine"
+    moments = moments_of(rows, group, full=False)
+    lottery = Lottery(rows, group, options.seed)
+    origin = np.zeros(rows.width)
+    if cosine:
+        rows = rows.with_features(lambda block: _unit_rows(rows, block))
+    elif (moments.mean[:-1] ** 2).sum() * moments.weight > 10 * moments.scatter[:-1].sum():
+        origin = moments.distant_origin(3)
+        rows = rows.shifted(origin)
+    row_squares = rows.map(lambda block: block.features.row_squares())
+
+    if options.init_mode == "random":
+        centres = random_start(rows, lottery, options.k)
+    else:
+        steps = options.init_steps
+        centres = parallel_start(rows, row_squares, group, lottery, options.k, steps, progress)
+    if cosine:
+        centres = _normalised(centres, np.eye(1, rows.width))
+
+    clusters = _Clusters(rows, row_squares, group, centres)
+    cost_unit = 0.5 if cosine else 1.0
+    largest_squared_move = 2 * options.tol if cosine else options.tol**2
+    iterations = 0
+    while iterations < options.max_iter:
+        iterations += 1
+        clusters.assign(centres)
+        progress("iterate", iterations, cost_unit * clusters.rough_cost())
+        centres = clusters.means(cosine)
+        if ((centres - clusters.centres) ** 2).sum(axis=1).max() <= largest_squared_move:
+            break
+    if not iterations:
+        clusters.assign(centres)
+    cost = cost_unit * clusters.recount()
+    return Result((clusters.means(cosine) if iterations else centres) + origin, cost, iterations)
+
+
+class _Clusters:
+    """Which centre each row belongs to, and each cluster's sums over all ranks.
+
+    Distance bounds (Hamerly's) skip the rows that cannot have changed cluster, and only rows that
+    did change it touch the sums.
+    """
+
+    def __init__(
+        self, rows: Rows, row_squares: list[Array], group: Group, centres: np.ndarray
+    ) -> None:
+        self._rows, self._row_squares, self._group = rows, row_squares, group
+        self.centres = centres
+        self._nearest = [Nearest.unknown(rows.engine, len(squares)) for squares in row_squares]
+        self._shapes = [centres.shape, (len(centres),), (len(centres),), (1,)]
+        self._sums, self._weights, self._counts, _ = map(np.zeros, self._shapes)
+        self._total_squares: float | None = None
+
+    def assign(self, centres: np.ndarray) -> None:
+        engine, first = self._rows.engine, self._total_squares is None
+        search = CentreSearch(engine, centres)
+        moves = np.linalg.norm(centres - self.centres, axis=1)
+        own_move, other_move = engine.array(moves), engine.array(_largest_of_others(moves))
+        self.centres = centres
+
+        def add(block: Block, sums: Array, weights: Array, counts: Array, squares: Array) -> None:
+            def enter(features: Matrix, cluster: Array, weight: Array, sign: int) -> None:
+                features.add_by_group(sums, cluster, sign * weight)
+                engine.add_at(weights, cluster, sign * weight)
+                engine.add_at(counts, cluster, engine.zeros(len(cluster)) + sign)
+
+            known, row_squares = self._nearest[block.index], self._row_squares[block.index]
+            known.at_most = (engine.xp.sqrt(known.at_most) + own_move[known.centre]) ** 2
+            margin = engine.xp.sqrt(known.others_at_least) - other_move[known.centre]
+            known.others_at_least = margin.clip(min=0) ** 2
+            stale = engine.positions(known.at_most >= known.others_at_least)
+            if len(stale) == 0:
+                return
+            if len(stale) > 0.8 * len(row_squares):  # cheaper than gathering them
+                stale, features = engine.arange(len(row_squares)), block.features
+            else:
+                features = block.features.take(stale)
+            before, weight = known.centre[stale], block.weight[stale]
+            found = search.find(features, row_squares[stale])
+            known.update(stale, found)
+            if first:
+                enter(features, found.centre, weight, 1)
+                squares += weight @ row_squares
+            elif len(moved := engine.positions(found.centre != before)):
+                movers = features.take(moved).ready()
+                enter(movers, found.centre[moved], weight[moved], 1)
+                enter(movers, before[moved], weight[moved], -1)
+
+        sums, weights, counts, squares = sum_over_rows(self._rows, self._group, self._shapes, add)
+        self._sums += sums
+        self._weights += weights
+        self._counts += counts
+        if first:
+            self._total_squares = float(squares[0])
+        # What is left after a far heavier row has passed through a cluster is mostly rounding.
+        if (self._weights[self._counts > 0] < 1e-9 * self._weights.sum()).any():
+            self.recount()
+
+    def recount(self) -> float:
+        """Rebuild the sums from the rows, free of accumulated rounding, and return the cost."""
+        engine = self._rows.engine
+        centres = engine.array(self.centres)
+
+        def add(block: Block, sums: Array, weights: Array, _: Array, cost: Array) -> None:
+            features, cluster = block.features.ready(), self._nearest[block.index].centre
+            features.add_by_group(sums, cluster, block.weight)
+            engine.add_at(weights, cluster, block.weight)
+            cost += block.weight @ features.squared_distances(centres, cluster)
+
+        self._sums, self._weights, _, cost = sum_over_rows(
+            self._rows, self._group, self._shapes, add
+        )
+        return float(cost[0])
+
+    def rough_cost(self) -> float:
+        pull = self._weights[:, None] * self.centres - 2 * self._sums
+        return max(0.0, (self._total_squares or 0.0) + float(np.vdot(self.centres, pull)))
+
+    def means(self, cosine: bool) -> np.ndarray:
+        filled = (self._counts > 0)[:, None]
+        means = np.divide(self._sums, self._weights[:, None], out=self.centres.copy(), where=filled)
+        return _normalised(means, self.centres) if cosine else means
+
+
+def _unit_rows(rows: Rows, block: Block) -> Matrix:
+    squares = block.features.row_squares()
+    if not (squares > 0).all():
+        raise DataError("distanceMeasure='cosine' is not defined for a row of zeros")
+    return block.features.row_scaled(1 / rows.engine.xp.sqrt(squares))
+
+
+def _normalised(vectors: np.ndarray, instead_of_zero: np.ndarray) -> np.ndarray:
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.where(lengths > 0, vectors / np.where(lengths > 0, lengths, 1), instead_of_zero)
+
+
+def _largest_of_others(values: np.ndarray) -> np.ndarray:
+    runner_up, largest = np.sort(np.append(values, 0))[-2:]
+    return np.where(values == largest, runner_up, largest)

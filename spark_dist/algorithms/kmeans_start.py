@@ -1,0 +1,190 @@
+"""Starting centres for k-means: random rows, or k-means||.
+
+A row's random numbers come from a hash of its values and the seed, so the same rows are drawn
+however the data is ordered, partitioned or stored. Equal rows are drawn at most once.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.algorithms.nearest import CentreSearch
+from spark_dist.algorithms.teamwork import Progress
+from spark_dist.collective import Group
+from spark_dist.engines import Array, Block, Rows
+
+_LOCAL_ITERATIONS = 30
+_LOCAL_WORK = 2e8
+_MAX_LOCAL_STARTS = 5
+
+
+class Lottery:
+    """Draws rows from all ranks without replacement, in proportion to given chances."""
+
+    def __init__(self, rows: Rows, group: Group, seed: int) -> None:
+        self._group = group
+        self.generator = np.random.default_rng(seed % 2**64)
+        engine = rows.engine
+        multipliers = engine.array(self.generator.integers(-(2**63), 2**63, rows.width) | 1)
+        self._prints = per_row(rows, lambda block: block.features.fingerprints(multipliers), "i8")
+        self._starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
+        self._drawn = np.empty(0, np.int64)
+
+    def draw(self, rows: Rows, count: int, chances: np.ndarray) -> np.ndarray:
+        """Up to `count` new rows, the same on every rank. `rows` may be a rescaling of the first."""
+        # An exponential race: the smallest of Exp(1) / chance win.
+        salt = self.generator.integers(2**64, dtype=np.uint64)
+        waits = -np.log(_uniform(self._prints.view(np.uint64) + salt))
+        eligible = (chances > 0) & ~np.isin(self._prints, self._drawn)
+        times = np.divide(waits, chances, out=np.full(len(waits), np.inf), where=eligible)
+        own = _first_distinct(times, self._prints, count)
+
+        entries = np.zeros((2, count), np.int64)
+        entries[0] = np.array(np.inf).view(np.int64)
+        entries[:, : len(own)] = times[own].view(np.int64), self._prints[own]
+        all_times, all_prints = np.concatenate(self._group.all_gather(entries), axis=1)
+        winners = _first_distinct(all_times.view(np.float64), all_prints, count)
+        self._drawn = np.append(self._drawn, all_prints[winners])
+
+        drawn = np.zeros((len(winners), rows.width))
+        places = np.flatnonzero(winners // count == self._group.rank)
+        positions = own[winners[places] % count]
+        owners = np.searchsorted(self._starts, positions, side="right") - 1
+        for index in np.unique(owners):
+            within = rows.engine.array(positions[owners == index] - self._starts[index])
+            taken = rows.blocks[index].features.take(within).filled()
+            drawn[places[owners == index]] = rows.engine.to_host(taken)
+        return self._group.all_reduce(drawn)
+
+
+def per_row(rows: Rows, compute: Callable[[Block], Array], dtype: str = "f8") -> np.ndarray:
+    """One number for each of this rank's rows, on the host."""
+    parts = rows.map(lambda block: rows.engine.to_host(compute(block)))
+    return np.concatenate([np.empty(0, dtype), *parts])
+
+
+def random_start(rows: Rows, lottery: Lottery, k: int) -> np.ndarray:
+    return lottery.draw(rows, k, per_row(rows, lambda block: block.weight))
+
+
+def parallel_start(
+    rows: Rows,
+    row_squares: list[Array],
+    group: Group,
+    lottery: Lottery,
+    k: int,
+    steps: int,
+    progress: Progress,
+) -> np.ndarray:
+    """k-means||: draw 2k candidates a step, favouring distant rows, then cluster the candidates."""
+    engine = rows.engine
+    weights = per_row(rows, lambda block: block.weight)
+    costs = [block.weight * np.inf for block in rows.blocks]
+    owners = [engine.zeros(block.features.height, "int64") for block in rows.blocks]
+
+    def admit(newcomers: np.ndarray, first_number: int) -> None:
+        search, points = CentreSearch(engine, newcomers), engine.array(newcomers)
+
+        def visit(block: Block) -> None:
+            at, features = block.index, block.features.ready()
+            nearest = owners[at] * 0
+            if len(newcomers) > 1:
+                nearest = search.find(features, row_squares[at]).centre
+            cost = features.squared_distances(points, nearest)
+            owners[at] = engine.xp.where(cost < costs[at], nearest + first_number, owners[at])
+            costs[at] = engine.xp.minimum(cost, costs[at])
+
+        rows.map(visit)
+
+    candidates = lottery.draw(rows, 1, weights)
+    admit(candidates, 0)
+    for step in range(steps):
+        progress("k-means||", step + 1, None)
+        newcomers = lottery.draw(rows, 2 * k, weights * per_row(rows, lambda b: costs[b.index]))
+        if not len(newcomers):
+            break
+        admit(newcomers, len(candidates))
+        candidates = np.concatenate([candidates, newcomers])
+    if len(candidates) <= k:
+        return candidates
+
+    owner = per_row(rows, lambda block: owners[block.index], "i8")
+    masses = group.all_reduce(np.bincount(owner, weights, len(candidates)).astype(float))
+    # Rounding may hand a candidate's own row to a twin; it must still count for something.
+    masses = np.maximum(masses, 1e-12 * masses.max())
+    labels = np.zeros(len(candidates), np.int64)
+    if group.rank == 0:
+        labels[:] = _cluster_candidates(candidates, masses, k, lottery.generator)
+    return _weighted_means(candidates, masses, group.broadcast(labels))
+
+
+def _cluster_candidates(
+    points: np.ndarray, masses: np.ndarray, k: int, generator: np.random.Generator
+) -> np.ndarray:
+    """Labels from the best of a few runs of greedy k-means++ and Lloyd's iteration."""
+    points = points - points.mean(axis=0)
+    if points.shape[1] > len(points):  # the same distances in fewer dimensions
+        values, vectors = np.linalg.eigh(points @ points.T)
+        points = vectors * np.sqrt(values.clip(min=0))
+    squares = np.einsum("ij,ij->i", points, points)
+
+    def distances_from(centres: np.ndarray) -> np.ndarray:
+        own = np.einsum("ij,ij->i", centres, centres)
+        return (own[:, None] - 2 * centres @ points.T + squares).clip(min=0)
+
+    def attempt() -> tuple[float, np.ndarray]:
+        chosen = [generator.choice(len(points), p=masses / masses.sum())]
+        costs = distances_from(points[chosen])[0]
+        while len(chosen) < k:
+            chances = masses * costs + 1e-300
+            chances[chosen] = 0
+            tries = generator.choice(len(points), 2 + int(math.log(k)), p=chances / chances.sum())
+            outcomes = np.minimum(distances_from(points[tries]), costs)
+            best = _first_least(outcomes @ masses)
+            chosen.append(tries[best])
+            costs = outcomes[best]
+        centres, labels = points[chosen], np.empty(0)
+        for _ in range(_LOCAL_ITERATIONS):
+            distances = distances_from(centres)
+            earlier, labels = labels, _first_least(distances)
+            if np.array_equal(earlier, labels):
+                break
+            centres = _weighted_means(points, masses, labels)
+        return distances.min(axis=0) @ masses, labels
+
+    starts = int(min(_MAX_LOCAL_STARTS, max(1, _LOCAL_WORK // (k * points.size))))
+    attempts = [attempt() for _ in range(starts)]
+    return attempts[_first_least(np.array([cost for cost, _ in attempts]))][1]
+
+
+def _first_least(values: np.ndarray) -> np.ndarray:
+    """argmin down the first axis. Exact ties are common here, and rounding must not break them."""
+    return (values <= values.min(axis=0) * (1 + 1e-9)).argmax(axis=0)
+
+
+def _weighted_means(points: np.ndarray, masses: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    _, slots = np.unique(labels, return_inverse=True)
+    members = sparse.csr_matrix((masses, (slots, np.arange(len(points)))))
+    return (members @ points) / np.bincount(slots, masses)[:, None]
+
+
+def _first_distinct(times: np.ndarray, prints: np.ndarray, count: int) -> np.ndarray:
+    """The positions of the `count` smallest finite times, no two with the same print."""
+    pool = 4 * count
+    while True:
+        some = np.argpartition(times, pool)[:pool] if pool < len(times) else np.arange(len(times))
+        some = some[np.argsort(times[some], kind="stable")]
+        some = some[np.isfinite(times[some])]
+        distinct = some[np.sort(np.unique(prints[some], return_index=True)[1])]
+        if len(distinct) >= count or len(some) < pool:
+            return distinct[:count]
+        pool *= 16
+
+
+def _uniform(keys: np.ndarray) -> np.ndarray:
+    """SplitMix64's output function, mapped into (0, 1)."""
+    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (((keys ^ (keys >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52

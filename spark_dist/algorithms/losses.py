@@ -1,0 +1,145 @@
+"""Losses of linear models, as functions of the margins m = X b + c."""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_dist.engines import Array, Engine
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a loss sees. `margins` is a vector, or has a column for each of several outputs."""
+
+    engine: Engine
+    margins: Array
+    label: Array
+    weight: Array
+    extras: np.ndarray
+
+
+class Loss(ABC):
+    outputs = 1
+    """Margins for each row."""
+    extra_bounds: tuple[tuple[float, float], ...] = ()
+    """One range for each variable that the loss has besides coefficients and intercepts."""
+    typical_curvature = 1.0
+
+    @abstractmethod
+    def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        """The weighted sum of losses, its derivatives by the margins, and those by the extras."""
+
+    @abstractmethod
+    def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
+        """Add the Hessian by each output's variables, whose inputs are the columns of `design`."""
+
+
+def _weighted_gram(engine: Engine, design: Array, weights: Array) -> Array:
+    scaled = design * engine.xp.sqrt(weights)[:, None]
+    return scaled.T @ scaled
+
+
+@dataclass(frozen=True)
+class Squared(Loss):
+    """½ r², where r = m − (y − centre) / unit."""
+
+    centre: float
+    unit: float
+
+    def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        residuals = batch.margins - (batch.label - self.centre) / self.unit
+        slopes = batch.weight * residuals
+        return 0.5 * (slopes @ residuals), slopes, 0.0
+
+    def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
+        total += _weighted_gram(batch.engine, design, batch.weight)
+
+
+@dataclass(frozen=True)
+class Huber(Loss):
+    """½ (σ + σ H(r / σ)), where H(z) = z² up to |z| = ε and 2ε|z| − ε² beyond; r as in `Squared`.
+
+    The extra variable is log σ.
+    """
+
+    centre: float
+    unit: float
+    epsilon: float
+    extra_bounds = ((-30.0, 30.0),)
+
+    def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        residuals, clipped, scale = self._residuals(batch)
+        by_log_scale = 0.5 * scale * (batch.weight @ (1 - clipped * clipped))
+        slopes = batch.weight * clipped
+        return by_log_scale + slopes @ residuals, slopes, by_log_scale
+
+    def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
+        residuals, clipped, scale = self._residuals(batch)
+        inlier = batch.engine.cast(abs(clipped) < self.epsilon, "float64")
+        # Outliers have no curvature. A little of their upper bound's keeps steps finite.
+        bound = self.epsilon / abs(residuals).clip(min=self.epsilon * scale)
+        weights = batch.weight * bound * (0.01 + 0.99 * inlier)
+        total[:-1, :-1] += _weighted_gram(batch.engine, design, weights)
+        # Exact at the optimum; elsewhere the second term keeps a step in log σ to about 1.
+        squares = clipped * clipped
+        slope = 0.5 * (batch.weight @ (1 - squares))
+        total[-1, -1] += scale * (batch.weight @ (inlier * squares) + abs(slope))
+
+    def _residuals(self, batch: Batch) -> tuple[Array, Array, float]:
+        scale = math.exp(batch.extras[0])
+        residuals = batch.margins - (batch.label - self.centre) / self.unit
+        return residuals, (residuals / scale).clip(-self.epsilon, self.epsilon), scale
+
+
+class Binomial(Loss):
+    """log(1 + exp(m)) − y m."""
+
+    typical_curvature = 0.25
+
+    def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        xp = batch.engine.xp
+        sign = 1 - 2 * batch.label
+        against = sign * batch.margins
+        small = xp.exp(-abs(against))
+        losses = against.clip(min=0) + xp.log1p(small)
+        wrong = xp.where(against > 0, 1.0, small) / (1 + small)
+        return batch.weight @ losses, batch.weight * sign * wrong, 0.0
+
+    def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
+        small = batch.engine.xp.exp(-abs(batch.margins))
+        total += _weighted_gram(batch.engine, design, batch.weight * small / (1 + small) ** 2)
+
+
+class Multinomial(Loss):
+    """log Σ exp(m_k) − m_y."""
+
+    def __init__(self, classes: int) -> None:
+        self.outputs = classes
+        self.typical_curvature = 1 / classes
+
+    def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        engine = batch.engine
+        slopes, normaliser = self._softmax(batch)
+        truth = engine.arange(len(slopes)), engine.cast(batch.label, "int64")
+        slopes[truth] -= 1
+        slopes *= batch.weight[:, None]
+        return batch.weight @ (normaliser - batch.margins[truth]), slopes, 0.0
+
+    def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
+        height, inputs = design.shape
+        chances, _ = self._softmax(batch)
+        spread = (chances[:, :, None] * design[:, None, :]).reshape(height, -1)
+        total -= _weighted_gram(batch.engine, spread, batch.weight)
+        within = spread.T @ (design * batch.weight[:, None])
+        for start in range(0, len(total), inputs):
+            own = slice(start, start + inputs)
+            total[own, own] += within[own]
+
+    def _softmax(self, batch: Batch) -> tuple[Array, Array]:
+        xp = batch.engine.xp
+        top = xp.amax(batch.margins, axis=1)
+        powers = xp.exp(batch.margins - top[:, None])
+        sums = powers.sum(axis=1)
+        return powers / sums[:, None], top + xp.log(sums)

@@ -1,0 +1,82 @@
+"""Each row's nearest centre: searched in float32, and redone in float64 where that is too close."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_dist.engines import Array, Engine, Matrix
+
+# Squared lengths for which float32 products neither overflow nor vanish.
+_ROUGH_RANGE = (1e-20, 1e30)
+
+
+@dataclass
+class Nearest:
+    """For each row, its centre and bounds on squared distances: to that one, and to all others."""
+
+    centre: Array
+    at_most: Array
+    others_at_least: Array
+
+    def update(self, rows: Array, found: "Nearest") -> None:
+        self.centre[rows] = found.centre
+        self.at_most[rows] = found.at_most
+        self.others_at_least[rows] = found.others_at_least
+
+    @classmethod
+    def unknown(cls, engine: Engine, count: int) -> "Nearest":
+        return cls(engine.zeros(count, "int64"), engine.zeros(count) + np.inf, engine.zeros(count))
+
+
+class CentreSearch:
+    """Uses |x − c|² = |x|² + (|c|² − 2 x·c), where the bracket is one matrix product."""
+
+    def __init__(self, engine: Engine, centres: np.ndarray) -> None:
+        self._engine = engine
+        squares = np.einsum("ij,ij->i", centres, centres)
+        self._largest = float(squares.max())
+        self._squares = engine.array(squares)
+        self._doubled = engine.array(-2 * centres.T)
+        self._rough = _ROUGH_RANGE[0] < self._largest < _ROUGH_RANGE[1]
+        if self._rough:
+            self._rough_squares = engine.cast(self._squares, "float32")
+            self._rough_doubled = engine.cast(self._doubled, "float32")
+
+    def find(self, features: Matrix, row_squares: Array) -> Nearest:
+        step = max(1024, 2 * self._engine.scratch_values // len(self._squares))
+        if features.height <= step:
+            return self._find(features, row_squares)
+        found = Nearest.unknown(self._engine, features.height)
+        positions = self._engine.arange(features.height)
+        for start in range(0, features.height, step):
+            rows = positions[start : start + step]
+            found.update(rows, self._find(features.take(rows), row_squares[rows]))
+        return found
+
+    def _find(self, features: Matrix, row_squares: Array) -> Nearest:
+        in_range = self._rough and row_squares.max() < _ROUGH_RANGE[1]
+        scores = features.rough_dot(self._rough_doubled) if in_range else None
+        if scores is None:
+            return self._find_exactly(features, row_squares)
+        scores += self._rough_squares
+        found = self._two_best(scores, row_squares, features.width, 2.0**-24)
+        unsure = self._engine.positions(found.at_most >= found.others_at_least)
+        if len(unsure):
+            found.update(unsure, self._find_exactly(features.take(unsure), row_squares[unsure]))
+        return found
+
+    def _find_exactly(self, features: Matrix, row_squares: Array) -> Nearest:
+        scores = features.dot(self._doubled)
+        scores += self._squares
+        return self._two_best(scores, row_squares, features.width, 2.0**-53)
+
+    def _two_best(self, scores: Array, row_squares: Array, width: int, rounding: float) -> Nearest:
+        rows = self._engine.arange(len(scores))
+        centre = scores.argmin(axis=1)
+        best = scores[rows, centre] + row_squares
+        scores[rows, centre] = np.inf
+        second = scores[rows, scores.argmin(axis=1)] + row_squares
+        # The worst that rounding can do to a dot product of this length, and to the sum after it.
+        lengths = self._engine.xp.sqrt(row_squares * self._largest)
+        error = (2 * (width + 4) * lengths + 2 * self._largest) * rounding
+        return Nearest(centre, (best + error).clip(min=0), (second - error).clip(min=0))

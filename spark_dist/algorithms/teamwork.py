@@ -1,0 +1,93 @@
+"""The two ways in which ranks work together: summing over rows, and following rank 0."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from spark_dist.collective import Group
+from spark_dist.engines import Array, Block, Rows
+from spark_dist.errors import UnsupportedError
+
+T = TypeVar("T")
+Shapes = Sequence[tuple[int, ...]]
+
+Progress = Callable[[str, int, float | None], None]
+"""Hears the phase, the iteration and, where there is one, the objective."""
+
+MAX_MODEL_VALUES = 1 << 26
+
+
+def silent(phase: str, iteration: int, objective: float | None) -> None:
+    pass
+
+
+def check_model_size(count: int, what: str, width: int) -> None:
+    if count * width > MAX_MODEL_VALUES:
+        raise UnsupportedError(
+            f"{count:,} {what} of {width:,} features are more than the {MAX_MODEL_VALUES:,} "
+            "numbers that a model may hold"
+        )
+
+
+def sum_over_rows(
+    rows: Rows,
+    group: Group | None,
+    shapes: Shapes,
+    add: Callable[..., None],
+    *,
+    parallel: bool = True,
+) -> list[np.ndarray]:
+    """One pass and one reduction. `add(block, *totals)` adds into arrays of these shapes.
+
+    With no group, the sums cover this rank's rows only.
+    """
+
+    def add_flat(block: Block, flat: Array) -> None:
+        add(block, *_carve(flat, shapes))
+
+    size = sum(math.prod(shape) for shape in shapes)
+    total = rows.accumulate(size, add_flat, parallel=parallel)
+    if group is not None and group.size > 1:
+        total = group.all_reduce(total)
+    return _carve(rows.engine.to_host(total), shapes)
+
+
+def _carve(flat: Array, shapes: Shapes) -> list[Array]:
+    parts, start = [], 0
+    for shape in shapes:
+        end = start + math.prod(shape)
+        parts.append(flat[start:end].reshape(shape))
+        start = end
+    return parts
+
+
+def follow_rank_zero(
+    group: Group, size: int, passes: Sequence[Callable[..., Any]], solve: Callable[..., T]
+) -> T | None:
+    """Run `solve(*passes)` on rank 0, while the other ranks join in each pass that it calls.
+
+    A pass takes a vector of `size` numbers and at most one more number. Ranks whose processors or
+    thread counts differ round differently, so only one of them may decide what happens next.
+    """
+    if group.size == 1:
+        return solve(*passes)
+    order = np.zeros(3 + size)  # which pass (0: stop), whether it has a number, that number
+
+    def announced(which: int) -> Callable[..., Any]:
+        def call(vector: np.ndarray, *number: float) -> Any:
+            order[:3] = which + 1, len(number), sum(number)
+            order[3:] = vector
+            group.broadcast(order)
+            return passes[which](vector, *number)
+
+        return call
+
+    if group.rank == 0:
+        result = solve(*map(announced, range(len(passes))))
+        group.broadcast(np.zeros_like(order))
+        return result
+    while (order := group.broadcast(order))[0]:
+        passes[int(order[0]) - 1](order[3:], *order[2 : 2 + int(order[1])])
+    return None

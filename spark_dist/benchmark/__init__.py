@@ -1,0 +1,1 @@
+"""Measurements: whole fits beside MLlib's, and the engines' kernels without Spark."""

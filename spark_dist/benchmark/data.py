@@ -1,0 +1,38 @@
+"""Made-up rows that are hard in the ways that real ones are.
+
+Features are noisy mixtures of a few factors, so they are correlated, and they differ in scale and
+offset. The factors form clusters that overlap, and both labels are noisy.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+_FACTORS = 32
+_CLUSTERS = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    features: np.ndarray
+    target: np.ndarray
+    label: np.ndarray
+
+
+def sample(rows: int, width: int, part: int, dtype: str = "float64") -> Sample:
+    """Different `part`s are independent draws from one distribution."""
+    fixed, draws = np.random.default_rng(0), np.random.default_rng([1, part])
+    centres = fixed.normal(size=(_CLUSTERS, _FACTORS)) * 0.7
+    loadings = fixed.normal(size=(_FACTORS, width)) / np.arange(1, _FACTORS + 1)[:, None] ** 0.5
+    scales, offsets = np.exp(fixed.uniform(-1, 1, width)), fixed.normal(size=width)
+    direction = fixed.normal(size=width)
+    direction /= np.hypot(np.linalg.norm(loadings @ direction), 0.5 * np.linalg.norm(direction))
+
+    factors = centres[draws.integers(_CLUSTERS, size=rows)] + draws.normal(size=(rows, _FACTORS))
+    mixed = factors @ loadings + 0.5 * draws.normal(size=(rows, width))
+    signal = 2 * mixed @ direction
+    return Sample(
+        features=(mixed * scales + offsets).astype(dtype, copy=False),
+        target=signal + draws.normal(size=rows),
+        label=(signal + draws.logistic(size=rows) > 0).astype(float),
+    )

@@ -1,0 +1,1 @@
+"""The contract with pyspark.ml: Params, real MLlib models, summaries, saving and loading."""

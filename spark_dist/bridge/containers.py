@@ -1,0 +1,74 @@
+"""Makes pyspark's Pipeline, tuners and OneVsRest keep our estimators when they are saved.
+
+They write through the JVM whenever every part extends a JVM-backed class. Our estimators do, and
+would come back as MLlib's, without their added Params. pyspark has no hook for this choice, so the
+functions that make it are wrapped. Containers with nothing of ours in them behave as before.
+"""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from pyspark.ml import Estimator
+from pyspark.ml.classification import OneVsRest, OneVsRestWriter
+from pyspark.ml.pipeline import PipelineSharedReadWrite
+from pyspark.ml.tuning import _ValidatorSharedReadWrite
+from pyspark.ml.util import MetaAlgorithmReadWrite, MLWriter
+
+from spark_dist.bridge.params import EXTRA_PARAMS, DistributionParams, extras_of
+
+saving: ContextVar[bool] = ContextVar("saving", default=False)
+"""True while a Python writer runs: a model saved then is part of something larger."""
+
+
+@functools.cache
+def install() -> None:
+    _wrap(PipelineSharedReadWrite, "checkStagesForJava", _pipeline_suits_jvm)
+    _wrap(_ValidatorSharedReadWrite, "is_java_convertible", _tuner_suits_jvm)
+    _wrap(OneVsRest, "write", _one_vs_rest_writer)
+    _wrap(MLWriter, "save", _save)
+
+
+def _wrap(owner: type, name: str, wrapper: Callable[..., Any]) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    static = isinstance(vars(owner)[name], staticmethod)
+    setattr(owner, name, staticmethod(wrapped) if static else wrapped)
+
+
+def _ours_in(stage: Any) -> list[DistributionParams]:
+    nested = MetaAlgorithmReadWrite.getAllNestedStages(stage)
+    return [one for one in nested if isinstance(one, DistributionParams)]
+
+
+def _pipeline_suits_jvm(original: Callable[..., bool], stages: list[Any]) -> bool:
+    return original(stages) and not any(isinstance(stage, DistributionParams) for stage in stages)
+
+
+def _tuner_suits_jvm(original: Callable[..., bool], tuner: Any) -> bool:
+    if not original(tuner):
+        return False
+    ours = _ours_in(tuner.getEstimator())
+    if isinstance(tuner, Estimator):
+        return not ours
+    # A fitted tuner should load on stock Spark, unless that would lose a Param.
+    tuned = {param.name for grid in tuner.getEstimatorParamMaps() for param in grid}
+    return not ours or not (tuned.intersection(EXTRA_PARAMS) or any(map(extras_of, ours)))
+
+
+def _one_vs_rest_writer(original: Callable[..., MLWriter], one_vs_rest: OneVsRest) -> MLWriter:
+    ours = isinstance(one_vs_rest.getClassifier(), DistributionParams)
+    return OneVsRestWriter(one_vs_rest) if ours else original(one_vs_rest)
+
+
+def _save(original: Callable[..., None], writer: MLWriter, path: str) -> None:
+    token = saving.set(True)
+    try:
+        original(writer, path)
+    finally:
+        saving.reset(token)

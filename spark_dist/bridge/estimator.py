@@ -1,0 +1,193 @@
+"""The base of every accelerated estimator."""
+
+import inspect
+import time
+import warnings
+from abc import abstractmethod
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from pyspark import StorageLevel
+from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.util import MLReader, MLWriter
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from spark_dist.algorithms.moments import Moments, local_moments
+from spark_dist.bridge import containers, java, registry
+from spark_dist.bridge.inputs import Inputs
+from spark_dist.bridge.model import AcceleratedModel
+from spark_dist.bridge.params import EXTRA_PARAMS, DistributionParams, value_of
+from spark_dist.bridge.persistence import EstimatorReader, EstimatorWriter, stock_class
+from spark_dist.cluster import wire
+from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.one_pass import OnePass
+from spark_dist.cluster.report import FitReport
+from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.survey import context_of
+from spark_dist.cluster.training import Job, train
+from spark_dist.errors import FallbackWarning, SettingError, UnsupportedError
+
+containers.install()
+
+
+class AcceleratedEstimator(DistributionParams):
+    """List it before MLlib's class among the bases, and fill in what is abstract."""
+
+    spec: ClassVar[registry.Spec]
+    model_class: ClassVar[type[AcceleratedModel]]
+    algorithm: ClassVar[Any]
+    """A module with `fit`; also `needs_only_moments` and `from_moments` if one pass may do."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "spec" in vars(cls):
+            registry.register(cls)
+            cls.__signature__ = _signature(cls)  # type: ignore[attr-defined]
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> Any:
+        """Takes MLlib's keywords, and numWorkers, device, engine and featuresCols."""
+        for name in params:
+            if not self.hasParam(name):
+                raise TypeError(f"{type(self).__name__} has no Param {name!r}")
+        self._set(**params)
+        return super().setParams()  # type: ignore[misc]  # for the checks that it makes
+
+    @abstractmethod
+    def _options(self, dataset: DataFrame) -> Any:
+        """The algorithm's options, from the Params."""
+
+    @abstractmethod
+    def _java_model(self, result: Any) -> Any:
+        """MLlib's JVM model, from the algorithm's result."""
+
+    def _columns(self, dataset: DataFrame) -> Columns:
+        return Columns(
+            features=tuple(self.getFeaturesCols() or ()) or self._features_name(),
+            label=value_of(self, "labelCol"),
+            weight=value_of(self, "weightCol") or None,
+        )
+
+    def _features_name(self) -> str:
+        name = value_of(self, self.model_class.features_param)
+        if name is None:
+            raise SettingError(f"set {self.model_class.features_param} or featuresCols")
+        return name
+
+    def _fit(self, dataset: DataFrame) -> Any:
+        settings = Settings(dataset.sparkSession)
+        fallback = settings.choice("fallback")
+        try:
+            return self._fit_accelerated(dataset, settings)
+        except UnsupportedError as reason:
+            if fallback == "error":
+                raise
+            message = f"MLlib is fitting this {type(self).__name__} instead: {reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+        return self._fit_with_mllib(dataset)
+
+    def _fit_accelerated(self, dataset: DataFrame, settings: Settings) -> AcceleratedModel:
+        start = time.perf_counter()
+        context_of(dataset.sparkSession)
+        for param in self._paramMap:
+            if not (self.spec.knows(param.name) or param.name in EXTRA_PARAMS):
+                raise UnsupportedError(f"spark_dist does not know the Param {param.name}")
+        self._check_with_mllib(dataset)
+        result, report = train(dataset, self._job(dataset, settings))
+        model = self._copyValues(self.model_class(self._java_model(result)))
+        model._finish(dataset, result)
+        rest = time.perf_counter() - start - sum(report.seconds.values())
+        model.fitReport = replace(report, seconds={**report.seconds, "model": rest})
+        return model
+
+    def _check_with_mllib(self, dataset: DataFrame) -> None:
+        """MLlib's own checks of Params and output columns. Input columns have our wider ones."""
+        self._transfer_params_to_java()
+        probe = self._java_obj.copy(self._empty_java_param_map())  # type: ignore[union-attr]
+        fields = [T.StructField(name, T.NullType()) for name in dataset.columns]
+        inputs = {"labelCol": T.DoubleType(), "weightCol": T.DoubleType()}
+        for name, kind in {self.model_class.features_param: VectorUDT(), **inputs}.items():
+            if self.hasParam(name):
+                fields.append(T.StructField(f"{self.uid}_{name}", kind))
+                probe.set(name, fields[-1].name)
+        schema = java.spark_package().sql.types.DataType.fromJson(T.StructType(fields).json())
+        probe.transformSchema(schema)
+
+    def _job(self, dataset: DataFrame, settings: Settings) -> Job:
+        options = self._options(dataset)
+        megabytes = value_of(self, "maxBlockSizeInMB")
+        block_bytes = max(1, min(megabytes * 2**20, wire.MAX_BLOCK_BYTES)) if megabytes else None
+        return Job(
+            name=type(self).__name__,
+            columns=self._columns(dataset),
+            fit=partial(self.algorithm.fit, options=options),
+            one_pass=self._one_pass(options),
+            num_workers=self.getNumWorkers() or settings.num_workers(),
+            device=value_of(self, "device") or settings.choice("device"),
+            engine=value_of(self, "engine") or settings.choice("engine"),
+            block_bytes=int(block_bytes or wire.BLOCK_BYTES),
+            storage=_storage_level(value_of(self, "intermediateStorageLevel")),
+            merge_depth=value_of(self, "aggregationDepth") or 2,
+        )
+
+    def _one_pass(self, options: Any) -> OnePass | None:
+        if not hasattr(self.algorithm, "from_moments"):
+            return None
+        return OnePass(
+            applies=partial(self.algorithm.needs_only_moments, options),
+            summarise=partial(local_moments, full=True),
+            merge=Moments.merge,
+            finish=lambda moments: self.algorithm.from_moments(moments.checked(), options),
+            summary_bytes=lambda width: 8 * (width + 1) ** 2,
+        )
+
+    def _fit_with_mllib(self, dataset: DataFrame) -> Any:
+        start = time.perf_counter()
+        stock = self._copyValues(stock_class(type(self))()._resetUid(self.uid))
+        stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
+        if not hasattr(dataset, "_jdf"):  # Spark Connect: there is no JVM model to wrap
+            if self.getFeaturesCols():
+                raise SettingError("featuresCols is not supported over Spark Connect")
+            return stock.fit(dataset)
+        inputs = Inputs(self, self.model_class.features_param, dataset)
+        inputs.add_features(self.model_class.takes_arrays)
+        inputs.add_label_and_weight()
+        java_model = stock._set(**inputs.renamed).fit(inputs.frame)._java_obj
+        model = self._copyValues(self.model_class(java_model.copy(self._empty_java_param_map())))
+        for name in inputs.renamed:
+            model._java_obj.clear(model._java_obj.getParam(name))
+        model._transfer_params_to_java()
+        model.fitReport = FitReport("mllib", seconds={"fit": time.perf_counter() - start})
+        return model
+
+    def _create_model(self, java_model: Any) -> AcceleratedModel:
+        return self.model_class(java_model)
+
+    def write(self) -> MLWriter:
+        return EstimatorWriter(self)
+
+    @classmethod
+    def read(cls) -> MLReader:
+        return EstimatorReader(cls)
+
+
+def _storage_level(name: str | None) -> StorageLevel:
+    """Always with the disk behind it: a dropped block would have to be evaluated again."""
+    level = java.spark_package().storage.StorageLevel.fromString(name or "MEMORY_AND_DISK")
+    return StorageLevel(
+        True, level.useMemory(), level.useOffHeap(), level.deserialized(), level.replication()
+    )
+
+
+def _signature(cls: type) -> inspect.Signature:
+    """MLlib's keywords and ours, for help() and editors."""
+    stock = list(inspect.signature(stock_class(cls)).parameters.values())
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Signature(
+        stock + [inspect.Parameter(name, keyword, default=None) for name in EXTRA_PARAMS]
+    )

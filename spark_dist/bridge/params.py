@@ -1,0 +1,112 @@
+"""The Params that spark_dist adds. They exist in Python only, and never reach the JVM."""
+
+from typing import Any, TypeVar
+
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.ml.util import _jvm
+from pyspark.ml.wrapper import JavaParams
+
+from spark_dist.cluster.settings import CHOICES, one_of, positive
+from spark_dist.errors import SettingError
+
+EXTRA_PARAMS = ("numWorkers", "device", "engine", "featuresCols")
+
+P = TypeVar("P", bound=Params)
+
+
+def _column_names(value: Any) -> list[str]:
+    names = TypeConverters.toListString(value)
+    if not names:
+        raise SettingError("featuresCols must name at least one column")
+    return names
+
+
+def value_of(instance: Params, name: str) -> Any:
+    """None for a Param that is absent, undefined or set to None."""
+    defined = instance.hasParam(name) and instance.isDefined(name)
+    return instance.getOrDefault(name) if defined else None
+
+
+def extras_of(instance: Params) -> dict[str, Any]:
+    """The added Params that are set."""
+    values = {name: value_of(instance, name) for name in EXTRA_PARAMS}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+class HasFeaturesCols(JavaParams):
+    """Adds `featuresCols`, and keeps every added Param out of the calls to the JVM."""
+
+    featuresCols: Param[list[str]] = Param(
+        Params._dummy(),
+        "featuresCols",
+        "plain numeric columns to use as the features, in place of a vector column",
+        typeConverter=_column_names,
+    )
+
+    def getFeaturesCols(self) -> list[str] | None:
+        return value_of(self, "featuresCols")
+
+    def setFeaturesCols(self: P, value: list[str]) -> P:
+        return self._set(featuresCols=value)
+
+    def clear(self, param: Param) -> None:
+        if param.name in EXTRA_PARAMS:
+            Params.clear(self, param)
+        else:
+            super().clear(param)
+
+    def _transfer_params_to_java(self) -> None:
+        java: Any = self._java_obj
+        for param, value in self._paramMap.items():
+            if param.name in EXTRA_PARAMS:
+                continue
+            if value is None:
+                java.clear(java.getParam(param.name))
+            else:
+                java.set(self._make_java_param_pair(param, value))
+        defaults = [
+            self._make_java_param_pair(param, value)
+            for param, value in self._defaultParamMap.items()
+        ]
+        java.setDefault(_jvm().PythonUtils.toSeq(defaults))
+
+
+class DistributionParams(HasFeaturesCols):
+    """Where these are not set, `spark.dist.numWorkers`, `.device` and `.engine` decide."""
+
+    numWorkers: Param[int] = Param(
+        Params._dummy(),
+        "numWorkers",
+        "number of training tasks; by default from the cluster and the data's size",
+        typeConverter=lambda value: positive("numWorkers", value, int),
+    )
+    device: Param[str] = Param(
+        Params._dummy(),
+        "device",
+        "the Spark resource that each training task owns: auto, cpu, gpu or npu",
+        typeConverter=lambda value: one_of("device", value, CHOICES["device"]),
+    )
+    engine: Param[str] = Param(
+        Params._dummy(),
+        "engine",
+        "the library that computes: auto, numpy or torch",
+        typeConverter=lambda value: one_of("engine", value, CHOICES["engine"]),
+    )
+
+    def getNumWorkers(self) -> int | None:
+        return value_of(self, "numWorkers")
+
+    def setNumWorkers(self: P, value: int) -> P:
+        return self._set(numWorkers=value)
+
+    def getDevice(self) -> str:
+        return value_of(self, "device") or "auto"
+
+    def setDevice(self: P, value: str) -> P:
+        return self._set(device=value)
+
+    def getEngine(self) -> str:
+        return value_of(self, "engine") or "auto"
+
+    def setEngine(self: P, value: str) -> P:
+        return self._set(engine=value)

@@ -1,0 +1,133 @@
+"""Saving and loading. docs/site/saving.md defines the formats."""
+
+import json
+import posixpath
+from typing import Any
+
+from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, Vector
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter, _jvm
+from pyspark.sql import functions as F
+
+from spark_dist.bridge.params import extras_of
+from spark_dist.errors import SparkDistError
+
+FORMAT_VERSION = 1
+_VERSION_KEY = "sparkDistFormat"
+_MODEL_EXTRAS = "spark_dist"
+
+
+def stock_class(cls: type) -> Any:
+    """The pyspark.ml class that this one extends."""
+    ours = next(base for base in cls.__mro__ if base.__module__.startswith("spark_dist."))
+    return next(base for base in ours.__bases__ if base.__module__.startswith("pyspark.ml."))
+
+
+def _context(io: Any) -> Any:
+    """What pyspark's metadata helpers take: a SparkContext before 4.0, either one since."""
+    return io.sparkSession.sparkContext
+
+
+def _check_version(saved: dict[str, Any], path: str) -> None:
+    if saved.get(_VERSION_KEY) != FORMAT_VERSION:
+        raise SparkDistError(
+            f"{path} is in spark_dist's format {saved.get(_VERSION_KEY)}, and this release reads "
+            f"format {FORMAT_VERSION}. Upgrade spark_dist."
+        )
+
+
+class EstimatorWriter(MLWriter):
+    """pyspark's format for estimators written in Python, with matrices and vectors allowed."""
+
+    def __init__(self, estimator: Any) -> None:
+        super().__init__()
+        self._estimator = estimator
+
+    def saveImpl(self, path: str) -> None:
+        values = {param.name: _to_json(value) for param, value in self._estimator._paramMap.items()}
+        DefaultParamsWriter.saveMetadata(
+            self._estimator, path, _context(self), {_VERSION_KEY: FORMAT_VERSION}, values
+        )
+
+
+class EstimatorReader(MLReader):
+    """Also reads what MLlib's estimator saved."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__()
+        self._class = cls
+
+    def load(self, path: str) -> Any:
+        metadata = DefaultParamsReader.loadMetadata(path, _context(self))
+        estimator, stock = self._class()._resetUid(metadata["uid"]), stock_class(self._class)
+        if _VERSION_KEY not in metadata:
+            stock.read().session(self.sparkSession).load(path)._copyValues(estimator)
+        else:
+            _check_version(metadata, path)
+            if metadata["class"].rpartition(".")[2] not in (self._class.__name__, stock.__name__):
+                raise SparkDistError(f"{path} holds a {metadata['class']}, not a {stock.__name__}")
+            # The defaults too, since the default seed differs from one process to the next.
+            defaults = metadata["defaultParamMap"]
+            estimator._setDefault(**{k: v for k, v in defaults.items() if estimator.hasParam(k)})
+            estimator._set(**{k: _from_json(v) for k, v in metadata["paramMap"].items()})
+        name = estimator._java_obj.getClass().getName()
+        estimator._java_obj = estimator._new_java_obj(name, estimator.uid)
+        return estimator
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, Matrix):
+        return {"matrix": value.toArray().tolist()}
+    return {"vector": value.toArray().tolist()} if isinstance(value, Vector) else value
+
+
+def _from_json(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if "vector" in value:
+        return DenseVector(value["vector"])
+    rows = value["matrix"]
+    return DenseMatrix(len(rows), len(rows[0]), [cell for row in rows for cell in row], True)
+
+
+class ModelWriter(MLWriter):
+    """MLlib's own files, and beside them the Params that MLlib does not have."""
+
+    def __init__(self, model: Any, stock_writer: Any) -> None:
+        super().__init__()
+        self._extras = {_VERSION_KEY: FORMAT_VERSION, "paramMap": extras_of(model)}
+        self._stock_writer = stock_writer
+
+    def option(self, key: str, value: Any) -> "ModelWriter":
+        self._stock_writer.option(key, value)
+        return self
+
+    def format(self, source: str) -> Any:
+        """Another format, such as PMML. It holds MLlib's model alone."""
+        writer = self._stock_writer.format(source)
+        return writer.overwrite() if self.shouldOverwrite else writer
+
+    def saveImpl(self, path: str) -> None:
+        self._stock_writer.session(self.sparkSession).save(path)
+        text = self.sparkSession.range(1, numPartitions=1).select(F.lit(json.dumps(self._extras)))
+        text.write.text(posixpath.join(path, _MODEL_EXTRAS))
+
+
+class ModelReader(MLReader):
+    def __init__(self, cls: type) -> None:
+        super().__init__()
+        self._class = cls
+
+    def load(self, path: str) -> Any:
+        stock = stock_class(self._class).read().session(self.sparkSession).load(path)
+        model = stock._copyValues(self._class(stock._java_obj.copy(stock._empty_java_param_map())))
+        extras = posixpath.join(path, _MODEL_EXTRAS)
+        if self._exists(extras):
+            saved = json.loads(self.sparkSession.read.text(extras).collect()[0][0])
+            _check_version(saved, path)
+            model._set(**saved["paramMap"])
+        return model
+
+    def _exists(self, path: str) -> bool:
+        place = _jvm().org.apache.hadoop.fs.Path(path)
+        conf = self.sparkSession._jsparkSession.sessionState().newHadoopConf()
+        return place.getFileSystem(conf).exists(place)

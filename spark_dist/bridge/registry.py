@@ -1,0 +1,40 @@
+"""Every accelerated estimator, for the tests, the benchmark and the docs to go through."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+PUBLIC_MODULES = ("regression", "feature", "classification", "clustering")
+
+_estimators: dict[str, type] = {}
+
+
+@dataclass(frozen=True)
+class Spec:
+    """What the shared machinery needs to know about an estimator.
+
+    Attributes:
+        task: regression, classification, clustering or projection. It says how quality is judged.
+        honoured: MLlib's Params that do what they do in MLlib.
+        reinterpreted: Its Params that cannot change the model, and what each does here.
+        benchmark: The Params of its benchmark case.
+    """
+
+    task: str
+    honoured: tuple[str, ...]
+    reinterpreted: Mapping[str, str] = field(default_factory=dict)
+    benchmark: Mapping[str, Any] = field(default_factory=dict)
+
+    def knows(self, name: str) -> bool:
+        return name in self.honoured or name in self.reinterpreted
+
+
+def register(estimator: type) -> None:
+    _estimators[estimator.__name__] = estimator
+
+
+def estimators() -> dict[str, Any]:
+    """By class name, in the order of `PUBLIC_MODULES`."""
+    modules = [importlib.import_module(f"spark_dist.{name}").__name__ for name in PUBLIC_MODULES]
+    return dict(sorted(_estimators.items(), key=lambda item: modules.index(item[1].__module__)))

@@ -1,0 +1,97 @@
+"""Accelerated estimators of `pyspark.ml.classification`."""
+
+from dataclasses import replace
+from typing import Any
+
+from pyspark.ml import classification as mllib
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms import logistic_regression
+from spark_dist.bridge import java, linear
+from spark_dist.bridge.estimator import AcceleratedEstimator
+from spark_dist.bridge.inputs import Inputs
+from spark_dist.bridge.model import PredictiveModel
+from spark_dist.bridge.params import value_of
+from spark_dist.bridge.registry import Spec
+from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.columns import Finder
+from spark_dist.errors import SettingError
+
+__all__ = ["LogisticRegression", "LogisticRegressionModel"]
+
+MAX_CLASSES = 100_000
+_BOUNDS = {
+    "lower_coefficients": "lowerBoundsOnCoefficients",
+    "upper_coefficients": "upperBoundsOnCoefficients",
+    "lower_intercepts": "lowerBoundsOnIntercepts",
+    "upper_intercepts": "upperBoundsOnIntercepts",
+}
+
+
+class LogisticRegressionModel(PredictiveModel, mllib.LogisticRegressionModel):
+    """MLlib's model, with `fitReport`."""
+
+    def _java_summary(self, stock: Any, inputs: Inputs, result: logistic_regression.Result) -> Any:
+        predictions = self._predictions(stock, inputs, "probabilityCol", "predictionCol")
+        name = f"{'Binary' if result.classes <= 2 else ''}LogisticRegressionTrainingSummaryImpl"
+        return getattr(java.spark_package().ml.classification, name)(
+            *(predictions, stock.getProbabilityCol(), stock.getPredictionCol()),
+            *(stock.getLabelCol(), stock.getFeaturesCol(), inputs.column("weightCol")),
+            java.doubles(result.history),
+        )
+
+
+class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
+    """`pyspark.ml.classification.LogisticRegression`, trained by spark_dist."""
+
+    algorithm = logistic_regression
+    model_class = LogisticRegressionModel
+    spec = Spec(
+        task="classification",
+        honoured=(
+            *linear.HONOURED,
+            *("family", "threshold", "thresholds", "probabilityCol", "rawPredictionCol"),
+            *_BOUNDS.values(),
+        ),
+        reinterpreted={
+            **linear.BLOCK_SIZE,
+            "aggregationDepth": "nothing: ranks add their sums directly",
+        },
+        benchmark={"regParam": 1e-4},
+    )
+
+    def _columns(self, dataset: DataFrame) -> Columns:
+        classes = self._declared_classes(dataset) or MAX_CLASSES
+        return replace(super()._columns(dataset), classes=classes)
+
+    def _options(self, dataset: DataFrame) -> logistic_regression.Options:
+        given = {field: value_of(self, name) for field, name in _BOUNDS.items()}
+        bounds = {field: value.toArray() for field, value in given.items() if value is not None}
+        if bounds and self.getElasticNetParam() != 0:
+            raise SettingError("bounds work with an L2 penalty only: set elasticNetParam=0")
+        if not self.getFitIntercept() and {"lower_intercepts", "upper_intercepts"} & set(bounds):
+            raise SettingError("bounds on intercepts need fitIntercept=True")
+        thresholds = value_of(self, "thresholds")
+        return logistic_regression.Options(
+            **linear.linear_options(self),
+            **bounds,
+            family=self.getFamily().lower(),
+            classes=self._declared_classes(dataset),
+            thresholds=None if thresholds is None else len(thresholds),
+        )
+
+    def _declared_classes(self, dataset: DataFrame) -> int | None:
+        """From the label's metadata, as StringIndexer and Binarizer write it."""
+        label = Finder(dataset).number(self.getLabelCol()).field.metadata.get("ml_attr", {})
+        if label.get("type") == "binary":
+            return 2
+        return label.get("num_vals") or len(label.get("vals", ())) or None
+
+    def _java_model(self, result: logistic_regression.Result) -> Any:
+        return java.spark_package().ml.classification.LogisticRegressionModel(
+            self.uid,
+            java.matrix(result.coefficients).compressedRowMajor(),
+            java.vector(result.intercepts).compressed(),
+            result.classes,
+            result.multinomial,
+        )

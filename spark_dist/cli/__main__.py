@@ -1,0 +1,3 @@
+from spark_dist.cli import main
+
+raise SystemExit(main())

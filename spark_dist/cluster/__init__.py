@@ -1,0 +1,1 @@
+"""Everything that touches Spark's scheduler: planning, packing, launching. Knows no algorithm."""

@@ -1,0 +1,114 @@
+"""The packer for clusters where the JVM is out of reach. It writes the same blocks."""
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy import sparse
+
+from spark_dist.cluster import wire
+from spark_dist.cluster.wire import Fault, Kind
+from spark_dist.engines import HostBlock
+
+
+class _Faulty(Exception):
+    """Carries a `Fault` and its two numbers."""
+
+
+def pack(batches: Iterable[pa.RecordBatch], block_bytes: int) -> Iterator[bytes]:
+    """Batches have `features`; `size` and `indices` for vectors; and `label` and `weight`.
+
+    Unlike the JVM's blocks, these also end where a batch does.
+    """
+    try:
+        for batch in batches:
+            if batch.num_rows:
+                yield from map(wire.encode, _cut(batch, block_bytes))
+    except _Faulty as faulty:
+        yield wire.assemble(Kind.FAULT, 0, 0, faulty.args)
+
+
+def _cut(batch: pa.RecordBatch, block_bytes: int) -> Iterator[HostBlock]:
+    nulls = {"features": Fault.NULL_FEATURES, "label": Fault.NULL_LABEL}
+    for name, fault in {**nulls, "weight": Fault.NULL_WEIGHT}.items():
+        if name in batch.schema.names and batch[name].null_count:
+            raise _Faulty(fault)
+    lengths = pc.list_value_length(batch["features"]).to_numpy()
+    width = _width(batch, lengths)
+    row_bytes = 4 + 8 * len({"label", "weight"}.intersection(batch.schema.names))
+    ends = np.cumsum(lengths.astype(np.int64) * batch["features"].type.value_type.byte_width)
+    ends += row_bytes * np.arange(1, len(ends) + 1)
+    start = 0
+    while start < batch.num_rows:
+        limit = block_bytes + (ends[start - 1] if start else 0)
+        end = max(start + 1, int(np.searchsorted(ends, limit, side="right")))
+        rows = batch.slice(start, end - start)
+        label, weight = (
+            rows[name].to_numpy() if name in rows.schema.names else None
+            for name in ("label", "weight")
+        )
+        yield HostBlock(_by_density(_matrix(rows, lengths[start:end], width)), label, weight)
+        start = end
+
+
+def _width(batch: pa.RecordBatch, lengths: np.ndarray) -> int:
+    widths = lengths
+    if "size" in batch.schema.names:  # null for dense vectors
+        widths = pc.coalesce(batch["size"], pa.array(lengths)).to_numpy()
+    if len(unfit := widths[(widths == 0) | (widths > wire.MAX_WIDTH)]):
+        raise _Faulty(Fault.TOO_WIDE, int(unfit[0]))
+    if len(others := widths[widths != widths[0]]):
+        raise _Faulty(Fault.RAGGED, int(widths[0]), int(others[0]))
+    return int(widths[0])
+
+
+def _matrix(
+    rows: pa.RecordBatch, lengths: np.ndarray, width: int
+) -> np.ndarray | sparse.csr_matrix:
+    flat = rows["features"].flatten()
+    if flat.null_count:
+        raise _Faulty(Fault.NULL_ELEMENT, pc.index(flat.is_null(), True).as_py() % width)
+    values = flat.to_numpy()
+    if "size" not in rows.schema.names or rows["size"].null_count == rows.num_rows:
+        return values.reshape(-1, width)
+    starts = np.append(0, np.cumsum(lengths))
+    columns = np.arange(len(values)) - np.repeat(starts[:-1], lengths)
+    in_sparse_row = np.repeat(rows["size"].is_valid().to_numpy(zero_copy_only=False), lengths)
+    given = rows["indices"].flatten().to_numpy()
+    if len(given) != np.count_nonzero(in_sparse_row) or ((given < 0) | (given >= width)).any():
+        raise _Faulty(Fault.BAD_INDICES, width)
+    columns[in_sparse_row] = given
+    matrix = sparse.csr_matrix((values.copy(), columns, starts), shape=(rows.num_rows, width))
+    if not matrix.has_canonical_format:
+        raise _Faulty(Fault.BAD_INDICES, width)
+    matrix.eliminate_zeros()
+    return matrix
+
+
+def _by_density(matrix: np.ndarray | sparse.csr_matrix) -> np.ndarray | sparse.csr_matrix:
+    enough_for_dense = math.ceil(wire.DENSE_SHARE * math.prod(matrix.shape))
+    if isinstance(matrix, np.ndarray):
+        return matrix if np.count_nonzero(matrix) >= enough_for_dense else sparse.csr_matrix(matrix)
+    return matrix.toarray() if matrix.nnz >= enough_for_dense else matrix
+
+
+def pack_whole(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
+    """Any columns at all, as they are: the rows that `spark_dist.run` hands to users."""
+    for batch in batches:
+        step = max(1, batch.num_rows * wire.BLOCK_BYTES // max(batch.nbytes, 1))
+        for start in range(0, batch.num_rows, step):
+            piece, sink = batch.slice(start, step), pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, batch.schema) as writer:
+                writer.write_batch(piece)
+            yield wire.assemble(Kind.ARROW, piece.num_rows, 0, (), sink.getvalue())
+
+
+def unpack_whole(block: bytes | np.ndarray) -> pa.RecordBatch:
+    return pa.ipc.open_stream(pa.py_buffer(block)[wire.HEADER_BYTES :]).read_next_batch()
+
+
+def as_batches(blocks: Iterable[bytes]) -> Iterator[pa.RecordBatch]:
+    for block in blocks:
+        yield pa.record_batch([pa.array([block], pa.binary())], ["block"])

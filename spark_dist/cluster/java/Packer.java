@@ -1,0 +1,34 @@
+package spark_dist;
+
+import java.util.Iterator;
+import org.apache.spark.api.java.function.FlatMapFunction;
+
+/**
+ * Turns a partition of (features, label?, weight?) rows into blocks.
+ *
+ * The Java here is compiled at run time by Janino, which has no generics, lambdas or enums.
+ */
+public final class Packer implements FlatMapFunction {
+  final boolean vectors;
+  final boolean floats;
+  final boolean nullableElements;
+  final boolean hasLabel;
+  final boolean hasWeight;
+  final int blockBytes;
+  final double denseShare;
+
+  public Packer(boolean vectors, boolean floats, boolean nullableElements, boolean hasLabel,
+      boolean hasWeight, int blockBytes, double denseShare) {
+    this.vectors = vectors;
+    this.floats = floats;
+    this.nullableElements = nullableElements;
+    this.hasLabel = hasLabel;
+    this.hasWeight = hasWeight;
+    this.blockBytes = blockBytes;
+    this.denseShare = denseShare;
+  }
+
+  public Iterator call(Object rows) {
+    return new BlockIterator(this, (Iterator) rows);
+  }
+}

@@ -1,0 +1,88 @@
+"""Compiles the Java in `java/` with the compiler inside Spark, and ships it to the executors."""
+
+import logging
+import os
+import tempfile
+import threading
+import weakref
+import zipfile
+from importlib import resources
+from typing import Any
+
+from py4j.protocol import Py4JError
+from pyspark import SparkContext
+
+from spark_dist.errors import SettingError
+
+_log = logging.getLogger("spark_dist")
+_lock = threading.Lock()
+_loaded: "weakref.WeakKeyDictionary[Any, Helpers | Exception]" = weakref.WeakKeyDictionary()
+
+
+class Helpers:
+    """The helper classes in one Spark application."""
+
+    def __init__(self, context: SparkContext) -> None:
+        self._gateway: Any = context._gateway
+        jvm = self._gateway.jvm
+        folder = tempfile.mkdtemp(dir=context._temp_dir)  # Spark removes it on exit
+        jar = os.path.join(folder, "spark-dist-helpers.jar")
+        spark_loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
+        with zipfile.ZipFile(jar, "w") as archive:
+            for name, code in self._compile(spark_loader).items():
+                archive.writestr(name, bytes(code))
+        context._jsc.addJar(jar)
+        urls = self._array(jvm.java.net.URL, [jvm.java.io.File(jar).toURI().toURL()])
+        self._loader = jvm.java.net.URLClassLoader(urls, spark_loader)
+
+    def new(self, name: str, *arguments: Any) -> Any:
+        constructor = self._loader.loadClass(f"spark_dist.{name}").getConstructors()[0]
+        return constructor.newInstance(self._array(self._gateway.jvm.java.lang.Object, arguments))
+
+    def _compile(self, loader: Any) -> Any:
+        codehaus = self._gateway.jvm.org.codehaus
+        tools = codehaus.commons.compiler.util.resource
+        sources = [
+            tools.StringResource(f"spark_dist/{source.name}", source.read_text())
+            for source in (resources.files("spark_dist.cluster") / "java").iterdir()
+            if source.name.endswith(".java")
+        ]
+        classes = self._gateway.jvm.java.util.HashMap()
+        compiler = codehaus.janino.Compiler()
+        compiler.setIClassLoader(codehaus.janino.ClassLoaderIClassLoader(loader))
+        compiler.setClassFileCreator(tools.MapResourceCreator(classes))
+        compiler.setClassFileFinder(tools.ResourceFinder.EMPTY_RESOURCE_FINDER)
+        compiler.compile(self._array(tools.Resource, sources))
+        return classes
+
+    def _array(self, element: Any, items: Any) -> Any:
+        array = self._gateway.new_array(element, len(items))
+        for index, item in enumerate(items):
+            array[index] = item
+        return array
+
+
+def helpers_for(context: SparkContext, packer: str) -> Helpers | None:
+    """None means the Arrow route: asked for, or the JVM refused and `packer` is auto."""
+    if packer == "arrow":
+        return None
+    with _lock:
+        if context not in _loaded:
+            try:
+                _loaded[context] = Helpers(context)
+            except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
+                _loaded[context] = error
+                _log.warning("The JVM packer is unavailable, so rows go through Arrow: %s", error)
+        found = _loaded[context]
+    if isinstance(found, Helpers):
+        return found
+    if packer == "jvm":
+        raise SettingError(
+            f"spark.dist.packer=jvm, but the packer cannot be loaded: {found}"
+        ) from found
+    return None
+
+
+def scala_seq(context: SparkContext, items: list[Any]) -> Any:
+    jvm: Any = context._jvm
+    return jvm.PythonUtils.toSeq(items)

@@ -1,0 +1,102 @@
+"""Algorithms that need only sums of the rows take them in the ETL stage, with no barrier."""
+
+import functools
+import math
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from pyspark import RDD
+
+from spark_dist.cluster import wire
+from spark_dist.cluster.checks import Columns, checked_blocks
+from spark_dist.cluster.failures import Failure
+from spark_dist.cluster.report import RankReport, Stopwatch, peak_memory, reset_peak_memory
+from spark_dist.cluster.threads import thread_limit, usable_cores
+from spark_dist.engines import Device, Rows, StreamedRows, create_engine
+from spark_dist.errors import DataError
+
+# Summaries are merged on the executors until this much is left for the driver.
+DRIVER_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class OnePass:
+    """`applies` and `summary_bytes` take the width. Summaries are merged in partition order.
+
+    Only `summarise` and `merge` travel to the executors.
+    """
+
+    applies: Callable[[int], bool]
+    summarise: Callable[[Rows], Any]
+    merge: Callable[[Any, Any], Any]
+    finish: Callable[[Any], Any]
+    summary_bytes: Callable[[int], int]
+
+
+@dataclass(frozen=True)
+class _Partial:
+    index: int
+    summary: Any
+    reports: tuple[RankReport, ...]
+
+
+def summarise_partitions(
+    blocks: RDD, algorithm: OnePass, width: int, columns: Columns, threads: int, depth: int
+) -> tuple[Any, tuple[RankReport, ...]]:
+    """The summary of all rows, and a report from each task. `depth` is MLlib's aggregationDepth."""
+    count = blocks.getNumPartitions()
+    partials = blocks.mapPartitionsWithIndex(
+        functools.partial(_summarise, algorithm.summarise, width, columns, threads)
+    )
+    merge = functools.partial(_merge, algorithm.merge)
+    fan_in = max(2, math.ceil(count ** (1 / depth)))
+    span = 1
+    while count > 1 and count * algorithm.summary_bytes(width) > DRIVER_BYTES:
+        count, span = math.ceil(count / fan_in), span * fan_in
+        keyed = partials.keyBy(lambda partial, span=span: partial.index // span)  # type: ignore[misc]
+        partials = keyed.partitionBy(count, int).values().mapPartitions(lambda some: [merge(some)])
+    whole = merge(partials.collect())
+    if isinstance(whole.summary, Failure):
+        raise whole.summary.as_error()
+    return whole.summary, whole.reports
+
+
+def _summarise(
+    summarise: Callable[[Rows], Any],
+    width: int,
+    columns: Columns,
+    threads: int,
+    index: int,
+    blocks: Iterable[Any],
+) -> Iterator[_Partial]:
+    reset_peak_memory()
+    watch, headers = Stopwatch(), []
+    threads = min(threads, usable_cores()[1])
+
+    def counted() -> Iterator[Any]:
+        for block in blocks:
+            headers.append(wire.header_of(block))
+            yield block
+
+    try:
+        with watch.phase("compute"), thread_limit(threads):
+            checked = checked_blocks(counted(), width, columns)
+            summary = summarise(StreamedRows(create_engine("numpy"), width, checked))
+    except DataError as error:  # anything else may be passing, and is Spark's to retry
+        summary = Failure.of(error, index)
+    rows, data_bytes = sum(h.rows for h in headers), sum(h.nbytes for h in headers)
+    report = RankReport(
+        index, socket.gethostname(), Device(), threads, rows, data_bytes, peak_memory(), watch.seconds
+    )
+    yield _Partial(index, summary, (report,))
+
+
+def _merge(merge: Callable[[Any, Any], Any], partials: Iterable[_Partial]) -> _Partial:
+    ordered = sorted(partials, key=lambda partial: partial.index)
+    for partial in ordered:
+        if isinstance(partial.summary, Failure):
+            return partial
+    summary = functools.reduce(merge, (partial.summary for partial in ordered))
+    return _Partial(ordered[0].index, summary, tuple(r for p in ordered for r in p.reports))

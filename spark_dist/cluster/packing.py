@@ -1,0 +1,59 @@
+"""The ETL side: a frame becomes a JVM RDD of blocks, by either route."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_dist.cluster import wire
+from spark_dist.cluster.columns import is_vector, quote
+from spark_dist.cluster.jvm import Helpers
+
+
+def pack_features(selected: DataFrame, helpers: Helpers | None, block_bytes: int) -> Any:
+    """`selected` comes from `select_for_packing`."""
+    kind = selected.schema["features"].dataType
+    if helpers:
+        packer = helpers.new(
+            "Packer",
+            is_vector(kind),
+            isinstance(kind, T.ArrayType) and kind.elementType == T.FloatType(),
+            isinstance(kind, T.ArrayType) and kind.containsNull,
+            "label" in selected.columns,
+            "weight" in selected.columns,
+            block_bytes,
+            wire.DENSE_SHARE,
+        )
+        return selected._jdf.queryExecution().toRdd().toJavaRDD().mapPartitions(packer)
+    from spark_dist.cluster.arrow_packer import pack
+
+    if is_vector(kind):
+        vector, others = F.unwrap_udt("features"), selected.columns[1:]
+        parts = {"features": "values", "size": "size", "indices": "indices"}
+        selected = selected.select(*(vector[a].alias(b) for b, a in parts.items()), *others)
+    return _through_arrow(selected, lambda batches: pack(batches, block_bytes))
+
+
+def pack_frame(frame: DataFrame) -> Any:
+    """Whole rows as Arrow. Vectors and other user-defined types travel as their structs."""
+    from spark_dist.cluster.arrow_packer import pack_whole
+
+    for field in frame.schema:
+        if isinstance(field.dataType, T.UserDefinedType):
+            frame = frame.withColumn(field.name, F.unwrap_udt(F.col(quote(field.name))))
+    # mapInArrow looks columns up by name, which fails on dots and duplicates.
+    names = frame.columns
+    plain = frame.toDF(*(f"c{index}" for index in range(len(names))))
+    return _through_arrow(
+        plain, lambda batches: pack_whole(batch.rename_columns(names) for batch in batches)
+    )
+
+
+def _through_arrow(frame: DataFrame, pack: Callable[[Iterable[Any]], Iterator[bytes]]) -> Any:
+    from spark_dist.cluster.arrow_packer import as_batches
+
+    blocks = frame.mapInArrow(lambda batches: as_batches(pack(batches)), "block binary")
+    jvm: Any = frame.sparkSession._jvm
+    return getattr(blocks._jdf, "as")(jvm.org.apache.spark.sql.Encoders.BINARY()).javaRDD()

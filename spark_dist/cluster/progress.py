@@ -1,0 +1,53 @@
+"""Shows on the driver what a long fit is doing."""
+
+import sys
+import threading
+import time
+
+from tqdm import tqdm
+
+QUIET_SECONDS = 2.0
+REDRAW_SECONDS = 0.2
+LOG_SECONDS = 5.0
+
+
+class ProgressDisplay:
+    """One live line in a terminal or a notebook; elsewhere, a line every few seconds.
+
+    Short fits show nothing. spark-submit pipes the driver's output, so it gets the plain lines.
+    """
+
+    def __init__(self, title: str, enabled: bool) -> None:
+        self._title = title
+        self._text = title
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._show, daemon=True) if enabled else None
+
+    def __enter__(self) -> "ProgressDisplay":
+        if self._thread:
+            self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        if self._thread:
+            self._thread.join()
+
+    def update(self, phase: str, iteration: int | None = None, value: float | None = None) -> None:
+        step = "" if iteration is None else f", iteration {iteration}"
+        objective = "" if value is None else f", objective {value:.8g}"
+        self._text = f"{self._title}: {phase}{step}{objective}"
+
+    def _show(self) -> None:
+        start = time.monotonic()
+
+        def line() -> str:
+            return f"{self._text} [{time.monotonic() - start:.0f} s]"
+
+        if not ("ipykernel" in sys.modules or sys.stderr.isatty()):
+            while not self._done.wait(LOG_SECONDS):
+                print(line(), file=sys.stderr, flush=True)
+        elif not self._done.wait(QUIET_SECONDS):
+            with tqdm(desc=line(), bar_format="{desc}", leave=False) as bar:
+                while not self._done.wait(REDRAW_SECONDS):
+                    bar.set_description_str(line())

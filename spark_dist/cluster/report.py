@@ -1,0 +1,104 @@
+"""What a fit did, and where its time and memory went."""
+
+import contextlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from spark_dist.engines import Device
+
+_ROWS_SHOWN = 16
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.seconds: dict[str, float] = {}
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
+
+
+def reset_peak_memory() -> None:
+    """Forget earlier tasks of this reused worker. Linux only."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def peak_memory() -> int:
+    """The most resident bytes since the reset; where the system keeps no peak, the present ones."""
+    with contextlib.suppress(OSError):
+        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
+            return int(peak[1]) * 1024
+    return psutil.Process().memory_info().rss
+
+
+@dataclass(frozen=True)
+class RankReport:
+    """One rank, or on the one-pass route one task. Memory is the host's, in bytes."""
+
+    rank: int
+    host: str
+    device: Device
+    threads: int
+    rows: int
+    data_bytes: int
+    peak_memory: int
+    seconds: dict[str, float]
+
+
+@dataclass(frozen=True, repr=False)
+class FitReport:
+    """`route` is barrier, one-pass, single-task or mllib. `seconds` are the driver's phases."""
+
+    route: str
+    engine: str = "none"
+    backend: str = "none"
+    packer: str = "none"
+    seconds: dict[str, float] = field(default_factory=dict)
+    ranks: tuple[RankReport, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return sum(rank.rows for rank in self.ranks)
+
+    @property
+    def peak_memory(self) -> int:
+        """That of the rank that used most."""
+        return max((rank.peak_memory for rank in self.ranks), default=0)
+
+    def __repr__(self) -> str:
+        phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in self.seconds.items())
+        lines = [
+            f"route {self.route}, engine {self.engine}, backend {self.backend}, "
+            f"packer {self.packer}",
+            f"{sum(self.seconds.values()):.2f} s: {phases}",
+        ]
+        if self.ranks:
+            names = list(self.ranks[0].seconds)
+            first = "task" if self.route == "one-pass" else "rank"
+            heads = [first, "host", "device", "threads", "rows", "data MB", "peak MB"]
+            body = [
+                [
+                    *(r.rank, r.host, r.device, r.threads, f"{r.rows:,}"),
+                    *(f"{size / 1e6:,.0f}" for size in (r.data_bytes, r.peak_memory)),
+                    *(f"{r.seconds[name]:.2f}" for name in names),
+                ]
+                for r in self.ranks[:_ROWS_SHOWN]
+            ]
+            lines.append(table([*heads, *(f"{name} s" for name in names)], body))
+        if len(self.ranks) > _ROWS_SHOWN:
+            lines.append(f"and {len(self.ranks) - _ROWS_SHOWN} more in .ranks")
+        return "\n".join(lines)
+
+
+def table(heads: list[str], body: list[list]) -> str:
+    cells = [heads, *([str(cell) for cell in row] for row in body)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.rjust, row, widths)) for row in cells)

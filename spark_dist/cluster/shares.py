@@ -1,0 +1,72 @@
+"""Which rank gets which blocks: about equal bytes each, from its own executor where possible."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from spark_dist.cluster.wire import Header
+
+
+@dataclass(frozen=True)
+class Partition:
+    """A stored partition. `executor` is empty where it is not known."""
+
+    index: int
+    executor: str
+    headers: list[Header]
+
+
+@dataclass
+class Share:
+    """A rank's blocks, as (partition, block) pairs, and the executor that it should run on."""
+
+    executor: str
+    blocks: list[tuple[int, int]] = field(default_factory=list)
+    rows: int = 0
+    nbytes: int = 0
+
+    def runs(self) -> list[tuple[int, int, int]]:
+        """The blocks as (partition, first, end) ranges."""
+        runs: list[tuple[int, int, int]] = []
+        for partition, block in self.blocks:
+            if runs and runs[-1][0] == partition and runs[-1][2] == block:
+                runs[-1] = (partition, runs[-1][1], block + 1)
+            else:
+                runs.append((partition, block, block + 1))
+        return runs
+
+
+def divide(partitions: Sequence[Partition], ranks: int, seats: Mapping[str, int]) -> list[Share]:
+    """`seats` says how many ranks each executor can run at once."""
+    queues: dict[str, deque[tuple[int, int, Header]]] = defaultdict(deque)
+    held: dict[str, int] = defaultdict(int)
+    for partition in partitions:
+        for number, header in enumerate(partition.headers):
+            queues[partition.executor].append((partition.index, number, header))
+            held[partition.executor] += header.nbytes
+    shares = [Share(executor) for executor in _seat(ranks, seats, held)]
+    left = sum(held.values())
+
+    def fill(share: Share, queue: deque[tuple[int, int, Header]], target: float) -> None:
+        while queue and (not share.blocks or share.nbytes + queue[0][2].nbytes / 2 <= target):
+            partition, number, header = queue.popleft()
+            share.blocks.append((partition, number))
+            share.rows += header.rows
+            share.nbytes += header.nbytes
+
+    for share in shares:
+        fill(share, queues[share.executor], left / ranks)
+    spare = deque(block for queue in queues.values() for block in queue)
+    for done, share in enumerate(sorted(shares, key=lambda share: -share.nbytes)):
+        fill(share, spare, left / (ranks - done))
+        left -= share.nbytes
+        share.blocks.sort()
+    return shares
+
+
+def _seat(ranks: int, seats: Mapping[str, int], held: Mapping[str, int]) -> list[str]:
+    """Ranks spread evenly, executors with more data first; neighbours share an executor."""
+    fullest = sorted(seats, key=lambda executor: (-held.get(executor, 0), executor))
+    turns = range(max(seats.values(), default=0))
+    taken = [executor for turn in turns for executor in fullest if turn < seats[executor]][:ranks]
+    return sorted(taken) + [""] * (ranks - len(taken))

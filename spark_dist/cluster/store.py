@@ -1,0 +1,109 @@
+"""Packed blocks on the executors, between the ETL stage and whatever reads them."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from pyspark import RDD, SparkContext, StorageLevel
+from pyspark.serializers import NoOpSerializer
+
+from spark_dist.cluster import wire
+from spark_dist.cluster.jvm import Helpers, scala_seq
+from spark_dist.cluster.shares import Partition, Share
+
+
+class BlockStore:
+    """Evaluates each partition of `blocks` once, whichever of these methods are called."""
+
+    def __init__(
+        self,
+        context: SparkContext,
+        blocks: Any,
+        helpers: Helpers | None,
+        level: StorageLevel | None = None,
+    ) -> None:
+        self._context = context
+        self._jvm: Any = context._jvm
+        self._helpers = helpers
+        self._fresh = blocks
+        self.size = blocks.getNumPartitions()
+        self.stored: list[Partition] = []
+        self._kept = self._some(blocks, range(self.size))
+        level = level or StorageLevel.MEMORY_AND_DISK_DESER
+        self._kept.setName("spark_dist blocks").persist(context._getJavaStorageLevel(level))
+
+    def __enter__(self) -> "BlockStore":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._kept.unpersist(False)
+
+    @property
+    def headers(self) -> list[wire.Header]:
+        return [header for partition in self.stored for header in partition.headers]
+
+    def store(self, count: int | None = None) -> None:
+        """Pack and keep the next `count` partitions, or all that are left."""
+        start = len(self.stored)
+        indices = range(start, self.size if count is None else min(self.size, start + count))
+        if not indices:
+            return
+        blocks = self._some(self._kept, indices)
+        if self._helpers:
+            records = self._python(blocks.mapPartitions(self._helpers.new("Inventory")))
+        else:
+            records = self._python(blocks).mapPartitions(_inventory)
+        for index, record in zip(indices, records.collect(), strict=True):
+            executor, headers = record.split(b"\n", 1)
+            self.stored.append(Partition(index, executor.decode(), wire.read_headers(headers)))
+
+    def stream(self) -> RDD:
+        """Every partition, to be read once. Those not stored yet never will be."""
+        done = len(self.stored)
+        kept = self._some(self._kept, range(done))
+        blocks = kept.union(self._some(self._fresh, range(done, self.size)))
+        return RDD(blocks, self._context, wire.BlockReader(kept=False))
+
+    def deal(self, shares: Sequence[Share], hosts: dict[str, str]) -> RDD:
+        """A partition for each rank, with its share's blocks in order."""
+        if not self._helpers:
+            return self._shuffled(shares)
+        orders = []
+        for share in shares:
+            host = hosts.get(share.executor)
+            places = [f"executor_{host}_{share.executor}"] if host else []
+            runs = " ".join(map(str, itertools.chain.from_iterable(share.runs())))
+            orders.append(self._jvm.scala.Tuple2(runs, scala_seq(self._context, places)))
+        tag = self._kept.classTag()
+        any_object = self._jvm.scala.reflect.ClassTag.Object()
+        listed = self._context._jsc.sc().makeRDD(scala_seq(self._context, orders), any_object)
+        blocks = listed.toJavaRDD().flatMap(self._helpers.new("Fetcher", self._kept.id(), tag))
+        return RDD(blocks, self._context, wire.BlockReader(kept=True))
+
+    def _shuffled(self, shares: Sequence[Share]) -> RDD:
+        owners = {block: rank for rank, share in enumerate(shares) for block in share.blocks}
+
+        def address(partition: int, blocks: Iterable[bytes]) -> Iterator[tuple[int, Any]]:
+            for number, block in enumerate(blocks):
+                yield owners[partition, number], (partition, number, block)
+
+        def in_order(arrivals: Iterable[tuple[int, Any]]) -> Iterator[bytes]:
+            waiting = sorted(arrivals, reverse=True)
+            while waiting:
+                yield waiting.pop()[1][2]
+
+        addressed = self._python(self._kept).mapPartitionsWithIndex(address)
+        return addressed.partitionBy(len(shares), int).mapPartitions(in_order)
+
+    def _some(self, blocks: Any, indices: range) -> Any:
+        ranges = getattr(getattr(self._jvm.scala.collection.immutable, "Range$"), "MODULE$")
+        wanted = ranges.apply(indices.start, indices.stop)  # as a set, it is a predicate
+        pruning = self._jvm.org.apache.spark.rdd.PartitionPruningRDD
+        return pruning.create(blocks.rdd(), wanted.toSet()).toJavaRDD()
+
+    def _python(self, blocks: Any) -> RDD:
+        return RDD(blocks, self._context, NoOpSerializer())
+
+
+def _inventory(blocks: Iterable[bytes]) -> list[bytes]:
+    return [b"\n" + b"".join(block[: wire.HEADER_BYTES] for block in blocks)]

@@ -1,0 +1,105 @@
+"""Describes the live cluster for the planner."""
+
+import json
+import re
+import time
+from dataclasses import replace
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import SparkSession
+
+from spark_dist.cluster.plan import Cluster, Executor, capacity
+from spark_dist.cluster.settings import positive
+from spark_dist.engines import DEVICE_KINDS, Device, DeviceError
+from spark_dist.errors import SettingError, UnsupportedError
+
+# Executors register for a while after an application starts. Later on, what is there is all.
+_START_UP_SECONDS = 30.0
+_PATIENCE_SECONDS = 10.0
+
+
+def context_of(spark: SparkSession) -> SparkContext:
+    if type(spark).__module__.startswith("pyspark.sql.connect"):
+        raise UnsupportedError("Spark Connect sessions are not supported")
+    return spark.sparkContext
+
+
+def spark_version(context: SparkContext) -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", context.version)[:3])
+
+
+def survey(context: SparkContext, device: str = "cpu", ranks: int | None = None) -> Cluster:
+    """Waits briefly for executors that are still starting, if fewer than `ranks` could run."""
+    conf = context._conf
+    threads = conf.get("spark.executorEnv.OMP_NUM_THREADS")
+    amounts = {kind: conf.get(f"spark.task.resource.{kind}.amount") for kind in DEVICE_KINDS}
+    cluster = Cluster(
+        master=context.master,
+        version=spark_version(context),
+        executors=(),
+        task_cpus=float(conf.get("spark.task.cpus", "1")),
+        task_devices={kind: float(text) for kind, text in amounts.items() if text and float(text)},
+        fixed_threads=(
+            positive("spark.executorEnv.OMP_NUM_THREADS", threads.split(",")[0], int)
+            if threads
+            else None
+        ),
+    )
+    if cluster.is_local:
+        return replace(cluster, executors=(_local_executor(context, device),), task_devices={})
+    dynamic = conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true"
+    cluster = replace(cluster, dynamic_allocation=dynamic, executors=_executors(context))
+    while not cluster.executors:  # wait for one in the way that any job would
+        context._jsc.parallelize([0], 1).count()
+        cluster = replace(cluster, executors=_executors(context))
+
+    def complete() -> bool:
+        if ranks is None:
+            return dynamic or len(cluster.executors) >= _expected_executors(context)
+        return sum(capacity(cluster, cluster.device_kind(device)).values()) >= ranks
+
+    deadline = min(context.startTime / 1000 + _START_UP_SECONDS, time.time() + _PATIENCE_SECONDS)
+    while not complete() and time.time() < deadline:
+        time.sleep(0.2)
+        cluster = replace(cluster, executors=_executors(context))
+    return cluster
+
+
+def _executors(context: SparkContext) -> tuple[Executor, ...]:
+    jvm: Any = context._jvm
+    # As JSON: one call to the JVM instead of several for each executor.
+    mapper = jvm.com.fasterxml.jackson.databind.ObjectMapper()
+    mapper.registerModule(jvm.com.fasterxml.jackson.module.scala.DefaultScalaModule())
+    listed = mapper.writeValueAsString(context._jsc.sc().statusStore().executorList(True))
+    return tuple(
+        Executor(
+            entry["id"],
+            entry["hostPort"].rpartition(":")[0],
+            entry["totalCores"],
+            {kind: tuple(info["addresses"]) for kind, info in entry["resources"].items()},
+        )
+        for entry in json.loads(listed)
+        if entry["id"] != "driver" and entry["totalCores"] and not entry.get("isExcluded")
+    )
+
+
+def _expected_executors(context: SparkContext) -> int:
+    conf = context._conf
+    if workers := re.match(r"local-cluster\[\s*(\d+)", context.master):
+        return int(workers[1])
+    if conf.contains("spark.cores.max") and conf.contains("spark.executor.cores"):
+        return int(conf.get("spark.cores.max", "1")) // int(conf.get("spark.executor.cores", "1"))
+    return int(conf.get("spark.executor.instances", "1"))
+
+
+def _local_executor(context: SparkContext, device: str) -> Executor:
+    """Local mode schedules no devices: use those declared for the driver, else ask PyTorch."""
+    cores = context._jsc.sc().schedulerBackend().totalCores()
+    devices = {kind: tuple(info.addresses) for kind, info in context.resources.items()}
+    if device in DEVICE_KINDS and not devices.get(device):
+        try:
+            devices[device] = Device(device).visible_addresses()
+        except DeviceError as error:
+            raise SettingError(str(error)) from None
+    return Executor("driver", "localhost", cores, devices)

@@ -1,0 +1,36 @@
+"""Blocks of rows and the kernels over them, on NumPy or on PyTorch. Knows nothing of Spark."""
+
+from spark_dist.engines.base import Array, Engine, Matrix
+from spark_dist.engines.devices import DEVICE_KINDS, Device, DeviceError
+from spark_dist.engines.rows import Block, HostBlock, Rows, StreamedRows
+
+ENGINES = ("numpy", "torch")
+
+__all__ = [
+    "DEVICE_KINDS",
+    "ENGINES",
+    "Array",
+    "Block",
+    "Device",
+    "DeviceError",
+    "Engine",
+    "HostBlock",
+    "Matrix",
+    "Rows",
+    "StreamedRows",
+    "create_engine",
+]
+
+
+def create_engine(name: str, device: Device | None = None) -> Engine:
+    """The `numpy` engine computes on the host, whatever device the rank owns."""
+    if name == "numpy":
+        from spark_dist.engines.numpy_engine import NumpyEngine
+
+        return NumpyEngine()
+    if name != "torch":
+        raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}")
+    torch_device = (device or Device()).torch_device()
+    from spark_dist.engines.torch_engine import TorchEngine
+
+    return TorchEngine(torch_device)

@@ -1,0 +1,153 @@
+"""What an algorithm may ask of an engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from spark_dist.engines.rows import HostBlock
+
+Array = Any
+"""An engine's own array: a NumPy array or a torch tensor."""
+
+T = TypeVar("T")
+
+
+class Matrix(ABC):
+    """The features X of one block. Stored in the input's precision; results are float64."""
+
+    height: int
+    width: int
+    stored_values: int
+
+    def ready(self) -> "Matrix":
+        """An equal matrix with any conversion done, for several kernels in a row. Do not keep."""
+        return self
+
+    @abstractmethod
+    def dot(self, right: Array) -> Array:
+        """X @ right, for a vector or a matrix."""
+
+    @abstractmethod
+    def transposed_dot(self, right: Array) -> Array:
+        """X.T @ right, for a vector or a matrix."""
+
+    def rough_dot(self, right: Array) -> Array | None:
+        """X @ right in float32, or None where that would save nothing."""
+        return None
+
+    @abstractmethod
+    def row_squares(self) -> Array:
+        """Each row's squared length."""
+
+    @abstractmethod
+    def column_squares(self, weights: Array) -> Array:
+        """Each column's weighted sum of squares."""
+
+    @abstractmethod
+    def add_gram(self, total: Array, weights: Array | None) -> None:
+        """total += X.T diag(weights) X, for weights >= 0. Only the lower triangle is reliable."""
+
+    @abstractmethod
+    def add_by_group(self, total: Array, groups: Array, weights: Array) -> None:
+        """total[groups[i]] += weights[i] * X[i], for every row i."""
+
+    @abstractmethod
+    def squared_distances(self, points: Array, groups: Array) -> Array:
+        """The squared distance from each row i to points[groups[i]]."""
+
+    @abstractmethod
+    def fingerprints(self, multipliers: Array) -> Array:
+        """An int64 hash of each row that is the same for any layout, precision or engine."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> "Matrix":
+        """The rows at these positions."""
+
+    @abstractmethod
+    def shifted(self, origin: Array) -> "Matrix":
+        """X - origin. A sparse matrix fills the columns where origin is not zero."""
+
+    @abstractmethod
+    def row_scaled(self, factors: Array) -> "Matrix":
+        """Each row times its factor."""
+
+    @abstractmethod
+    def filled(self) -> Array:
+        """The rows as a dense float64 array, which may share memory. Meant for a few rows."""
+
+    @abstractmethod
+    def typical_row(self) -> np.ndarray:
+        """Per column, a middling value that occurs among the first rows (0 if mostly absent)."""
+
+
+class Engine(ABC):
+    """Arrays and matrices in one place: the host or a device.
+
+    `xp` is the array module. Algorithms use only what NumPy and torch spell alike (`exp`,
+    `where`, `amax(x, axis=1)`, operators, indexing); the methods here cover the rest.
+    """
+
+    name: str
+    xp: Any
+    lanes = 1
+    """How many blocks may be worked on at once."""
+    scratch_values = 1 << 18
+    """A good size for a temporary array."""
+
+    @abstractmethod
+    def array(self, host: np.ndarray) -> Array:
+        """A host array in the engine's memory, with its dtype. May share memory with it."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray: ...
+
+    @abstractmethod
+    def zeros(self, size: int, dtype: str = "float64") -> Array: ...
+
+    @abstractmethod
+    def arange(self, size: int) -> Array: ...
+
+    @abstractmethod
+    def cast(self, array: Array, dtype: str) -> Array:
+        """The array in this dtype: itself, if it already is."""
+
+    @abstractmethod
+    def positions(self, mask: Array) -> Array:
+        """Where a one-dimensional mask is true."""
+
+    @abstractmethod
+    def add_at(self, total: Array, positions: Array, values: Array) -> None:
+        """total[positions] += values, counting repeated positions each time."""
+
+    @abstractmethod
+    def matrix(self, features: Any) -> Matrix:
+        """From a two-dimensional host array or a SciPy CSR matrix."""
+
+    @abstractmethod
+    def resize(self, blocks: Iterable["HostBlock"]) -> Iterator["HostBlock"]:
+        """The same rows in the same order, in blocks of the size that suits this engine."""
+
+    def use_threads(self, threads: int) -> None:  # noqa: B027 (optional to override)
+        """Say how many cores the rank has, for engines that run threads of their own."""
+
+    def run_lanes(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        return [job() for job in jobs]
+
+    def close(self) -> None:  # noqa: B027 (optional to override)
+        """Give threads and device memory back."""
+
+
+TYPICAL_ROW_SAMPLE = 31
+
+
+def lower_median(sample: np.ndarray) -> np.ndarray:
+    """Per column, a value that occurs, so that a constant column shifts to exactly zero."""
+    return np.sort(sample, axis=0)[(len(sample) - 1) // 2]
+
+
+def mix_bits(bits: Array) -> Array:
+    """Spread a float64's high bits downwards before hashing. Zero stays zero."""
+    return bits ^ (bits >> 29)

@@ -1,0 +1,96 @@
+"""Dense kernels, written once for both array libraries."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from spark_dist.engines.base import (
+    TYPICAL_ROW_SAMPLE,
+    Array,
+    Engine,
+    Matrix,
+    lower_median,
+    mix_bits,
+)
+
+
+@dataclass(eq=False)
+class DenseMatrix(Matrix):
+    """(stored - origin) * factors. Both are applied at each use: the data is never copied whole."""
+
+    engine: Engine
+    stored: Array
+    origin: Array | None = None
+    factors: Array | None = None
+
+    def __post_init__(self) -> None:
+        self.height, self.width = self.stored.shape
+        self.stored_values = self.height * self.width
+
+    def filled(self) -> Array:
+        if self.origin is None:
+            values = self.engine.cast(self.stored, "float64")
+        else:
+            values = self.stored - self.origin
+        return values if self.factors is None else values * self.factors[:, None]
+
+    def ready(self) -> "DenseMatrix":
+        return type(self)(self.engine, self.filled())
+
+    def dot(self, right: Array) -> Array:
+        return self.filled() @ right
+
+    def transposed_dot(self, right: Array) -> Array:
+        return right @ self.filled() if right.ndim == 1 else (right.T @ self.filled()).T
+
+    def rough_dot(self, right: Array) -> Array:
+        plain = self.origin is None and self.factors is None
+        return self.engine.cast(self.stored if plain else self.filled(), "float32") @ right
+
+    def row_squares(self) -> Array:
+        values = self.filled()
+        return self.engine.xp.einsum("ij,ij->i", values, values)
+
+    def column_squares(self, weights: Array) -> Array:
+        values = self.filled()
+        return weights @ (values * values)
+
+    def add_gram(self, total: Array, weights: Array | None) -> None:
+        values = self.filled()
+        if weights is not None:
+            values = values * self.engine.xp.sqrt(weights)[:, None]
+        self._add_own_product(total, values)
+
+    def _add_own_product(self, total: Array, values: Array) -> None:
+        total += values.T @ values
+
+    def add_by_group(self, total: Array, groups: Array, weights: Array) -> None:
+        # A product rather than scattered additions, whose order varies from run to run on GPUs.
+        members = self.engine.zeros(len(total) * self.height).reshape(len(total), self.height)
+        members[groups, self.engine.arange(self.height)] = weights
+        total += members @ self.filled()
+
+    def squared_distances(self, points: Array, groups: Array) -> Array:
+        gaps = points[groups]
+        gaps -= self.filled()
+        return self.engine.xp.einsum("ij,ij->i", gaps, gaps)
+
+    def fingerprints(self, multipliers: Array) -> Array:
+        bits = mix_bits((self.filled() + 0.0).view(self.engine.xp.int64))  # -0.0 + 0.0 is 0.0
+        bits *= multipliers
+        return bits.sum(axis=1)
+
+    def take(self, rows: Array) -> "DenseMatrix":
+        factors = None if self.factors is None else self.factors[rows]
+        return replace(self, stored=self.stored[rows], factors=factors)
+
+    def shifted(self, origin: Array) -> "DenseMatrix":
+        plain = self.origin is None and self.factors is None
+        return replace(self if plain else self.ready(), origin=origin)
+
+    def row_scaled(self, factors: Array) -> "DenseMatrix":
+        return replace(self, factors=factors if self.factors is None else self.factors * factors)
+
+    def typical_row(self) -> np.ndarray:
+        first = self.engine.arange(min(self.height, TYPICAL_ROW_SAMPLE))
+        return lower_median(self.engine.to_host(self.take(first).filled()))

@@ -1,0 +1,91 @@
+"""From the address that Spark hands a task to a torch device."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from typing import Any
+
+
+class DeviceError(RuntimeError):
+    """A device, or the library that drives it, is not there."""
+
+
+@dataclass(frozen=True)
+class DeviceKind:
+    """An accelerator. Its key in `DEVICE_KINDS` is also its Spark resource name."""
+
+    torch_type: str
+    visibility_variable: str
+    backend: str
+    plugin: str | None = None
+
+
+DEVICE_KINDS = {
+    "gpu": DeviceKind("cuda", "CUDA_VISIBLE_DEVICES", "nccl"),
+    "npu": DeviceKind("npu", "ASCEND_RT_VISIBLE_DEVICES", "tcp", plugin="torch_npu"),
+}
+
+
+@dataclass(frozen=True)
+class Device:
+    """What a rank owns: `kind` is cpu, gpu or npu, and `address` is Spark's name for it."""
+
+    kind: str = "cpu"
+    address: str | None = None
+
+    def __str__(self) -> str:
+        return self.kind if self.address is None else f"{self.kind}:{self.address}"
+
+    def torch_device(self) -> Any:
+        """The `torch.device`. This is the first call that touches the hardware."""
+        torch = self._require("torch")
+        if self.kind == "cpu":
+            return torch.device("cpu")
+        index = visible_index(self.address or "0", self._mask())
+        if index is None or index >= self._count():
+            raise self._missing()
+        return torch.device(DEVICE_KINDS[self.kind].torch_type, index)
+
+    def visible_addresses(self) -> tuple[str, ...]:
+        """The addresses of all devices of this kind that this process can use: at least one."""
+        count, mask = self._count(), self._mask()
+        if not count:
+            raise self._missing()
+        return tuple(map(str.strip, mask.split(",")[:count]) if mask else map(str, range(count)))
+
+    def _mask(self) -> str | None:
+        return os.environ.get(DEVICE_KINDS[self.kind].visibility_variable)
+
+    def _count(self) -> int:
+        kind, torch = DEVICE_KINDS[self.kind], self._require("torch")
+        if kind.plugin:
+            self._require(kind.plugin)
+        return getattr(torch, kind.torch_type).device_count()
+
+    def _missing(self) -> DeviceError:
+        kind, mask = DEVICE_KINDS[self.kind], self._mask()
+        under = "" if mask is None else f" under {kind.visibility_variable}={mask}"
+        return DeviceError(
+            f"device {self} is not there: PyTorch {self._require('torch').__version__} sees "
+            f"{self._count()} {kind.torch_type} device(s){under}. "
+            "Set device='cpu' to train without it."
+        )
+
+    def _require(self, module: str) -> Any:
+        try:
+            return importlib.import_module(module)
+        except ImportError as error:
+            raise DeviceError(
+                f"the torch engine on device {self} needs the package {module} on every executor "
+                f"({error}). Install it, or set device='cpu' and engine='numpy'."
+            ) from None
+
+
+def visible_index(address: str, mask: str | None) -> int | None:
+    """The device's number in this process. A visibility mask renumbers devices from 0."""
+    visible = [] if mask is None else [entry.strip() for entry in mask.split(",")]
+    if address in visible:
+        return visible.index(address)
+    if not address.isdigit() or any(entry.isdigit() for entry in visible):
+        return None
+    return int(address)

@@ -1,0 +1,101 @@
+"""The CPU engine: BLAS on blocks that fit the cache, one block to a thread."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dsyrk
+from threadpoolctl import ThreadpoolController
+
+from spark_dist.engines.base import Engine, Matrix, T
+from spark_dist.engines.dense import DenseMatrix
+from spark_dist.engines.numpy_sparse import SparseMatrix
+from spark_dist.engines.rows import NARROW_GRAM_WIDTH, HostBlock, merge_blocks
+
+# A gradient reads each block twice, and the second read should come from the cache.
+_DENSE_BLOCK_VALUES = 256 * 1024
+# Each sparse block costs a result as long as a row, so it should hold several times that.
+_SPARSE_BYTES_PER_COLUMN = 96
+_MAX_SPARSE_BLOCK_BYTES = 32 << 20
+
+
+class NumpyEngine(Engine):
+    name = "numpy"
+    xp = np
+
+    def __init__(self) -> None:
+        self._pool: ThreadPoolExecutor | None = None
+
+    def array(self, host: np.ndarray) -> np.ndarray:
+        return np.asarray(host, order="C")
+
+    def to_host(self, array: np.ndarray) -> np.ndarray:
+        return array
+
+    def zeros(self, size: int, dtype: str = "float64") -> np.ndarray:
+        return np.zeros(size, dtype)
+
+    def arange(self, size: int) -> np.ndarray:
+        return np.arange(size)
+
+    def cast(self, array: np.ndarray, dtype: str) -> np.ndarray:
+        return array.astype(dtype, copy=False)
+
+    def positions(self, mask: np.ndarray) -> np.ndarray:
+        return mask.nonzero()[0]
+
+    def add_at(self, total: np.ndarray, positions: np.ndarray, values: np.ndarray) -> None:
+        np.add.at(total, positions, values)
+
+    def matrix(self, features: Any) -> Matrix:
+        if sparse.issparse(features):
+            return SparseMatrix(self, features)
+        return _BlasMatrix(self, features)
+
+    def resize(self, blocks: Iterable[HostBlock]) -> Iterator[HostBlock]:
+        def wanted_bytes(block: HostBlock) -> int:
+            wanted = min(_SPARSE_BYTES_PER_COLUMN * block.width, _MAX_SPARSE_BLOCK_BYTES)
+            return wanted if block.is_sparse else 0
+
+        for block in merge_blocks(blocks, wanted_bytes):
+            if block.is_sparse:
+                yield block
+            else:
+                yield from block.split(max(64, _DENSE_BLOCK_VALUES // max(block.width, 16)))
+
+    def use_threads(self, threads: int) -> None:
+        self.close()
+        self.lanes = threads
+
+    def run_lanes(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        if len(jobs) <= 1:
+            return [job() for job in jobs]
+        if self._pool is None:
+            self._pool = ThreadPoolExecutor(self.lanes, thread_name_prefix="spark-dist-lane")
+            self._blas = ThreadpoolController().select(user_api="blas")
+        # The lanes and BLAS share one budget of threads.
+        with self._blas.limit(limits=max(1, self.lanes // len(jobs))):
+            return list(self._pool.map(lambda job: job(), jobs))
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown()
+            self._pool = None
+
+
+class _BlasMatrix(DenseMatrix):
+    def _add_own_product(self, total: np.ndarray, values: np.ndarray) -> None:
+        if self.width <= NARROW_GRAM_WIDTH:
+            total += values.T @ values
+        else:
+            # In place and one triangle only. It holds the GIL, so it is no use to parallel lanes.
+            dsyrk(1.0, values.T, beta=1.0, c=total.T, lower=0, overwrite_c=1)
+
+    def add_by_group(self, total: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> None:
+        present, slots = np.unique(groups, return_inverse=True)
+        members = sparse.csc_matrix(
+            (weights, slots, np.arange(self.height + 1)), shape=(len(present), self.height)
+        )
+        total[present] += members @ self.filled()

@@ -1,0 +1,102 @@
+"""Sparse kernels on SciPy's CSR matrices."""
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.engines.base import TYPICAL_ROW_SAMPLE, Engine, Matrix, lower_median, mix_bits
+
+# Above this density, BLAS on filled-in rows beats a sparse product for the Gram matrix.
+_DENSE_GRAM_DENSITY = 0.03
+_FILLED_VALUES = 1 << 20
+
+
+class SparseMatrix(Matrix):
+    def __init__(self, engine: Engine, stored: sparse.csr_matrix) -> None:
+        self._engine = engine
+        self.stored = stored
+        self.height, self.width = stored.shape
+        self.stored_values = stored.nnz
+
+    def ready(self) -> "SparseMatrix":
+        return self if self.stored.dtype == np.float64 else self._with_values(self._values())
+
+    def dot(self, right: np.ndarray) -> np.ndarray:
+        return self.stored @ right
+
+    def transposed_dot(self, right: np.ndarray) -> np.ndarray:
+        return self.stored.T @ right
+
+    def row_squares(self) -> np.ndarray:
+        return self._row_sums(self._values() ** 2)
+
+    def column_squares(self, weights: np.ndarray) -> np.ndarray:
+        return self._with_values(self._values() ** 2).transposed_dot(weights)
+
+    def add_gram(self, total: np.ndarray, weights: np.ndarray | None) -> None:
+        rows = (self.ready() if weights is None else self.row_scaled(np.sqrt(weights))).stored
+        if rows.nnz < _DENSE_GRAM_DENSITY * self.height * self.width:
+            product = (rows.T @ rows).tocoo()
+            total[product.row, product.col] += product.data
+            return
+        step = max(1, _FILLED_VALUES // self.width)
+        for start in range(0, self.height, step):
+            self._engine.matrix(rows[start : start + step].toarray()).add_gram(total, None)
+
+    def add_by_group(self, total: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> None:
+        cells = self._per_value(groups) * self.width + self.stored.indices
+        np.add.at(total.reshape(-1), cells, self._values() * self._per_value(weights))
+
+    def squared_distances(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        facing = points[self._per_value(groups), self.stored.indices]
+        elsewhere = np.einsum("ij,ij->i", points, points)[groups] - self._row_sums(facing**2)
+        return self._row_sums((self._values() - facing) ** 2) + elsewhere.clip(min=0)
+
+    def fingerprints(self, multipliers: np.ndarray) -> np.ndarray:
+        bits = mix_bits((self._values() + 0.0).view(np.int64))
+        return self._with_values(bits).stored @ multipliers
+
+    def take(self, rows: np.ndarray) -> "SparseMatrix":
+        return SparseMatrix(self._engine, self.stored[rows])
+
+    def shifted(self, origin: np.ndarray) -> "SparseMatrix":
+        return SparseMatrix(self._engine, shift_csr(self.stored, origin))
+
+    def row_scaled(self, factors: np.ndarray) -> "SparseMatrix":
+        return self._with_values(self._values() * self._per_value(factors))
+
+    def filled(self) -> np.ndarray:
+        return self.ready().stored.toarray()
+
+    def typical_row(self) -> np.ndarray:
+        return typical_csr_row(self.stored)
+
+    def _values(self) -> np.ndarray:
+        return self.stored.data.astype(np.float64, copy=False)
+
+    def _per_value(self, per_row: np.ndarray) -> np.ndarray:
+        return np.repeat(per_row, np.diff(self.stored.indptr))
+
+    def _row_sums(self, values: np.ndarray) -> np.ndarray:
+        return self._with_values(values).stored @ np.ones(self.width)
+
+    def _with_values(self, values: np.ndarray) -> "SparseMatrix":
+        parts = (values, self.stored.indices, self.stored.indptr)
+        return SparseMatrix(self._engine, sparse.csr_matrix(parts, shape=self.stored.shape))
+
+
+def shift_csr(matrix: sparse.csr_matrix, origin: np.ndarray) -> sparse.csr_matrix:
+    if not origin.any():
+        return matrix
+    ones = sparse.csr_matrix(np.ones((matrix.shape[0], 1)))
+    shifted = matrix - ones @ sparse.csr_matrix(origin[None, :])
+    shifted.sort_indices()
+    return shifted
+
+
+def typical_csr_row(matrix: sparse.csr_matrix) -> np.ndarray:
+    sample = matrix[:TYPICAL_ROW_SAMPLE]
+    counts = np.bincount(sample.indices, minlength=matrix.shape[1])
+    common = np.flatnonzero(2 * counts > sample.shape[0])
+    row = np.zeros(matrix.shape[1])
+    row[common] = lower_median(sample[:, common].toarray())
+    return row

@@ -1,0 +1,70 @@
+"""The accelerator engine: rows stay on the device, in blocks large enough to keep it busy."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from spark_dist.engines.base import Engine, Matrix
+from spark_dist.engines.dense import DenseMatrix
+from spark_dist.engines.rows import HostBlock, merge_blocks
+from spark_dist.engines.torch_sparse import TorchSparseMatrix
+
+_DEVICE_BLOCK_BYTES = 128 << 20
+_HOST_BLOCK_BYTES = 2 << 20
+
+
+class TorchEngine(Engine):
+    name = "torch"
+    xp = torch
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        # The error bound on `rough_dot` does not hold for TF32, which earlier code in a reused
+        # worker may have turned on.
+        self._earlier_precision = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("highest")
+        if device.type != "cpu":
+            getattr(torch, device.type).set_device(device)
+            self.scratch_values = 1 << 26
+
+    def array(self, host: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.require(host, requirements="CW")).to(self.device)
+
+    def to_host(self, array: torch.Tensor) -> np.ndarray:
+        return array.cpu().numpy()
+
+    def zeros(self, size: int, dtype: str = "float64") -> torch.Tensor:
+        return torch.zeros(size, dtype=getattr(torch, dtype), device=self.device)
+
+    def arange(self, size: int) -> torch.Tensor:
+        return torch.arange(size, device=self.device)
+
+    def cast(self, array: torch.Tensor, dtype: str) -> torch.Tensor:
+        return array.to(getattr(torch, dtype))
+
+    def positions(self, mask: torch.Tensor) -> torch.Tensor:
+        return mask.nonzero()[:, 0]
+
+    def add_at(self, total: torch.Tensor, positions: torch.Tensor, values: torch.Tensor) -> None:
+        # Each adds in a fixed order where it is used; index_add_ races on a GPU.
+        if self.device.type == "cpu":
+            total.index_add_(0, positions, values)
+        else:
+            total.index_put_((positions,), values, accumulate=True)
+
+    def matrix(self, features: Any) -> Matrix:
+        if sparse.issparse(features):
+            return TorchSparseMatrix.upload(self, features)
+        return DenseMatrix(self, self.array(features))
+
+    def resize(self, blocks: Iterable[HostBlock]) -> Iterator[HostBlock]:
+        wanted = _HOST_BLOCK_BYTES if self.device.type == "cpu" else _DEVICE_BLOCK_BYTES
+        return merge_blocks(blocks, lambda _: wanted)
+
+    def close(self) -> None:
+        torch.set_float32_matmul_precision(self._earlier_precision)
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).empty_cache()

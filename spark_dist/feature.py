@@ -1,0 +1,43 @@
+"""Accelerated estimators of `pyspark.ml.feature`."""
+
+from typing import Any
+
+from pyspark.ml import feature as mllib
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms import pca
+from spark_dist.bridge import java
+from spark_dist.bridge.estimator import AcceleratedEstimator
+from spark_dist.bridge.model import AcceleratedModel
+from spark_dist.bridge.registry import Spec
+from spark_dist.errors import SettingError
+
+__all__ = ["PCA", "PCAModel"]
+
+
+class PCAModel(AcceleratedModel, mllib.PCAModel):
+    """MLlib's model, with `fitReport`."""
+
+    features_param = "inputCol"
+
+
+class PCA(AcceleratedEstimator, mllib.PCA):
+    """`pyspark.ml.feature.PCA`, trained by spark_dist."""
+
+    algorithm = pca
+    model_class = PCAModel
+    spec = Spec(
+        task="projection",
+        honoured=("k", "inputCol", "outputCol"),
+        benchmark={"k": 3, "inputCol": "features", "outputCol": "projected"},
+    )
+
+    def _options(self, dataset: DataFrame) -> pca.Options:
+        if not self.isDefined("k"):
+            raise SettingError("set k, the number of components")
+        return pca.Options(self.getK())
+
+    def _java_model(self, result: pca.Result) -> Any:
+        return java.spark_package().ml.feature.PCAModel(
+            self.uid, java.matrix(result.components), java.vector(result.explained_variance)
+        )

@@ -1,0 +1,63 @@
+"""Accelerated estimators of `pyspark.ml.regression`."""
+
+from typing import Any
+
+import numpy as np
+from pyspark.ml import regression as mllib
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms import linear_regression
+from spark_dist.bridge import java, linear
+from spark_dist.bridge.estimator import AcceleratedEstimator
+from spark_dist.bridge.inputs import Inputs
+from spark_dist.bridge.model import PredictiveModel
+from spark_dist.bridge.registry import Spec
+
+__all__ = ["LinearRegression", "LinearRegressionModel"]
+
+
+class LinearRegressionModel(PredictiveModel, mllib.LinearRegressionModel):
+    """MLlib's model, with `fitReport`."""
+
+    def _java_summary(self, stock: Any, inputs: Inputs, result: linear_regression.Result) -> Any:
+        predictions = self._predictions(stock, inputs, "predictionCol")
+        columns = stock.getPredictionCol(), stock.getLabelCol(), stock.getFeaturesCol()
+        # A lone 0 is how MLlib says that there are no standard errors.
+        diagonal = java.doubles([0] if result.inverse_diagonal is None else result.inverse_diagonal)
+        history = java.doubles(result.history)
+        summary = java.spark_package().ml.regression.LinearRegressionTrainingSummary
+        if summary._java_lang_class.getConstructors()[0].getParameterCount() == 7:  # Spark 3.5
+            return summary(predictions, *columns, stock._java_obj, diagonal, history)
+        intercept = [result.intercept] if stock.getFitIntercept() else []
+        return summary(
+            *(predictions, *columns, inputs.column("weightCol")),
+            *(len(result.coefficients), stock.getFitIntercept()),
+            *(diagonal, history, java.doubles(np.append(result.coefficients, intercept))),
+        )
+
+
+class LinearRegression(AcceleratedEstimator, mllib.LinearRegression):
+    """`pyspark.ml.regression.LinearRegression`, trained by spark_dist."""
+
+    algorithm = linear_regression
+    model_class = LinearRegressionModel
+    spec = Spec(
+        task="regression",
+        honoured=(*linear.HONOURED, "loss", "epsilon", "solver"),
+        reinterpreted=linear.REINTERPRETED,
+        benchmark={"regParam": 1e-3},
+    )
+
+    def _options(self, dataset: DataFrame) -> linear_regression.Options:
+        return linear_regression.Options(
+            **linear.linear_options(self),
+            loss=self.getLoss(),
+            solver=self.getSolver(),
+            epsilon=self.getEpsilon(),
+        )
+
+    def _java_model(self, result: linear_regression.Result) -> Any:
+        coefficients = java.vector(result.coefficients).compressed()
+        return java.spark_package().ml.regression.LinearRegressionModel(
+            self.uid, coefficients, float(result.intercept), float(result.scale)
+        )
