@@ -6,7 +6,7 @@ from pyspark.ml import clustering as mllib
 from pyspark.sql import DataFrame
 
 from spark_dist.algorithms import kmeans
-from spark_dist.bridge import java, linear
+from spark_dist.bridge import java, linear, nearest_centre
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import SummarisedModel
@@ -19,6 +19,9 @@ class KMeansModel(SummarisedModel, mllib.KMeansModel):
     """MLlib's model, with `fitReport`."""
 
     takes_arrays = True
+
+    def _score(self, stock: Any, frame: DataFrame) -> DataFrame:
+        return nearest_centre.predict(stock, frame)
 
     def _java_summary(self, stock: Any, inputs: Inputs, result: kmeans.Result) -> Any:
         return java.spark_package().ml.clustering.KMeansSummary(

@@ -12,6 +12,7 @@ from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.registry import Spec
+from spark_dist.cluster.one_pass import OnePass
 
 __all__ = ["LinearRegression", "LinearRegressionModel"]
 
@@ -55,6 +56,9 @@ class LinearRegression(AcceleratedEstimator, mllib.LinearRegression):
             solver=self.getSolver(),
             epsilon=self.getEpsilon(),
         )
+
+    def _one_pass(self, options: linear_regression.Options) -> OnePass | None:
+        return None if options.loss == "huber" else super()._one_pass(options)
 
     def _java_model(self, result: linear_regression.Result) -> Any:
         coefficients = java.vector(result.coefficients).compressed()

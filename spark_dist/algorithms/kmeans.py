@@ -2,6 +2,9 @@
 
 The distance is the squared Euclidean one, or 1 − cosine, which on rows of length 1 is half of it.
 As in MLlib, an empty cluster keeps its centre, and the cost is that before the last update.
+
+A centre that keeps moving the same way steps past its cluster's mean, which reaches a lower cost in
+the same iterations. The centres returned are plain means.
 """
 
 from dataclasses import dataclass
@@ -15,6 +18,9 @@ from spark_dist.algorithms.teamwork import Progress, check_model_size, silent, s
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Matrix, Rows
 from spark_dist.errors import DataError
+
+# Below 1, the new centre is still nearer the mean than the old one, so the cost never rises.
+_OVERSHOOT = 0.8
 
 
 @dataclass(frozen=True)
@@ -61,14 +67,20 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
     clusters = _Clusters(rows, row_squares, group, centres)
     cost_unit = 0.5 if cosine else 1.0
     largest_squared_move = 2 * options.tol if cosine else options.tol**2
-    iterations = 0
+    iterations, earlier_moves = 0, np.zeros_like(centres)
     while iterations < options.max_iter:
         iterations += 1
         clusters.assign(centres)
         progress("iterate", iterations, cost_unit * clusters.rough_cost())
-        centres = clusters.means(cosine)
-        if ((centres - clusters.centres) ** 2).sum(axis=1).max() <= largest_squared_move:
+        means = clusters.means(cosine)
+        moves = means - centres
+        if (moves**2).sum(axis=1).max() <= largest_squared_move:
             break
+        drifting = np.einsum("ij,ij->i", moves, earlier_moves) > 0
+        centres, earlier_moves = means, moves
+        if iterations < options.max_iter - 1:
+            centres = means + _OVERSHOOT * drifting[:, None] * moves
+            centres = _normalised(centres, means) if cosine else centres
     if not iterations:
         clusters.assign(centres)
     cost = cost_unit * clusters.recount()
@@ -100,10 +112,10 @@ class _Clusters:
         self.centres = centres
 
         def add(block: Block, sums: Array, weights: Array, counts: Array, squares: Array) -> None:
-            def enter(features: Matrix, cluster: Array, weight: Array, sign: int) -> None:
-                features.add_by_group(sums, cluster, sign * weight)
-                engine.add_at(weights, cluster, sign * weight)
-                engine.add_at(counts, cluster, engine.zeros(len(cluster)) + sign)
+            def enter(features: Matrix, cluster: Array, weight: Array, signs: Array) -> None:
+                features.add_by_group(sums, cluster, signs * weight)
+                engine.add_at(weights, cluster, signs * weight)
+                engine.add_at(counts, cluster, signs)
 
             known, row_squares = self._nearest[block.index], self._row_squares[block.index]
             known.at_most = (engine.xp.sqrt(known.at_most) + own_move[known.centre]) ** 2
@@ -112,7 +124,7 @@ class _Clusters:
             stale = engine.positions(known.at_most >= known.others_at_least)
             if len(stale) == 0:
                 return
-            if len(stale) > 0.8 * len(row_squares):  # cheaper than gathering them
+            if len(stale) > 0.7 * len(row_squares):  # cheaper than gathering them
                 stale, features = engine.arange(len(row_squares)), block.features
             else:
                 features = block.features.take(stale)
@@ -120,12 +132,13 @@ class _Clusters:
             found = search.find(features, row_squares[stale])
             known.update(stale, found)
             if first:
-                enter(features, found.centre, weight, 1)
+                enter(features, found.centre, weight, engine.xp.ones_like(weight))
                 squares += weight @ row_squares
             elif len(moved := engine.positions(found.centre != before)):
-                movers = features.take(moved).ready()
-                enter(movers, found.centre[moved], weight[moved], 1)
-                enter(movers, before[moved], weight[moved], -1)
+                join, ones = engine.xp.concatenate, engine.xp.ones_like(weight[moved])
+                twice = join([moved, moved])  # into the new cluster, and out of the old
+                clusters = join([found.centre[moved], before[moved]])
+                enter(features.take(twice), clusters, weight[twice], join([ones, -ones]))
 
         sums, weights, counts, squares = sum_over_rows(self._rows, self._group, self._shapes, add)
         self._sums += sums

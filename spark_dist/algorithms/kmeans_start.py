@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from spark_dist.algorithms.nearest import CentreSearch
-from spark_dist.algorithms.teamwork import Progress
+from spark_dist.algorithms.teamwork import Progress, sum_over_rows
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
 
@@ -78,7 +78,10 @@ def parallel_start(
     steps: int,
     progress: Progress,
 ) -> np.ndarray:
-    """k-means||: draw 2k candidates a step, favouring distant rows, then cluster the candidates."""
+    """k-means||: draw 2k candidates a step, favouring distant rows, then merge their cells into k.
+
+    MLlib clusters the candidates themselves. Their cells' means are far less noisy.
+    """
     engine = rows.engine
     weights = per_row(rows, lambda block: block.weight)
     costs = [block.weight * np.inf for block in rows.blocks]
@@ -110,14 +113,17 @@ def parallel_start(
     if len(candidates) <= k:
         return candidates
 
-    owner = per_row(rows, lambda block: owners[block.index], "i8")
-    masses = group.all_reduce(np.bincount(owner, weights, len(candidates)).astype(float))
-    # Rounding may hand a candidate's own row to a twin; it must still count for something.
-    masses = np.maximum(masses, 1e-12 * masses.max())
-    labels = np.zeros(len(candidates), np.int64)
-    if group.rank == 0:
-        labels[:] = _cluster_candidates(candidates, masses, k, lottery.generator)
-    return _weighted_means(candidates, masses, group.broadcast(labels))
+    def add(block: Block, sums: Array, masses: Array) -> None:
+        block.features.add_by_group(sums, owners[block.index], block.weight)
+        engine.add_at(masses, owners[block.index], block.weight)
+
+    sums, masses = sum_over_rows(rows, group, [candidates.shape, (len(candidates),)], add)
+    # Rounding may hand a candidate's own row to a near twin, which leaves its cell empty.
+    means, masses = sums[masses > 0] / masses[masses > 0, None], masses[masses > 0]
+    labels = np.arange(len(means))
+    if group.rank == 0 and len(means) > k:
+        labels[:] = _cluster_candidates(means, masses, k, lottery.generator)
+    return _weighted_means(means, masses, group.broadcast(labels))
 
 
 def _cluster_candidates(

@@ -87,18 +87,19 @@ def moments_of(rows: Rows, group: Group, *, full: bool) -> Moments:
 
 
 def local_moments(rows: Rows, *, full: bool) -> Moments:
-    """The moments of these rows alone. Sums are taken about a typical row, then recentred."""
+    """The moments of these rows alone. Sums are taken about a rough origin, then recentred."""
     engine, width = rows.engine, rows.width
     typical = np.zeros(width + 1)
     if rows.blocks:
         first = rows.blocks[0]
-        typical[:-1] = first.features.typical_row()
+        typical[:-1] = first.features.rough_origin()
         if first.label is not None:
             typical[-1] = np.quantile(engine.to_host(first.label), 0.5, method="lower")
-    origin = engine.array(typical[:-1])
+    origin = engine.array(typical[:-1]) if typical[:-1].any() else None
 
     def add(block: Block, sizes: Array, firsts: Array, by_label: Array, seconds: Array) -> None:
-        x, weight = block.features.shifted(origin).ready(), block.weight
+        x = (block.features if origin is None else block.features.shifted(origin)).ready()
+        weight = block.weight
         sizes[0] += x.height
         sizes[1] += weight.sum()
         sizes[2] += weight @ weight

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spark_dist.engines import Array, Engine, Matrix
+from spark_dist.engines import Array, Engine, Matrix, create_engine
 
 # Squared lengths for which float32 products neither overflow nor vanish.
 _ROUGH_RANGE = (1e-20, 1e30)
@@ -80,3 +80,21 @@ class CentreSearch:
         lengths = self._engine.xp.sqrt(row_squares * self._largest)
         error = (2 * (width + 4) * lengths + 2 * self._largest) * rounding
         return Nearest(centre, (best + error).clip(min=0), (second - error).clip(min=0))
+
+
+def nearest_centres(rows: np.ndarray, centres: np.ndarray, cosine: bool) -> np.ndarray:
+    """Each row's nearest centre, on the host; -1 where distance is undefined."""
+    engine = create_engine("numpy")
+    lengths = np.linalg.norm(rows, axis=1)
+    defined = np.isfinite(lengths) & (lengths > 0 if cosine else True)
+    rows = rows if defined.all() else rows[defined]
+    if cosine:
+        rows = rows / lengths[defined, None]
+        centres = centres / np.linalg.norm(centres, axis=1, keepdims=True)
+    origin = centres.mean(axis=0)
+    features = engine.matrix(rows - origin)
+    found = np.full(len(defined), -1)
+    if features.height:
+        search = CentreSearch(engine, centres - origin)
+        found[defined] = search.find(features, features.row_squares()).centre
+    return found

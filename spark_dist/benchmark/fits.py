@@ -21,6 +21,8 @@ from spark_dist.cluster.survey import survey
 
 _VALUES_PER_BATCH = 1 << 21
 _WARM_UP_SHARE = 10
+_WARM_UP_SECONDS = 10
+_MOST_WARM_UPS = 10
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict
     measure, quality = MEASURES[ours.spec.task]
     sides, models = {}, {}
     for side, estimator in (("mllib", stock_class(ours)(**params)), ("ours", ours(**params))):
-        estimator.fit(warm_up)
+        _warm_up(estimator, warm_up)
         pools = _reset_heap(frame.sparkSession)
         seconds = []
         for _ in range(repeats):
@@ -101,6 +103,15 @@ def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict
         **{side: asdict(result) for side, result in sides.items()},
         "fit_report": asdict(report),
     }
+
+
+def _warm_up(estimator: Any, frame: DataFrame) -> None:
+    """The JVM compiles a path only after it has run for a while."""
+    deadline = time.monotonic() + _WARM_UP_SECONDS
+    for _ in range(_MOST_WARM_UPS):
+        estimator.fit(frame)
+        if time.monotonic() > deadline:
+            return
 
 
 def _reset_heap(spark: SparkSession) -> list[Any]:

@@ -1,6 +1,7 @@
 """The base of every accelerated estimator."""
 
 import inspect
+import math
 import time
 import warnings
 from abc import abstractmethod
@@ -121,7 +122,7 @@ class AcceleratedEstimator(DistributionParams):
     def _job(self, dataset: DataFrame, settings: Settings) -> Job:
         options = self._options(dataset)
         megabytes = value_of(self, "maxBlockSizeInMB")
-        block_bytes = max(1, min(megabytes * 2**20, wire.MAX_BLOCK_BYTES)) if megabytes else None
+        block_bytes = math.ceil(min((megabytes or 0) * 2**20, wire.MAX_BLOCK_BYTES))
         return Job(
             name=type(self).__name__,
             columns=self._columns(dataset),
@@ -130,7 +131,7 @@ class AcceleratedEstimator(DistributionParams):
             num_workers=self.getNumWorkers() or settings.num_workers(),
             device=value_of(self, "device") or settings.choice("device"),
             engine=value_of(self, "engine") or settings.choice("engine"),
-            block_bytes=int(block_bytes or wire.BLOCK_BYTES),
+            block_bytes=block_bytes or None,
             storage=_storage_level(value_of(self, "intermediateStorageLevel")),
             merge_depth=value_of(self, "aggregationDepth") or 2,
         )

@@ -17,7 +17,7 @@ class _Faulty(Exception):
     """Carries a `Fault` and its two numbers."""
 
 
-def pack(batches: Iterable[pa.RecordBatch], block_bytes: int) -> Iterator[bytes]:
+def pack(batches: Iterable[pa.RecordBatch], size: wire.BlockSize) -> Iterator[bytes]:
     """Batches have `features`; `size` and `indices` for vectors; and `label` and `weight`.
 
     Unlike the JVM's blocks, these also end where a batch does.
@@ -25,12 +25,12 @@ def pack(batches: Iterable[pa.RecordBatch], block_bytes: int) -> Iterator[bytes]
     try:
         for batch in batches:
             if batch.num_rows:
-                yield from map(wire.encode, _cut(batch, block_bytes))
+                yield from map(wire.encode, _cut(batch, size))
     except _Faulty as faulty:
         yield wire.assemble(Kind.FAULT, 0, 0, faulty.args)
 
 
-def _cut(batch: pa.RecordBatch, block_bytes: int) -> Iterator[HostBlock]:
+def _cut(batch: pa.RecordBatch, size: wire.BlockSize) -> Iterator[HostBlock]:
     nulls = {"features": Fault.NULL_FEATURES, "label": Fault.NULL_LABEL}
     for name, fault in {**nulls, "weight": Fault.NULL_WEIGHT}.items():
         if name in batch.schema.names and batch[name].null_count:
@@ -42,7 +42,7 @@ def _cut(batch: pa.RecordBatch, block_bytes: int) -> Iterator[HostBlock]:
     ends += row_bytes * np.arange(1, len(ends) + 1)
     start = 0
     while start < batch.num_rows:
-        limit = block_bytes + (ends[start - 1] if start else 0)
+        limit = size.for_width(width) + (ends[start - 1] if start else 0)
         end = max(start + 1, int(np.searchsorted(ends, limit, side="right")))
         rows = batch.slice(start, end - start)
         label, weight = (

@@ -12,8 +12,9 @@ from pyspark import RDD
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, checked_blocks
 from spark_dist.cluster.failures import Failure
-from spark_dist.cluster.report import RankReport, Stopwatch, peak_memory, reset_peak_memory
+from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit, usable_cores
+from spark_dist.cluster.worker import begin_task, peak_memory
 from spark_dist.engines import Device, Rows, StreamedRows, create_engine
 from spark_dist.errors import DataError
 
@@ -71,7 +72,7 @@ def _summarise(
     index: int,
     blocks: Iterable[Any],
 ) -> Iterator[_Partial]:
-    reset_peak_memory()
+    begin_task()
     watch, headers = Stopwatch(), []
     threads = min(threads, usable_cores()[1])
 

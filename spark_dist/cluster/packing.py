@@ -12,7 +12,7 @@ from spark_dist.cluster.columns import is_vector, quote
 from spark_dist.cluster.jvm import Helpers
 
 
-def pack_features(selected: DataFrame, helpers: Helpers | None, block_bytes: int) -> Any:
+def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.BlockSize) -> Any:
     """`selected` comes from `select_for_packing`."""
     kind = selected.schema["features"].dataType
     if helpers:
@@ -23,7 +23,7 @@ def pack_features(selected: DataFrame, helpers: Helpers | None, block_bytes: int
             isinstance(kind, T.ArrayType) and kind.containsNull,
             "label" in selected.columns,
             "weight" in selected.columns,
-            block_bytes,
+            *size,
             wire.DENSE_SHARE,
         )
         return selected._jdf.queryExecution().toRdd().toJavaRDD().mapPartitions(packer)
@@ -33,7 +33,7 @@ def pack_features(selected: DataFrame, helpers: Helpers | None, block_bytes: int
         vector, others = F.unwrap_udt("features"), selected.columns[1:]
         parts = {"features": "values", "size": "size", "indices": "indices"}
         selected = selected.select(*(vector[a].alias(b) for b, a in parts.items()), *others)
-    return _through_arrow(selected, lambda batches: pack(batches, block_bytes))
+    return _through_arrow(selected, lambda batches: pack(batches, size))
 
 
 def pack_frame(frame: DataFrame) -> Any:

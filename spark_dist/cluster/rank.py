@@ -13,10 +13,11 @@ from spark_dist.cluster.channel import Outbox
 from spark_dist.cluster.failures import Failure
 from spark_dist.cluster.plan import Plan
 from spark_dist.cluster.rendezvous import Rendezvous, threads_for
-from spark_dist.cluster.report import RankReport, Stopwatch, peak_memory, reset_peak_memory
+from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit
 from spark_dist.collective import Group
 from spark_dist.collective.handshake import Address
+from spark_dist.cluster.worker import begin_task, peak_memory
 from spark_dist.engines import Device
 
 
@@ -64,7 +65,7 @@ class RankTask:
     secret: bytes = field(repr=False)
 
     def __call__(self, rank: int, blocks: Iterable[Any]) -> Iterator[Outcome | Failure]:
-        reset_peak_memory()
+        begin_task()
         outbox = Outbox(self.inbox, self.secret, rank)
         result: Outcome | Failure
         with contextlib.ExitStack() as cleanup:

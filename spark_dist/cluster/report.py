@@ -1,13 +1,9 @@
 """What a fit did, and where its time and memory went."""
 
 import contextlib
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-
-import psutil
 
 from spark_dist.engines import Device
 
@@ -23,20 +19,6 @@ class Stopwatch:
         start = time.perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + time.perf_counter() - start
-
-
-def reset_peak_memory() -> None:
-    """Forget earlier tasks of this reused worker. Linux only."""
-    with contextlib.suppress(OSError):
-        Path("/proc/self/clear_refs").write_text("5")
-
-
-def peak_memory() -> int:
-    """The most resident bytes since the reset; where the system keeps no peak, the present ones."""
-    with contextlib.suppress(OSError):
-        if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
-            return int(peak[1]) * 1024
-    return psutil.Process().memory_info().rss
 
 
 @dataclass(frozen=True)

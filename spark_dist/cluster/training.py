@@ -39,7 +39,7 @@ class Job:
     num_workers: int | None = None
     device: str = "auto"
     engine: str = "auto"
-    block_bytes: int = wire.BLOCK_BYTES
+    block_bytes: int | None = None
     storage: StorageLevel | None = None
     merge_depth: int = 2
 
@@ -92,16 +92,17 @@ class _Training:
                 make_plan(cluster, device, job.num_workers, 0)  # refuse before the ETL, not after
                 helpers = helpers_for(self._context, self._settings.choice("packer"))
             with self._phase("pack"):
-                blocks = pack_features(selected, helpers, job.block_bytes)
+                on_host = (device, engine, job.num_workers) == ("cpu", "numpy", None)
+                one_pass = job.one_pass if on_host else None
+                size = wire.STREAMED_BLOCKS if one_pass else wire.KEPT_BLOCKS
+                if job.block_bytes:
+                    size = wire.BlockSize(job.block_bytes, job.block_bytes)
+                blocks = pack_features(selected, helpers, size)
                 store = cleanup.enter_context(
                     BlockStore(self._context, blocks, helpers, job.storage)
                 )
-                # With fewer partitions than slots, ranks use cores that ETL tasks would leave idle.
-                one_pass = job.one_pass
-                if (device, engine, job.num_workers) != ("cpu", "numpy", None) or (
-                    store.size < cluster.slots and not cluster.dynamic_allocation
-                ):
-                    one_pass = None
+                if store.size < cluster.slots and not cluster.dynamic_allocation:
+                    one_pass = None  # ranks use the cores that so few ETL tasks would leave idle
                 while one_pass and not store.headers and len(store.stored) < store.size:
                     store.store(max(cluster.slots, len(store.stored)))  # enough to learn the width
                 if not (one_pass and one_pass.applies(self._width(store))):

@@ -21,9 +21,6 @@ from scipy import sparse
 
 from spark_dist.engines import HostBlock
 
-# Just under a multiple of the JVM's heap regions, which large arrays occupy whole.
-BLOCK_BYTES = (4 << 20) - 1024
-MAX_BLOCK_BYTES = 256 << 20
 MAX_WIDTH = 1 << 26
 DENSE_SHARE = 0.25
 """A block with at least this share of non-zeros is stored dense."""
@@ -31,6 +28,24 @@ DENSE_SHARE = 0.25
 _HEADER = struct.Struct("=6i4xi")
 HEADER_BYTES = _HEADER.size
 _SLAB_BYTES = 32 << 20
+
+
+class BlockSize(NamedTuple):
+    """Blocks are cut at the bytes of 256 dense rows, kept within this range."""
+
+    least: int
+    most: int
+
+    def for_width(self, width: int) -> int:
+        return min(self.most, max(self.least, 256 * 8 * width))
+
+
+# Just under a multiple of the JVM's heap regions, which large arrays occupy whole.
+BLOCK_BYTES = (4 << 20) - 1024
+MAX_BLOCK_BYTES = 256 << 20
+KEPT_BLOCKS = BlockSize(BLOCK_BYTES, BLOCK_BYTES)
+# Blocks that are read once are smaller, and stay in the cache all the way from the JVM to BLAS.
+STREAMED_BLOCKS = BlockSize(500_000, BLOCK_BYTES)
 
 
 class Kind(IntEnum):

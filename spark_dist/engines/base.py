@@ -79,8 +79,8 @@ class Matrix(ABC):
         """The rows as a dense float64 array, which may share memory. Meant for a few rows."""
 
     @abstractmethod
-    def typical_row(self) -> np.ndarray:
-        """Per column, a middling value that occurs among the first rows (0 if mostly absent)."""
+    def rough_origin(self) -> np.ndarray:
+        """`origin_of` the first few rows."""
 
 
 class Engine(ABC):
@@ -140,12 +140,18 @@ class Engine(ABC):
         """Give threads and device memory back."""
 
 
-TYPICAL_ROW_SAMPLE = 31
+ORIGIN_SAMPLE = 31
 
 
-def lower_median(sample: np.ndarray) -> np.ndarray:
-    """Per column, a value that occurs, so that a constant column shifts to exactly zero."""
-    return np.sort(sample, axis=0)[(len(sample) - 1) // 2]
+def origin_of(sample: np.ndarray) -> np.ndarray:
+    """What to subtract from each column before squaring it: 0 unless the column is far from zero.
+
+    It is a value that occurs, so a constant column becomes exactly zero.
+    """
+    middle = (len(sample) - 1) // 2
+    median = np.sort(sample, axis=0)[middle]
+    spread = np.sort(abs(sample - median), axis=0)[middle]
+    return np.where(abs(median) > 16 * spread, median, 0.0).astype(np.float64)
 
 
 def mix_bits(bits: Array) -> Array:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spark_dist.engines.base import (
-    TYPICAL_ROW_SAMPLE,
+    ORIGIN_SAMPLE,
     Array,
     Engine,
     Matrix,
-    lower_median,
+    origin_of,
     mix_bits,
 )
 
@@ -91,6 +91,6 @@ class DenseMatrix(Matrix):
     def row_scaled(self, factors: Array) -> "DenseMatrix":
         return replace(self, factors=factors if self.factors is None else self.factors * factors)
 
-    def typical_row(self) -> np.ndarray:
-        first = self.engine.arange(min(self.height, TYPICAL_ROW_SAMPLE))
-        return lower_median(self.engine.to_host(self.take(first).filled()))
+    def rough_origin(self) -> np.ndarray:
+        first = self.engine.arange(min(self.height, ORIGIN_SAMPLE))
+        return origin_of(self.engine.to_host(self.take(first).filled()))

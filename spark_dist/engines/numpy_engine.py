@@ -19,6 +19,8 @@ _DENSE_BLOCK_VALUES = 256 * 1024
 # Each sparse block costs a result as long as a row, so it should hold several times that.
 _SPARSE_BYTES_PER_COLUMN = 96
 _MAX_SPARSE_BLOCK_BYTES = 32 << 20
+# Multiplications that take BLAS less time than building a sparse matrix takes SciPy.
+_SMALL_PRODUCT = 4_000_000
 
 
 class NumpyEngine(Engine):
@@ -87,13 +89,16 @@ class NumpyEngine(Engine):
 
 class _BlasMatrix(DenseMatrix):
     def _add_own_product(self, total: np.ndarray, values: np.ndarray) -> None:
-        if self.width <= NARROW_GRAM_WIDTH:
+        if self.width <= NARROW_GRAM_WIDTH and self.engine.lanes > 1:
             total += values.T @ values
         else:
             # In place and one triangle only. It holds the GIL, so it is no use to parallel lanes.
             dsyrk(1.0, values.T, beta=1.0, c=total.T, lower=0, overwrite_c=1)
 
     def add_by_group(self, total: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> None:
+        if total.size * self.height <= _SMALL_PRODUCT:
+            super().add_by_group(total, groups, weights)
+            return
         present, slots = np.unique(groups, return_inverse=True)
         members = sparse.csc_matrix(
             (weights, slots, np.arange(self.height + 1)), shape=(len(present), self.height)

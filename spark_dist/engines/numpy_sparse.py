@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from spark_dist.engines.base import TYPICAL_ROW_SAMPLE, Engine, Matrix, lower_median, mix_bits
+from spark_dist.engines.base import ORIGIN_SAMPLE, Engine, Matrix, origin_of, mix_bits
 
 # Above this density, BLAS on filled-in rows beats a sparse product for the Gram matrix.
 _DENSE_GRAM_DENSITY = 0.03
@@ -67,8 +67,8 @@ class SparseMatrix(Matrix):
     def filled(self) -> np.ndarray:
         return self.ready().stored.toarray()
 
-    def typical_row(self) -> np.ndarray:
-        return typical_csr_row(self.stored)
+    def rough_origin(self) -> np.ndarray:
+        return csr_origin(self.stored)
 
     def _values(self) -> np.ndarray:
         return self.stored.data.astype(np.float64, copy=False)
@@ -93,10 +93,10 @@ def shift_csr(matrix: sparse.csr_matrix, origin: np.ndarray) -> sparse.csr_matri
     return shifted
 
 
-def typical_csr_row(matrix: sparse.csr_matrix) -> np.ndarray:
-    sample = matrix[:TYPICAL_ROW_SAMPLE]
+def csr_origin(matrix: sparse.csr_matrix) -> np.ndarray:
+    sample = matrix[:ORIGIN_SAMPLE]
     counts = np.bincount(sample.indices, minlength=matrix.shape[1])
     common = np.flatnonzero(2 * counts > sample.shape[0])
     row = np.zeros(matrix.shape[1])
-    row[common] = lower_median(sample[:, common].toarray())
+    row[common] = origin_of(sample[:, common].toarray())
     return row

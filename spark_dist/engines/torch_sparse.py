@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from spark_dist.engines.base import TYPICAL_ROW_SAMPLE, Engine, Matrix, mix_bits
+from spark_dist.engines.base import ORIGIN_SAMPLE, Engine, Matrix, mix_bits
 from spark_dist.engines.dense import DenseMatrix
-from spark_dist.engines.numpy_sparse import shift_csr, typical_csr_row
+from spark_dist.engines.numpy_sparse import shift_csr, csr_origin
 
 _FILLED_VALUES = 1 << 22
 
@@ -96,9 +96,9 @@ class TorchSparseMatrix(Matrix):
         filled[self._row_of_values(), self.columns.long()] = self.stored.double()
         return filled
 
-    def typical_row(self) -> np.ndarray:
-        first = self.engine.arange(min(self.height, TYPICAL_ROW_SAMPLE))
-        return typical_csr_row(self.take(first)._download())
+    def rough_origin(self) -> np.ndarray:
+        first = self.engine.arange(min(self.height, ORIGIN_SAMPLE))
+        return csr_origin(self.take(first)._download())
 
     @cached_property
     def _transposed(self) -> "TorchSparseMatrix":

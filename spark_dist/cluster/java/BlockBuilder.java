@@ -16,6 +16,7 @@ final class BlockBuilder {
   private final Packer packer;
   private final int itemBytes;
   private final int rowBytes;
+  private final long blockBytes;
   private int rows;
   private int sparseRows;
   private int stored;
@@ -30,6 +31,8 @@ final class BlockBuilder {
     this.width = width;
     itemBytes = packer.floats ? 4 : 8;
     rowBytes = 4 + (packer.hasLabel ? 8 : 0) + (packer.hasWeight ? 8 : 0);
+    long wanted = Math.max((long) packer.leastBytes, 256L * 8 * width);
+    blockBytes = Math.min((long) packer.mostBytes, wanted);
   }
 
   boolean isEmpty() {
@@ -38,7 +41,7 @@ final class BlockBuilder {
 
   boolean hasRoomFor(int count) {
     long bytes = ((long) stored + count) * itemBytes + (rows + 1L) * rowBytes;
-    return rows == 0 || bytes <= packer.blockBytes;
+    return rows == 0 || bytes <= blockBytes;
   }
 
   void add(ArrayData row, int[] indices, double label, double weight) {
@@ -155,7 +158,7 @@ final class BlockBuilder {
   private void makeRoom(int count) {
     int needed = (stored + count) * itemBytes;
     if (needed > values.length) {
-      long ample = Math.min(8L * needed, (long) packer.blockBytes);
+      long ample = Math.min(8L * needed, blockBytes);
       values = Arrays.copyOf(values, Math.max(needed, (int) ample));
     }
     if (rows == labels.length) {

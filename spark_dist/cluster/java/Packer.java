@@ -14,17 +14,19 @@ public final class Packer implements FlatMapFunction {
   final boolean nullableElements;
   final boolean hasLabel;
   final boolean hasWeight;
-  final int blockBytes;
+  final int leastBytes;
+  final int mostBytes;
   final double denseShare;
 
   public Packer(boolean vectors, boolean floats, boolean nullableElements, boolean hasLabel,
-      boolean hasWeight, int blockBytes, double denseShare) {
+      boolean hasWeight, int leastBytes, int mostBytes, double denseShare) {
     this.vectors = vectors;
     this.floats = floats;
     this.nullableElements = nullableElements;
     this.hasLabel = hasLabel;
     this.hasWeight = hasWeight;
-    this.blockBytes = blockBytes;
+    this.leastBytes = leastBytes;
+    this.mostBytes = mostBytes;
     this.denseShare = denseShare;
   }
 

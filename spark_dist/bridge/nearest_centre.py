@@ -1,0 +1,59 @@
+"""Scores k-means models in batches through BLAS, where that beats MLlib's row-by-row search."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from spark_dist.algorithms.nearest import nearest_centres
+from spark_dist.cluster.columns import Finder, is_vector, quote
+
+# Measured: at these limits MLlib at its best takes about twice as long as the trip through Python.
+MIN_CENTRES = 200
+MIN_CENTRE_VALUES = 8000
+MIN_MULTIPLICATIONS = 5e9
+_UNKNOWN_SIZE = 2**50
+
+
+def predict(stock: Any, frame: DataFrame) -> DataFrame:
+    """What `stock.transform(frame)` gives, by the faster way."""
+    k = stock.getK()
+    if k >= MIN_CENTRES and not frame.isStreaming:
+        size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
+        if size < _UNKNOWN_SIZE and k * size / 8 >= MIN_MULTIPLICATIONS:
+            centres = np.array(stock.clusterCenters())
+            # Zeros in the centres point to sparse rows, which MLlib scores quickly.
+            if centres.size >= MIN_CENTRE_VALUES and np.mean(centres != 0) > 0.9:
+                return predict_in_batches(stock, frame, centres)
+    return stock.transform(frame)
+
+
+def predict_in_batches(stock: Any, frame: DataFrame, centres: np.ndarray) -> DataFrame:
+    """Sparse and malformed rows are still left to MLlib's column."""
+    scored, name = stock.transform(frame), stock.getPredictionCol()
+    features = Finder(frame).find(stock.getFeaturesCol())
+    values = features.column
+    if is_vector(features.type):
+        values = F.unwrap_udt(values)["values"]
+    dense = F.size(values) == centres.shape[1]
+    batched = _predictor(centres, stock.getDistanceMeasure() == "cosine")(F.when(dense, values))
+    field = scored.schema[name]
+    prediction = F.coalesce(batched, F.col(quote(name)))
+    return scored.withColumn(name, prediction.alias(name, metadata=field.metadata))
+
+
+def _predictor(centres: np.ndarray, cosine: bool) -> Any:
+    def nearest(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+        for batch in batches:
+            present = batch.notna().to_numpy()
+            found = np.full(len(batch), -1, np.int32)
+            if present.any():
+                rows = np.concatenate(batch.to_numpy()[present]).reshape(-1, centres.shape[1])
+                found[present] = nearest_centres(rows, centres, cosine)
+            yield pd.Series(pd.arrays.IntegerArray(found, found < 0))
+
+    return F.pandas_udf(nearest, T.IntegerType())

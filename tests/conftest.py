@@ -1,0 +1,32 @@
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+from tests.support import sessions
+
+os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+os.environ["PYSPARK_PYTHON"] = sys.executable
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(params=["numpy", "torch"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def spark():
+    """The shared local session. Settings that a test changes are put back."""
+    session = sessions.shared("local[4]")
+    yield session
+    sessions.reset(session)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stop_spark():
+    yield
+    sessions.stop()

@@ -1,0 +1,46 @@
+"""scikit-learn's bundled data sets as DataFrames."""
+
+import functools
+
+import numpy as np
+from pyspark.ml.linalg import Vectors, VectorUDT
+from pyspark.sql import types as T
+from sklearn import datasets
+
+_cached = {}
+
+
+@functools.cache
+def arrays(name):
+    """Features, labels and made-up weights."""
+    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    return x, y.astype(float), np.random.default_rng(0).uniform(0.2, 3, len(y))
+
+
+def vector(row, is_sparse):
+    present = np.flatnonzero(row)
+    return Vectors.sparse(len(row), present, row[present]) if is_sparse else Vectors.dense(row)
+
+
+def frame_of(spark, x, y=None, w=None, storage="dense", partitions=4):
+    """Columns id, features, label and weight, in row order. Checkpointed, so it is quick."""
+    y = np.zeros(len(x)) if y is None else y
+    w = np.ones(len(x)) if w is None else w
+    is_sparse = {"dense": (False, False), "sparse": (True, True), "mixed": (False, True)}[storage]
+    rows = [(i, vector(x[i], is_sparse[i % 2]), float(y[i]), float(w[i])) for i in range(len(x))]
+    return spark.createDataFrame(
+        spark.sparkContext.parallelize(rows, partitions), schema()
+    ).localCheckpoint()
+
+
+def schema():
+    kinds = {"id": T.LongType(), "features": VectorUDT()}
+    kinds |= {"label": T.DoubleType(), "weight": T.DoubleType()}
+    return T.StructType([T.StructField(name, kind) for name, kind in kinds.items()])
+
+
+def dataset(spark, name, storage="dense", partitions=4):
+    key = (spark.sparkContext.applicationId, name, storage, partitions)
+    if key not in _cached:
+        _cached[key] = frame_of(spark, *arrays(name), storage, partitions)
+    return _cached[key]

@@ -1,0 +1,71 @@
+"""Ranks as threads, over real loopback sockets."""
+
+import contextlib
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.collective import Endpoint, Group, PeerLost
+from spark_dist.collective.handshake import new_secret
+from spark_dist.engines import Device, HostBlock, Rows, create_engine
+
+DEVICE = os.environ.get("SPARK_DIST_TEST_DEVICE", "cpu")
+
+
+def outcomes(work, size, **options):
+    """What `work(group)` returned or raised on each rank."""
+    secret = new_secret()
+    endpoints = [Endpoint("127.0.0.1", secret) for _ in range(size)]
+    addresses = [endpoint.address for endpoint in endpoints]
+
+    def rank(number):
+        try:
+            with Group.connect(endpoints[number], number, addresses, **options) as group:
+                return work(group)
+        except Exception as error:
+            return error
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(rank, range(size)))
+
+
+def on_ranks(work, size, timeout=60, **options):
+    results = outcomes(work, size, timeout=timeout, **options)
+    errors = [result for result in results if isinstance(result, Exception)]
+    if errors:
+        raise min(errors, key=lambda error: isinstance(error, PeerLost))
+    return results
+
+
+def make_engine(name):
+    return create_engine(name, Device(DEVICE))
+
+
+def blocks_of(x, y=None, w=None, layout="dense", height=97):
+    """`layout` is dense, sparse, or mixed: each in turn."""
+    for number, start in enumerate(range(0, x.shape[0], height)):
+        block = HostBlock(x, y, w).select(slice(start, start + height))
+        if layout == "sparse" or (layout == "mixed" and number % 2):
+            block = HostBlock(sparse.csr_matrix(block.features), block.label, block.weight)
+        yield block
+
+
+def fit(algorithm, x, y=None, w=None, *, engine="numpy", ranks=1, layout="dense", **options):
+    """Rank 0's result. Of three or more ranks, the first has no rows."""
+    threads, height = options.pop("threads", 1), options.pop("height", 97)
+    progress = options.pop("progress", lambda *_: None)
+    empty = int(ranks > 2)
+    cuts = np.r_[[0] * empty, np.linspace(0, x.shape[0], ranks - empty + 1)].astype(int)
+    y, w = (None if column is None else np.asarray(column, float) for column in (y, w))
+
+    def work(group):
+        own = HostBlock(x, y, w).select(slice(*cuts[group.rank : group.rank + 2]))
+        with contextlib.closing(make_engine(engine)) as made:
+            made.use_threads(threads)
+            blocks = blocks_of(own.features, own.label, own.weight, layout, height)
+            rows = Rows.load(made, x.shape[1], blocks)
+            return algorithm.fit(rows, group, algorithm.Options(**options), progress)
+
+    return on_ranks(work, ranks)[0]

@@ -1,0 +1,42 @@
+"""One Spark session at a time, kept for as long as tests ask for the same one."""
+
+import tempfile
+
+_current = {}
+_DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
+
+
+def shared(master, **settings):
+    from pyspark.sql import SparkSession
+
+    if _current.get("key") != (master, settings):
+        stop()
+        base = {
+            "spark.master": master,
+            "spark.driver.memory": "2g",
+            "spark.driver.host": "127.0.0.1",
+            "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
+            "spark.sql.shuffle.partitions": "4",
+            "spark.sql.warehouse.dir": tempfile.gettempdir(),
+        }
+        session = SparkSession.builder.config(map={**base, **settings}).getOrCreate()
+        reset(session)
+        _current.update(key=(master, settings), session=session)
+    return _current["session"]
+
+
+def reset(session):
+    for name in ("numWorkers", "device", "engine", "progress", "timeout"):
+        session.conf.unset(f"spark.dist.{name}")
+    for name, value in _DEFAULTS.items():
+        session.conf.set(name, value)
+
+
+def stop():
+    if _current:
+        session, (_, settings) = _current.pop("session"), _current.pop("key")
+        system = session._jvm.java.lang.System
+        session.stop()
+        for name in settings:  # the first session's settings become the JVM's own
+            system.clearProperty(name)
