@@ -189,5 +189,5 @@ def _normalised(vectors: np.ndarray, instead_of_zero: np.ndarray) -> np.ndarray:
 
 
 def _largest_of_others(values: np.ndarray) -> np.ndarray:
-    runner_up, largest = np.sort(np.append(values, 0))[-2:]
+    runner_up, largest = np.sort(np.append(values, 0))[-2:].tolist()
     return np.where(values == largest, runner_up, largest)

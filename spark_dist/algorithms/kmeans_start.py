@@ -33,7 +33,7 @@ class Lottery:
         self._drawn = np.empty(0, np.int64)
 
     def draw(self, rows: Rows, count: int, chances: np.ndarray) -> np.ndarray:
-        """Up to `count` new rows, the same on every rank. `rows` may be a rescaling of the first."""
+        """Up to `count` new rows, the same on every rank. `rows` may be the first, rescaled."""
         # An exponential race: the smallest of Exp(1) / chance win.
         salt = self.generator.integers(2**64, dtype=np.uint64)
         waits = -np.log(_uniform(self._prints.view(np.uint64) + salt))

@@ -149,7 +149,7 @@ def describe(results: dict[str, Any]) -> str:
             ]
         )
         report = case["fit_report"]
-        rank = max(report["ranks"], key=lambda rank: rank["peak_memory"], default={})
+        rank: dict = max(report["ranks"], key=lambda rank: rank["peak_memory"], default={})
         sizes = rank.get("data_bytes"), rank.get("peak_memory")
         heaps = mllib["jvm_peak_heap"], ours["jvm_peak_heap"]
         memory.append([case["estimator"], report["route"], *map(megabytes, (*sizes, *heaps))])

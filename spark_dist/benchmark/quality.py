@@ -21,7 +21,10 @@ def _rmse(model: Any, frame: DataFrame) -> float:
 
 
 def _penalised_log_loss(model: Any, frame: DataFrame) -> float:
-    evaluator = MulticlassClassificationEvaluator(labelCol=model.getLabelCol(), metricName="logLoss")
+    evaluator = MulticlassClassificationEvaluator(
+        labelCol=model.getLabelCol(),
+        metricName="logLoss",  # type: ignore[arg-type]
+    )
     scaled = model.coefficientMatrix.toArray() * np.sqrt(_variances(frame, "features"))
     share = model.getElasticNetParam()
     penalty = share * abs(scaled).sum() + (1 - share) / 2 * (scaled**2).sum()

@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 
 from pyspark import StorageLevel
 from pyspark.ml.linalg import VectorUDT
-from pyspark.ml.util import MLReader, MLWriter
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
@@ -36,9 +35,10 @@ containers.install()
 class AcceleratedEstimator(DistributionParams):
     """List it before MLlib's class among the bases, and fill in what is abstract."""
 
+    _java_obj: Any
     spec: ClassVar[registry.Spec]
     model_class: ClassVar[type[AcceleratedModel]]
-    algorithm: ClassVar[Any]
+    algorithm: Any
     """A module with `fit`; also `needs_only_moments` and `from_moments` if one pass may do."""
 
     def __init_subclass__(cls) -> None:
@@ -109,7 +109,7 @@ class AcceleratedEstimator(DistributionParams):
     def _check_with_mllib(self, dataset: DataFrame) -> None:
         """MLlib's own checks of Params and output columns. Input columns have our wider ones."""
         self._transfer_params_to_java()
-        probe = self._java_obj.copy(self._empty_java_param_map())  # type: ignore[union-attr]
+        probe = self._java_obj.copy(self._empty_java_param_map())
         fields = [T.StructField(name, T.NullType()) for name in dataset.columns]
         inputs = {"labelCol": T.DoubleType(), "weightCol": T.DoubleType()}
         for name, kind in {self.model_class.features_param: VectorUDT(), **inputs}.items():
@@ -166,14 +166,14 @@ class AcceleratedEstimator(DistributionParams):
         model.fitReport = FitReport("mllib", seconds={"fit": time.perf_counter() - start})
         return model
 
-    def _create_model(self, java_model: Any) -> AcceleratedModel:
+    def _create_model(self, java_model: Any) -> Any:
         return self.model_class(java_model)
 
-    def write(self) -> MLWriter:
+    def write(self) -> Any:
         return EstimatorWriter(self)
 
     @classmethod
-    def read(cls) -> MLReader:
+    def read(cls) -> Any:
         return EstimatorReader(cls)
 
 

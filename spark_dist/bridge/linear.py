@@ -8,7 +8,9 @@ HONOURED = (
     *("featuresCol", "labelCol", "weightCol", "predictionCol"),
     *("regParam", "elasticNetParam", "fitIntercept", "standardization", "maxIter", "tol"),
 )
-BLOCK_SIZE = {"maxBlockSizeInMB": "the size of packed blocks (0: chosen for the route; at most 256)"}
+BLOCK_SIZE = {
+    "maxBlockSizeInMB": "the size of packed blocks (0: chosen for the route; at most 256)"
+}
 REINTERPRETED = {
     **BLOCK_SIZE,
     "aggregationDepth": "the depth of the tree that merges large one-pass sums",

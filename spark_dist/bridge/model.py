@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from pyspark.ml import PipelineModel
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.param import Params
-from pyspark.ml.util import JavaMLWriter, MLReader
+from pyspark.ml.util import JavaMLWriter
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge import containers, java
@@ -21,6 +21,7 @@ from spark_dist.cluster.report import FitReport
 class AcceleratedModel(HasFeaturesCols):
     """List it before MLlib's model class among the bases."""
 
+    _java_obj: Any
     features_param: ClassVar[str] = "featuresCol"
     takes_arrays: ClassVar[bool] = False
     """Whether MLlib's model reads arrays of floats or doubles by itself."""
@@ -44,7 +45,7 @@ class AcceleratedModel(HasFeaturesCols):
     def _stock(self, renamed: dict[str, str]) -> Any:
         """A copy as MLlib's own class, reading the given columns."""
         self._transfer_params_to_java()
-        twin = self._java_obj.copy(self._empty_java_param_map())  # type: ignore[union-attr]
+        twin = self._java_obj.copy(self._empty_java_param_map())
         stock = self._copyValues(stock_class(type(self))(twin))
         stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
         return stock._set(**renamed)
@@ -74,7 +75,7 @@ class AcceleratedModel(HasFeaturesCols):
         return ModelWriter(self, self._stock({}).write())
 
     @classmethod
-    def read(cls) -> MLReader:
+    def read(cls) -> Any:
         return ModelReader(cls)
 
 
@@ -93,8 +94,9 @@ class SummarisedModel(AcceleratedModel):
 
     def _finish(self, dataset: DataFrame, result: Any) -> None:
         super()._finish(dataset, result)
-        fitted, lock, built = Params.copy(self), threading.Lock(), []
-        fitted._java_obj = self._java_obj.copy(self._empty_java_param_map())  # type: ignore[union-attr]
+        fitted, lock = Params.copy(self), threading.Lock()
+        built: list[Any] = []
+        fitted._java_obj = self._java_obj.copy(self._empty_java_param_map())
 
         def summary() -> Any:
             with lock:
@@ -114,7 +116,7 @@ class SummarisedModel(AcceleratedModel):
     def summary(self) -> Any:
         """The training summary. The first use may evaluate the training frame again."""
         if self._pending_summary:
-            self._java_obj.setSummary(java.some(self._pending_summary()))  # type: ignore[union-attr]
+            self._java_obj.setSummary(java.some(self._pending_summary()))
         return super().summary  # type: ignore[misc]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -56,4 +56,4 @@ def _predictor(centres: np.ndarray, cosine: bool) -> Any:
                 found[present] = nearest_centres(rows, centres, cosine)
             yield pd.Series(pd.arrays.IntegerArray(found, found < 0))
 
-    return F.pandas_udf(nearest, T.IntegerType())
+    return F.pandas_udf(nearest, T.IntegerType())  # type: ignore[call-overload]

@@ -26,7 +26,9 @@ class Inbox:
         self._listener: Listener | None = None
         with contextlib.suppress(OSError):
             self._listener = Listener(bind.strip("[]"), secret, self._read)
-        self.address = self._listener and (advertised.strip("[]"), self._listener.address[1])
+        self.address = (
+            (advertised.strip("[]"), self._listener.address[1]) if self._listener else None
+        )
 
     def close(self) -> None:
         if self._listener:

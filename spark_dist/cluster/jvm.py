@@ -7,7 +7,7 @@ import threading
 import weakref
 import zipfile
 from importlib import resources
-from typing import Any
+from typing import Any, cast
 
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
@@ -23,7 +23,7 @@ class Helpers:
     """The helper classes in one Spark application."""
 
     def __init__(self, context: SparkContext) -> None:
-        self._gateway: Any = context._gateway
+        self._gateway = cast(Any, context._gateway)
         jvm = self._gateway.jvm
         folder = tempfile.mkdtemp(dir=context._temp_dir)  # Spark removes it on exit
         jar = os.path.join(folder, "spark-dist-helpers.jar")

@@ -59,7 +59,9 @@ def launch(
     blocks: RDD = context.parallelize([], plan.ranks)
     if store:
         cluster = plan.cluster
-        blocks = store.deal(shares, {} if cluster.is_local else {e.id: e.host for e in cluster.executors})
+        blocks = store.deal(
+            shares, {} if cluster.is_local else {e.id: e.host for e in cluster.executors}
+        )
     with _Watch(context, display) as watch:
         task = RankTask(
             work=work,

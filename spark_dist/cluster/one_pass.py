@@ -89,7 +89,14 @@ def _summarise(
         summary = Failure.of(error, index)
     rows, data_bytes = sum(h.rows for h in headers), sum(h.nbytes for h in headers)
     report = RankReport(
-        index, socket.gethostname(), Device(), threads, rows, data_bytes, peak_memory(), watch.seconds
+        index,
+        socket.gethostname(),
+        Device(),
+        threads,
+        rows,
+        data_bytes,
+        peak_memory(),
+        watch.seconds,
     )
     yield _Partial(index, summary, (report,))
 

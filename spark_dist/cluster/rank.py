@@ -15,9 +15,9 @@ from spark_dist.cluster.plan import Plan
 from spark_dist.cluster.rendezvous import Rendezvous, threads_for
 from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit
+from spark_dist.cluster.worker import begin_task, peak_memory
 from spark_dist.collective import Group
 from spark_dist.collective.handshake import Address
-from spark_dist.cluster.worker import begin_task, peak_memory
 from spark_dist.engines import Device
 
 

@@ -68,7 +68,8 @@ class Rendezvous:
             self.endpoint.close()
 
     def _announce(self, card: Card | None) -> None:
-        self._cards = cards = Future()
+        cards: Future[list[Card]] = Future()
+        self._cards = cards
         if len(self._executors) == 1:
             cards.set_result([card] if card else [])
             return

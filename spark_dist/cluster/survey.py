@@ -35,7 +35,7 @@ def survey(context: SparkContext, device: str = "cpu", ranks: int | None = None)
     threads = conf.get("spark.executorEnv.OMP_NUM_THREADS")
     amounts = {kind: conf.get(f"spark.task.resource.{kind}.amount") for kind in DEVICE_KINDS}
     cluster = Cluster(
-        master=context.master,
+        master=str(context.master),
         version=spark_version(context),
         executors=(),
         task_cpus=float(conf.get("spark.task.cpus", "1")),
@@ -86,7 +86,7 @@ def _executors(context: SparkContext) -> tuple[Executor, ...]:
 
 def _expected_executors(context: SparkContext) -> int:
     conf = context._conf
-    if workers := re.match(r"local-cluster\[\s*(\d+)", context.master):
+    if workers := re.match(r"local-cluster\[\s*(\d+)", str(context.master)):
         return int(workers[1])
     if conf.contains("spark.cores.max") and conf.contains("spark.executor.cores"):
         return int(conf.get("spark.cores.max", "1")) // int(conf.get("spark.executor.cores", "1"))

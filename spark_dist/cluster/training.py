@@ -121,7 +121,9 @@ class _Training:
         device = "cpu" if wants_host else cluster.device_kind(job.device)
         engine = job.engine if job.engine != "auto" else "numpy" if device == "cpu" else "torch"
         if (device, engine) == ("npu", "torch"):
-            raise UnsupportedError("the estimators need float64, which the torch engine lacks on npu")
+            raise UnsupportedError(
+                "the estimators need float64, which the torch engine lacks on npu"
+            )
         return device, engine
 
     def _width(self, store: BlockStore) -> int:

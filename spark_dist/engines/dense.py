@@ -9,8 +9,8 @@ from spark_dist.engines.base import (
     Array,
     Engine,
     Matrix,
-    origin_of,
     mix_bits,
+    origin_of,
 )
 
 

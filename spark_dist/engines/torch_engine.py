@@ -31,7 +31,7 @@ class TorchEngine(Engine):
             self.scratch_values = 1 << 26
 
     def array(self, host: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.require(host, requirements="CW")).to(self.device)
+        return torch.from_numpy(np.require(host, requirements=["C", "W"])).to(self.device)
 
     def to_host(self, array: torch.Tensor) -> np.ndarray:
         return array.cpu().numpy()

@@ -53,5 +53,6 @@ def test_hopeless_rows_are_refused(value, weight, message):
     blocks = list(blocks_of(np.array([[value], [-value]]), None, np.full(2, weight)))
     with pytest.raises(DataError, match=message):
         on_ranks(
-            lambda group: moments_of(Rows.load(make_engine("numpy"), 1, blocks), group, full=True), 2
+            lambda group: moments_of(Rows.load(make_engine("numpy"), 1, blocks), group, full=True),
+            2,
         )

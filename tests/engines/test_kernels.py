@@ -8,7 +8,9 @@ from scipy import sparse
 from spark_dist.engines import HostBlock, Rows, StreamedRows
 from tests.support.ranks import blocks_of, make_engine
 
-FORMS = [(name, layout) for name in ("numpy", "torch") for layout in (np.asarray, sparse.csr_matrix)]
+FORMS = [
+    (name, layout) for name in ("numpy", "torch") for layout in (np.asarray, sparse.csr_matrix)
+]
 
 
 @pytest.mark.parametrize(("name", "layout"), FORMS)

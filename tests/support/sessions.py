@@ -1,5 +1,6 @@
 """One Spark session at a time, kept for as long as tests ask for the same one."""
 
+import os
 import tempfile
 
 _current = {}
@@ -7,8 +8,10 @@ _DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
 
 
 def shared(master, **settings):
+    from pyspark.find_spark_home import _find_spark_home
     from pyspark.sql import SparkSession
 
+    os.environ["SPARK_HOME"] = _find_spark_home()  # local-cluster needs it, in the JVM's start
     if _current.get("key") != (master, settings):
         stop()
         base = {

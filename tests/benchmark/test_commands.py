@@ -1,0 +1,31 @@
+"""That the benchmarks run and report. They say nothing here about speed."""
+
+import json
+
+import pytest
+
+from spark_dist.benchmark import fits
+from spark_dist.bridge.registry import estimators
+from spark_dist.cli import main
+
+
+def test_fits(spark, monkeypatch):
+    monkeypatch.setattr(fits, "_MOST_WARM_UPS", 0)
+    results = json.loads(json.dumps(fits.compare(spark, list(estimators()), 2000, 8, 4, 1)))
+    assert results["mllib_blas"].endswith("BLAS")
+    for case in results["cases"]:
+        assert case["ratio"] == case["mllib"]["seconds"] / case["ours"]["seconds"]
+        assert case["ours"]["quality"] == pytest.approx(case["mllib"]["quality"], rel=0.05)
+        assert case["estimator"] in fits.describe(results)
+
+
+def test_kernels(engine, tmp_path, capsys):
+    sizes = ["--rows", "500", "--features", "8", "--repeats", "1"]
+    assert main(["bench-kernels", "--engine", engine, *sizes, "--json", str(tmp_path / "r")]) == 0
+    assert json.loads((tmp_path / "r").read_text())["engine"] == engine
+    assert engine in capsys.readouterr().out
+
+
+def test_an_unknown_estimator(capsys):
+    assert main(["bench", "Kmeans"]) == 1
+    assert "no estimator is called Kmeans" in capsys.readouterr().err

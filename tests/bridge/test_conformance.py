@@ -1,0 +1,210 @@
+"""What every registered estimator must do."""
+
+import inspect
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.functions import vector_to_array
+from pyspark.sql import functions as F
+
+from spark_dist.bridge.params import EXTRA_PARAMS
+from spark_dist.bridge.persistence import stock_class
+from spark_dist.bridge.registry import estimators
+from spark_dist.errors import DataError
+from tests.support.cases import CASES, ours, outputs, stock
+from tests.support.frames import arrays, dataset, frame_of
+
+_fitted = {}
+
+
+@pytest.fixture(params=list(estimators()))
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def frame(spark, name):
+    return dataset(spark, CASES[name].data)
+
+
+@pytest.fixture
+def model(spark, name, frame):
+    key = (spark.sparkContext.applicationId, name)
+    if key not in _fitted:
+        _fitted[key] = ours(name).fit(frame)
+    return _fitted[key]
+
+
+def assert_same_model(name, one, other, rtol=1e-6):
+    expected = CASES[name].numbers(other)
+    assert_allclose(CASES[name].numbers(one), expected, rtol, atol=rtol * abs(expected).mean())
+
+
+def test_every_param_of_this_pyspark_is_classified(spark, name):
+    estimator = estimators()[name]
+    mllib = stock_class(estimator)()
+    in_jvm = {param.name() for param in mllib._java_obj.params()}
+    assert [p.name for p in mllib.params if not estimator.spec.knows(p.name)] == []
+    assert in_jvm >= {param.name for param in mllib.params}
+    assert not set(estimator.spec.honoured) & set(estimator.spec.reinterpreted)
+
+
+def test_it_is_mllibs_class_with_its_defaults(spark, name):
+    estimator = estimators()[name]()
+    mllib = stock_class(type(estimator))()
+
+    def defaults(one):
+        return {param.name: value for param, value in one._defaultParamMap.items()}
+
+    assert isinstance(estimator, type(mllib))
+    assert type(estimator).__module__ == type(mllib).__module__.replace("pyspark.ml", "spark_dist")
+    assert defaults(estimator) == defaults(mllib)
+    assert estimator._paramMap == {}
+    keywords = [*inspect.signature(type(mllib)).parameters, *EXTRA_PARAMS]
+    assert list(inspect.signature(type(estimator)).parameters) == keywords
+    with pytest.raises(TypeError, match="numWorker'"):
+        type(estimator)(numWorker=2)
+
+
+def test_it_agrees_with_mllib(name, frame, model):
+    case, data = CASES[name], arrays(CASES[name].data)
+    found = case.objective(model, *data)
+    if case.convex:
+        assert found == pytest.approx(case.objective(stock(name).fit(frame), *data), rel=1e-6)
+    else:
+        spread = [case.objective(stock(name, seed=seed).fit(frame), *data) for seed in range(3)]
+        assert found <= max(spread)
+
+
+@pytest.mark.parametrize(
+    ("params", "storage", "partitions"),
+    [
+        ({"numWorkers": 3}, "dense", 7),
+        ({"numWorkers": 2, "engine": "torch"}, "mixed", 1),
+        ({"numWorkers": 1, "engine": "torch"}, "dense", 4),
+        ({}, "sparse", 9),
+    ],
+    ids=str,
+)
+def test_layout_does_not_change_the_model(spark, name, model, params, storage, partitions):
+    other = ours(name, **params).fit(dataset(spark, CASES[name].data, storage, partitions))
+    assert_same_model(name, other, model)
+    report = other.fitReport
+    assert report.rows == len(arrays(CASES[name].data)[0])
+    assert report.engine == params.get("engine", "numpy")
+    if params:
+        assert (report.route, len(report.ranks)) == ("barrier", params["numWorkers"])
+
+
+def test_the_arrow_route_gives_the_same_model(spark, name, model):
+    spark.conf.set("spark.dist.packer", "arrow")
+    other = ours(name).fit(dataset(spark, CASES[name].data, "mixed", 4))
+    assert other.fitReport.packer == "arrow"
+    assert_same_model(name, other, model)
+
+
+def test_the_same_fit_gives_the_same_bits(name, frame, model):
+    assert_array_equal(CASES[name].numbers(ours(name).fit(frame)), CASES[name].numbers(model))
+
+
+def test_ranks_without_rows_add_nothing(spark, name):
+    x = np.array([[1.0, 2.0], [3.0, -1.0], [0.5, 7.0]])
+    tiny = frame_of(spark, x, [0, 1, 1])
+    small = {"k": 2} if "k" in CASES[name].params else {}
+    many, one = (ours(name, numWorkers=n, **small).fit(tiny) for n in (4, 1))
+    assert 0 in [rank.rows for rank in many.fitReport.ranks]
+    assert_same_model(name, many, one)
+
+
+def test_arrays_and_plain_columns(name, frame, model):
+    case = CASES[name]
+    names = [f"x.{index}" for index in range(arrays(case.data)[0].shape[1])]
+    as_arrays = frame.withColumn("features", vector_to_array("features"))
+    plain = as_arrays.select(
+        "id", "label", "weight", *(F.col("features")[i].alias(n) for i, n in enumerate(names))
+    )
+    for rows, params in ((as_arrays, {}), (plain, {"featuresCols": names})):
+        other = ours(name, **params).fit(rows)
+        assert_same_model(name, other, model, rtol=1e-12)
+        added = model.transform(frame).columns[len(frame.columns) :]
+        assert other.transform(rows).columns == rows.columns + added
+        assert_allclose(outputs(other, rows, case.output), outputs(model, frame, case.output))
+
+
+def test_the_model_is_mllibs(name, frame, model):
+    mllib = stock(name, **({"maxIter": 1} if "maxIter" in CASES[name].params else {})).fit(frame)
+    assert isinstance(model, type(mllib))
+    assert model._java_obj.getClass().getName() == mllib._java_obj.getClass().getName()
+    assert model.transform(frame).schema.json() == mllib.transform(frame).schema.json()
+    for param, value in CASES[name].params.items():
+        assert model.getOrDefault(param) == value
+        assert model._java_obj.getOrDefault(model._java_obj.getParam(param)) == value
+    assert "peak MB" in str(model.fitReport)
+
+
+def test_transform_is_lazy(frame, model):
+    doomed = frame.where(F.raise_error("evaluated").isNull())
+    with pytest.raises(Exception, match="evaluated"):
+        doomed.count()
+    assert model.transform(doomed).schema == model.transform(frame).schema
+
+
+def test_transform_of_a_stream(spark, name, frame, model, tmp_path):
+    frame.write.parquet(str(tmp_path / "in"))
+    scored = model.transform(spark.readStream.schema(frame.schema).parquet(str(tmp_path / "in")))
+    writer = scored.writeStream.option("checkpointLocation", str(tmp_path / "checkpoint"))
+    writer.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
+    streamed = spark.read.parquet(str(tmp_path / "out"))
+    assert sorted(streamed.collect()) == sorted(model.transform(frame).collect())
+    with pytest.raises(DataError, match="not a stream"):
+        ours(name).fit(scored.select(frame.columns))
+
+
+def test_a_saved_model_loads_as_ours_and_as_mllibs(name, frame, model, tmp_path):
+    model.save(str(tmp_path / "model"))
+    for cls in (type(model), stock_class(type(model))):
+        loaded = cls.load(str(tmp_path / "model"))
+        assert type(loaded) is cls and loaded.uid == model.uid
+        assert_array_equal(CASES[name].numbers(loaded), CASES[name].numbers(model))
+        assert loaded.transform(frame).collect() == model.transform(frame).collect()
+
+
+def test_the_estimator_survives_copy_save_and_load(spark, name, tmp_path):
+    extras = {"numWorkers": 2, "device": "cpu", "engine": "torch", "featuresCols": ["a", "b"]}
+    estimator = ours(name, **extras)
+    estimator.save(str(tmp_path / "alone"))
+    Pipeline(stages=[estimator]).save(str(tmp_path / "pipeline"))
+    for twin in (
+        estimator.copy(),
+        type(estimator).load(str(tmp_path / "alone")),
+        Pipeline.load(str(tmp_path / "pipeline")).getStages()[0],
+    ):
+        assert type(twin) is type(estimator) and twin.uid == estimator.uid
+        assert twin.extractParamMap() == estimator.extractParamMap()
+    changed = estimator.copy({estimator.numWorkers: 3})
+    changed.clear(changed.engine)
+    assert (changed.getNumWorkers(), changed.getEngine()) == (3, "auto")
+    assert (estimator.getNumWorkers(), estimator.getEngine()) == (2, "torch")
+
+
+def test_in_a_pipeline(name, frame, model, tmp_path):
+    fitted = Pipeline(stages=[ours(name)]).fit(frame)
+    fitted.save(str(tmp_path / "pipeline"))
+    (loaded,) = PipelineModel.load(str(tmp_path / "pipeline")).stages
+    assert type(loaded) is stock_class(type(model))
+    assert_array_equal(CASES[name].numbers(loaded), CASES[name].numbers(model))
+
+
+def test_an_empty_frame(name, frame):
+    for empty in (frame.where("id < 0"), frame.limit(0)):
+        with pytest.raises(DataError, match="empty"):
+            ours(name).fit(empty)
+
+
+def test_one_nan_in_the_last_row(spark, name):
+    x = np.random.default_rng(0).normal(size=(40, 12))
+    x[-1, 3] = np.nan
+    with pytest.raises(DataError, match=r"column 'features' \(at index 3\) holds NaN"):
+        ours(name).fit(frame_of(spark, x, np.arange(40) % 2))

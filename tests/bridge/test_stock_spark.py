@@ -1,0 +1,54 @@
+"""Saved models open in a new process that cannot import spark_dist."""
+
+import subprocess
+import sys
+
+from pyspark.ml import Pipeline
+from pyspark.ml.feature import StandardScaler
+from pyspark.ml.functions import vector_to_array
+
+from spark_dist.bridge.registry import estimators
+from tests.support.cases import CASES, ours
+from tests.support.frames import dataset
+
+LOADER = """
+import importlib, sys
+sys.modules["spark_dist"] = None
+from pyspark.sql import DataFrame, SparkSession
+
+spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
+folder = sys.argv[1]
+rows = spark.read.parquet(f"{folder}/rows")
+for saved in sys.argv[2:]:
+    name, module, cls = saved.split(":")
+    in_python = getattr(importlib.import_module(f"pyspark.{module}"), cls).load(f"{folder}/{name}")
+    in_jvm = getattr(spark._jvm, f"org.apache.spark.{module}.{cls}").load(f"{folder}/{name}")
+    in_python.transform(rows).write.parquet(f"{folder}/{name}-python")
+    DataFrame(in_jvm.transform(rows._jdf), spark).write.parquet(f"{folder}/{name}-jvm")
+"""
+
+
+def test_models_and_pipelines_load_without_the_package(spark, tmp_path):
+    values = vector_to_array("features")
+    frame = dataset(spark, "breast_cancer").withColumns({"a": values[0], "b": values[1]})
+    frame.write.parquet(str(tmp_path / "rows"))
+    models = {name: (ours(name).fit(frame), CASES[name].output) for name in estimators()}
+    stages = [
+        StandardScaler(inputCol="features", outputCol="scaled"),
+        ours("PCA", inputCol="scaled"),
+        ours("KMeans", featuresCols=["a", "b"], predictionCol="cluster"),
+        ours("LogisticRegression", featuresCol="projected"),
+    ]
+    models["pipeline"] = Pipeline(stages=stages).fit(frame), "cluster, probability"
+    listed = []
+    for name, (model, _) in models.items():
+        model.save(str(tmp_path / name))
+        module = type(model).__module__.replace("spark_dist", "ml") if name != "pipeline" else "ml"
+        listed.append(f"{name}:{module}:{type(model).__name__}")
+    subprocess.run([sys.executable, "-c", LOADER, tmp_path, *listed], check=True, cwd=tmp_path)
+    for name, (model, columns) in models.items():
+        wanted = ["id", *columns.split(", ")]
+        expected = sorted(model.transform(frame).select(wanted).collect())
+        for side in ("python", "jvm"):
+            scored = spark.read.parquet(str(tmp_path / f"{name}-{side}"))
+            assert sorted(scored.select(wanted).collect()) == expected

@@ -1,0 +1,127 @@
+"""The path of a fit: what is evaluated, what is left behind, and what the user sees."""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from pyspark.sql import functions as F
+
+from spark_dist.classification import LogisticRegression
+from spark_dist.cluster import one_pass, progress
+from spark_dist.cluster.threads import usable_cores
+from spark_dist.errors import SettingError
+from spark_dist.regression import LinearRegression
+from tests.support.frames import dataset
+
+
+@pytest.mark.parametrize("packer", ["jvm", "arrow"])
+@pytest.mark.parametrize(("workers", "route"), [(None, "one-pass"), (2, "barrier")])
+def test_the_upstream_plan_is_evaluated_once(spark, tmp_path, packer, workers, route):
+    def logged(batches):
+        for batch in batches:
+            with open(tmp_path / "evaluated", "a") as log:
+                log.write("x" * batch.num_rows)
+            yield batch
+
+    spark.conf.set("spark.dist.packer", packer)
+    frame = spark.range(90, numPartitions=6).mapInArrow(logged, "id long")
+    stored = spark.sparkContext._jsc.getPersistentRDDs().keys()
+    before = set(stored)
+    estimator = LinearRegression(featuresCols=["id"], labelCol="id")
+    model = (estimator.setNumWorkers(workers) if workers else estimator).fit(frame)
+    assert (model.fitReport.route, model.fitReport.rows) == (route, 90)
+    assert (tmp_path / "evaluated").stat().st_size == 90
+    assert set(spark.sparkContext._jsc.getPersistentRDDs().keys()) <= before
+
+
+def test_inputs_that_a_barrier_stage_would_refuse(spark):
+    frame = dataset(spark, "diabetes", partitions=8)
+    expected = LinearRegression().fit(frame).coefficients
+    halves = [frame.where(f"id % 2 = {half}").coalesce(1) for half in (0, 1)]
+    for rows in (halves[0].union(halves[1]), frame.coalesce(2), frame.repartition(20, "label")):
+        assert_allclose(LinearRegression(numWorkers=2).fit(rows).coefficients, expected)
+
+
+def test_empty_first_partitions(spark):
+    frame = dataset(spark, "diabetes", partitions=8).where("id > 400")
+    one, many = (LinearRegression().fit(rows) for rows in (frame.coalesce(1), frame))
+    assert many.fitReport.route == "one-pass"
+    assert_allclose(many.coefficients, one.coefficients)
+
+
+def test_large_sums_are_merged_on_the_executors(spark, monkeypatch):
+    frame = dataset(spark, "diabetes", partitions=8)
+    expected = LinearRegression().fit(frame)
+    monkeypatch.setattr(one_pass, "DRIVER_BYTES", 1)
+    merged = LinearRegression(aggregationDepth=3).fit(frame)
+    assert_allclose(merged.coefficients, expected.coefficients, rtol=1e-10)
+    assert [task.rank for task in merged.fitReport.ranks] == list(range(8))
+
+
+def test_ranks_use_the_idle_cores(spark):
+    cores = min(4, usable_cores()[1])
+    for workers in (1, 2):
+        report = LinearRegression(numWorkers=workers).fit(dataset(spark, "diabetes")).fitReport
+        assert sum(rank.threads for rank in report.ranks) == max(cores, workers)
+
+
+def test_too_many_workers_are_refused_before_any_row_is_read(spark):
+    frame = dataset(spark, "diabetes").where(F.raise_error("evaluated").isNull())
+    with pytest.raises(SettingError, match=r"5 workers .* only 4"):
+        LinearRegression(numWorkers=5).fit(frame)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_a_device_that_is_not_there(spark):
+    with pytest.raises(SettingError, match="device gpu is not there"):
+        LinearRegression(device="gpu").fit(dataset(spark, "diabetes"))
+
+
+def test_more_fits_at_once_than_the_slots_hold(spark):
+    frame, estimator = dataset(spark, "iris"), LogisticRegression(regParam=0.1, numWorkers=3)
+    expected = estimator.fit(frame).coefficientMatrix.toArray()
+    with ThreadPoolExecutor(3) as pool:
+        for model in pool.map(lambda _: estimator.copy().fit(frame), range(3)):
+            assert_allclose(model.coefficientMatrix.toArray(), expected)
+
+
+def test_jobs_are_named_and_stay_in_the_users_group(spark):
+    context, frame = spark.sparkContext, dataset(spark, "iris")
+    context.setJobGroup("users-group", "nightly")
+    try:
+        LogisticRegression(regParam=0.1).fit(frame)
+        assert context.getLocalProperty("spark.job.description") == "nightly"
+    finally:
+        context._jsc.clearJobGroup()
+    context._jsc.sc().listenerBus().waitUntilEmpty()
+    jobs = sorted(context.statusTracker().getJobIdsForGroup("users-group"))
+    names = [context._jsc.sc().statusStore().job(job).description().get() for job in jobs]
+    assert names == [f"nightly | spark_dist LogisticRegression: {p}" for p in ("pack", "train")]
+
+
+def test_progress_reaches_the_driver(spark, monkeypatch):
+    heard = []
+    monkeypatch.setattr(progress.ProgressDisplay, "update", lambda _, *state: heard.append(state))
+    model = LogisticRegression(regParam=0.1, numWorkers=2).fit(dataset(spark, "digits"))
+    steps = [state for state in heard if state[0] == "optimise"]
+    assert heard[:3] == [("plan",), ("pack",), ("train",)] and steps
+    for _, iteration, objective in steps:
+        assert objective == model.summary.objectiveHistory[iteration]
+
+
+@pytest.mark.parametrize("notebook", [False, True])
+def test_the_display(monkeypatch, capsys, notebook):
+    for name in ("QUIET_SECONDS", "REDRAW_SECONDS", "LOG_SECONDS"):
+        monkeypatch.setattr(progress, name, 0.01)
+    if notebook:
+        monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    shown = ""
+    with progress.ProgressDisplay("KMeans", True) as display:
+        display.update("iterate", 3, 1.5)
+        while "KMeans: iterate, iteration 3, objective 1.5 [" not in shown:
+            time.sleep(0.01)
+            shown += capsys.readouterr().err
+    assert ("\r" in shown) == notebook

@@ -1,0 +1,78 @@
+"""Scheduling on a `local-cluster` whose two executors each have two made-up GPUs."""
+
+import collections
+import time
+
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from pyspark import TaskContext
+
+import spark_dist
+from spark_dist.errors import SettingError
+from tests.support import sessions
+from tests.support.cases import CASES, ours
+from tests.support.frames import dataset
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    script = tmp_path_factory.mktemp("discovery") / "gpus.sh"
+    script.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["0", "1", "2", "3"]}'\n""")
+    script.chmod(0o755)
+    return sessions.shared(
+        "local-cluster[2,4,1024]",
+        **{
+            "spark.worker.resource.gpu.amount": "2",
+            "spark.worker.resource.gpu.discoveryScript": str(script),
+            "spark.executor.resource.gpu.amount": "2",
+            "spark.task.resource.gpu.amount": "0.5",
+        },
+    )
+
+
+def test_etl_tasks_share_a_gpu_and_then_each_rank_has_its_own(spark, tmp_path):
+    def etl(batches):
+        import psutil
+
+        task = TaskContext.get()
+        executor = next(p.pid for p in psutil.Process().parents() if p.name() == "java")
+        (address,) = task.resources()["gpu"].addresses
+        (tmp_path / f"{executor}-{address}-{task.partitionId()}").touch()
+        deadline = time.monotonic() + 100
+        while len(list(tmp_path.iterdir())) < 8:  # so all eight are running at once
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+        yield from batches
+
+    def train(ctx):
+        import psutil
+
+        executor = next(p.pid for p in psutil.Process().parents() if p.name() == "java")
+        rows = sum(batch.num_rows for batch in ctx.batches())
+        assert ctx.devices[ctx.rank] == ctx.device and ctx.device.kind == "gpu"
+        return f"{executor}-{ctx.device.address}", TaskContext.get().cpus(), rows
+
+    ranks = spark_dist.run(train, spark.range(800, numPartitions=8).mapInArrow(etl, "id long"))
+    etl_tasks = collections.Counter(path.name.rpartition("-")[0] for path in tmp_path.iterdir())
+    assert list(etl_tasks.values()) == [2] * 4
+    assert sorted(ranks) == [(gpu, 2, 200) for gpu in sorted(etl_tasks)]
+
+
+def test_a_fit_with_one_rank_on_each_gpu(spark):
+    frame, numbers = dataset(spark, "breast_cancer"), CASES["LogisticRegression"].numbers
+    spread = ours("LogisticRegression", device="gpu", engine="numpy", numWorkers=4).fit(frame)
+    assert [rank.device.kind for rank in spread.fitReport.ranks] == ["gpu"] * 4
+    alone = ours("LogisticRegression", device="cpu").fit(frame)
+    assert_allclose(numbers(spread), numbers(alone), rtol=1e-6)
+
+
+def test_more_ranks_than_gpus(spark):
+    with pytest.raises(SettingError, match=r"5 workers .* only 4"):
+        spark_dist.run(lambda ctx: None, num_workers=5)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
+def test_an_address_with_no_gpu_behind_it(spark):
+    with pytest.raises(SettingError, match=r"rank 0 on .* device gpu:\d is not there"):
+        ours("LogisticRegression").fit(dataset(spark, "breast_cancer"))

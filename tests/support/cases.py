@@ -1,0 +1,112 @@
+"""What the conformance suite fits for each registered estimator, and how it judges the model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import log_softmax
+
+from spark_dist.bridge.persistence import stock_class
+from spark_dist.bridge.registry import estimators
+
+CONVERGED = {"maxIter": 1000, "tol": 1e-12}
+
+
+def _penalty(model, x, w, population=False):
+    """The L1 and L2 parts of MLlib's penalty."""
+    matrix = getattr(model, "coefficientMatrix", None) or model.coefficients
+    scaled = matrix.toArray() * (_deviation(x, w, population) if model.getStandardization() else 1)
+    strength, share = model.getRegParam(), model.getElasticNetParam()
+    return strength * share * abs(scaled).sum(), strength * (1 - share) / 2 * (scaled**2).sum()
+
+
+def _deviation(values, w, population):
+    variance = np.cov(values.T, aweights=w, bias=population)
+    return np.sqrt(variance.diagonal() if variance.ndim else variance)
+
+
+def regression_objective(model, x, y, w):
+    residuals = abs(y - x @ model.coefficients.toArray() - model.intercept)
+    if model.getLoss() == "huber":
+        scale, edge = model.scale, model.getEpsilon()
+        outside = 2 * edge * residuals - edge**2 * scale
+        losses = scale + np.where(residuals <= edge * scale, residuals**2 / scale, outside)
+        return np.average(losses, weights=w) / 2 + _penalty(model, x, w)[1]
+    population = model.getSolver() != "l-bfgs"
+    l1, l2 = _penalty(model, x, w, population)
+    return np.average(residuals**2, weights=w) / 2 + l1 + l2 / _deviation(y, w, population)
+
+
+def logistic_objective(model, x, y, w):
+    margins = x @ model.coefficientMatrix.toArray().T + model.interceptVector.toArray()
+    if margins.shape[1] == 1:
+        margins = np.column_stack([np.zeros(len(x)), margins])
+    losses = -log_softmax(margins, axis=1)[np.arange(len(x)), y.astype(int)]
+    return np.average(losses, weights=w) + sum(_penalty(model, x, w))
+
+
+def kmeans_cost(model, x, y, w):
+    centres = np.array(model.clusterCenters())
+    if model.getDistanceMeasure() == "cosine":
+        return w @ (1 - x @ centres.T / np.linalg.norm(x, axis=1)[:, None]).min(axis=1)
+    return w @ ((x[:, None] - centres) ** 2).sum(axis=2).min(axis=1)
+
+
+def variance_left(model, x, y, w):
+    return x.var(axis=0).sum() - (x @ model.pc.toArray()).var(axis=0).sum()
+
+
+@dataclass(frozen=True)
+class Case:
+    """`numbers` reads a model's parameters. `convex` problems have one optimum, MLlib's."""
+
+    data: str
+    params: dict
+    objective: Callable
+    numbers: Callable
+    output: str = "prediction"
+    convex: bool = True
+
+
+CASES = {
+    "LinearRegression": Case(
+        "diabetes",
+        {"regParam": 0.5, "elasticNetParam": 0.3, "weightCol": "weight", **CONVERGED},
+        regression_objective,
+        lambda model: np.append(model.coefficients.toArray(), model.intercept),
+    ),
+    "LogisticRegression": Case(
+        "breast_cancer",
+        {"regParam": 0.01, "weightCol": "weight", **CONVERGED},
+        logistic_objective,
+        lambda model: np.append(model.coefficientMatrix.toArray(), model.interceptVector),
+    ),
+    "KMeans": Case(
+        "digits",
+        {"k": 10, "seed": 3, "maxIter": 50, "weightCol": "weight"},
+        kmeans_cost,
+        lambda model: np.array(model.clusterCenters()),
+        convex=False,
+    ),
+    "PCA": Case(
+        "digits",
+        {"k": 5, "inputCol": "features", "outputCol": "projected"},
+        variance_left,
+        lambda model: np.append(model.pc.toArray(), model.explainedVariance),
+        output="projected",
+    ),
+}
+
+
+def ours(name, **params):
+    return estimators()[name](**{**CASES[name].params, **params})
+
+
+def stock(name, **params):
+    return stock_class(estimators()[name])(**{**CASES[name].params, **params})
+
+
+def outputs(model, frame, column="prediction"):
+    """A column of `model.transform(frame)` as an array, by `id`."""
+    rows = sorted(model.transform(frame).select("id", column).collect())
+    return np.array([np.array(value) for _, value in rows])
