@@ -15,7 +15,6 @@ from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
 from spark_dist.cluster.checks import Columns
 from spark_dist.cluster.columns import Finder
-from spark_dist.errors import SettingError
 
 __all__ = ["LogisticRegression", "LogisticRegressionModel"]
 
@@ -67,10 +66,6 @@ class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
     def _options(self, dataset: DataFrame) -> logistic_regression.Options:
         given = {field: value_of(self, name) for field, name in _BOUNDS.items()}
         bounds = {field: value.toArray() for field, value in given.items() if value is not None}
-        if bounds and self.getElasticNetParam() != 0:
-            raise SettingError("bounds work with an L2 penalty only: set elasticNetParam=0")
-        if not self.getFitIntercept() and {"lower_intercepts", "upper_intercepts"} & set(bounds):
-            raise SettingError("bounds on intercepts need fitIntercept=True")
         thresholds = value_of(self, "thresholds")
         return logistic_regression.Options(
             **linear.linear_options(self),

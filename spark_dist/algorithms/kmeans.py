@@ -79,8 +79,9 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
         drifting = np.einsum("ij,ij->i", moves, earlier_moves) > 0
         centres, earlier_moves = means, moves
         if iterations < options.max_iter - 1:
-            centres = means + _OVERSHOOT * drifting[:, None] * moves
-            centres = _normalised(centres, means) if cosine else centres
+            beyond = means + _OVERSHOOT * moves
+            beyond = _normalised(beyond, means) if cosine else beyond
+            centres = np.where(drifting[:, None], beyond, means)
     if not iterations:
         clusters.assign(centres)
     cost = cost_unit * clusters.recount()

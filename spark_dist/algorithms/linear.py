@@ -97,16 +97,37 @@ def fit_linear(
         progress("optimise", iteration, value * problem.objective_unit)
 
     def solve(evaluate: Evaluate, curvature: Curvature) -> LinearSolution:
+        # Wide sparse data has many empty columns, which the solver need not carry along.
+        kinks = objective.kinks
+        free = np.flatnonzero(kinks.lower < kinks.upper)
+
+        def whole(some: np.ndarray) -> np.ndarray:
+            x = kinks.lower.copy()
+            x[free] = some
+            return x
+
+        def evaluate_free(some: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = evaluate(whole(some))
+            return value, gradient[free]
+
         descent = Descent(
-            evaluate, objective.kinks, objective.start, options.max_iter, options.tol, report
+            evaluate_free,
+            Kinks(kinks.l1[free], kinks.lower[free], kinks.upper[free]),
+            objective.start[free],
+            options.max_iter,
+            options.tol,
+            report,
         )
         if size <= MAX_NEWTON_VARIABLES and moments.count * size**2 <= affordable:
-            # Enough rows for a sound estimate, and more while it costs less than half a pass.
-            descent.newton(curvature, min(1.0, max(32 * size / moments.count, 16 / size)))
+            descent.newton(
+                lambda some, share: curvature(whole(some), share)[np.ix_(free, free)],
+                # Enough rows for a sound estimate, and more while it costs less than half a pass.
+                min(1.0, max(32 * size / moments.count, 16 / size)),
+            )
         else:
-            descent.quasi_newton(problem.loss.typical_curvature + objective.l2)
+            descent.quasi_newton(problem.loss.typical_curvature + objective.l2[free])
         history = [value * problem.objective_unit for value in descent.history]
-        return objective.solution(descent.point.x, history)
+        return objective.solution(whole(descent.point.x), history)
 
     return follow_rank_zero(group, size, [objective.evaluate, objective.curvature], solve)
 

@@ -31,6 +31,8 @@ from spark_dist.errors import DataError, SettingError
 
 # A Cholesky pivot that keeps less than this share of its column's variance is rounding noise.
 _SINGULAR_PIVOT = 1e-12
+# Keeps rounding noise from steering steps along collinear columns. The optimum does not move.
+_DAMPING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,8 @@ def _iterate(
 
     start = np.zeros(len(gram))
     descent = Descent(evaluate, kinks, start, options.max_iter, options.tol, lambda *_: None)
-    descent.newton(lambda *_: gram)
+    damped = gram + _DAMPING * np.diag(gram.diagonal())
+    descent.newton(lambda *_: damped)
     return descent.point.x, descent.history
 
 

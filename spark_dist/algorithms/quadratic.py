@@ -68,7 +68,7 @@ def _search(
 
     wall = np.where(direction < 0, face.lower, face.upper)
     reach = np.divide(wall - x, direction, out=np.full(len(x), np.inf), where=direction != 0)
-    first = reach.min()
+    first = reach.min(initial=np.inf)
     if first >= 1:
         point = face.clip(x + direction)
         return point, gain_at(point)

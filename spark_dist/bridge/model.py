@@ -48,7 +48,8 @@ class AcceleratedModel(HasFeaturesCols):
         twin = self._java_obj.copy(self._empty_java_param_map())
         stock = self._copyValues(stock_class(type(self))(twin))
         stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
-        return stock._set(**renamed)
+        stock._set(**renamed)._transfer_params_to_java()
+        return stock
 
     def _labelled(self, dataset: DataFrame) -> Inputs:
         inputs = Inputs(self, self.features_param, dataset)

@@ -56,7 +56,7 @@ def test_it_is_mllibs_class_with_its_defaults(spark, name):
     mllib = stock_class(type(estimator))()
 
     def defaults(one):
-        return {param.name: value for param, value in one._defaultParamMap.items()}
+        return {p.name: repr(v).replace(one.uid, "") for p, v in one._defaultParamMap.items()}
 
     assert isinstance(estimator, type(mllib))
     assert type(estimator).__module__ == type(mllib).__module__.replace("pyspark.ml", "spark_dist")

@@ -32,7 +32,7 @@ def rows_of(blocks):
 @pytest.mark.parametrize("density", [0.0, 0.05, 0.9])
 def test_both_packers_write_the_same_blocks(spark, storage, density):
     draws = np.random.default_rng(0)
-    x = draws.normal(size=(300, 30)) * (draws.random((300, 30)) < density)
+    x = np.where(draws.random((300, 30)) < density, draws.normal(size=(300, 30)), 0)
     x[0] = density  # the first row must not decide the layout
     y, w = draws.random((2, 300))
     frame = frame_of(spark, x, y, w, storage, partitions=2)

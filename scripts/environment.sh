@@ -1,0 +1,60 @@
+# Sourced by the other scripts. `prepare EXTRAS` makes sure of Java and of a virtual environment
+# with those extras of the package, and puts the environment on PATH.
+
+root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
+venv="${SPARK_DIST_VENV:-$root/.venv}"
+
+fail() {
+  echo "$*" >&2
+  exit 1
+}
+
+has_java() {
+  local major
+  major="$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 |
+    sed -n 's/.* version "\([0-9]*\).*/\1/p' | head -n 1)" || true
+  [ "${major:-0}" -ge 17 ]
+}
+
+# install_system WHAT APT_PACKAGE DNF_PACKAGE BREW_ARGUMENTS
+install_system() {
+  local command
+  if command -v apt-get >/dev/null; then
+    command="apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y $2"
+  elif command -v dnf >/dev/null; then
+    command="dnf install -y $3"
+  elif command -v brew >/dev/null; then
+    fail "$1 is missing. Install it with: brew install $4"
+  else
+    fail "$1 is missing. Install it, and run this again."
+  fi
+  if [ "$(id -u)" = 0 ]; then
+    sh -c "$command"
+  elif sudo -n true 2>/dev/null; then
+    sudo sh -c "$command"
+  else
+    fail "$1 is missing. Install it with: sudo sh -c '$command'"
+  fi
+}
+
+prepare() {
+  local python="${PYTHON:-python3}" stamp="$venv/installed-$1"
+  if ! has_java; then
+    install_system "Java 17" default-jre-headless java-17-openjdk-headless "--cask temurin@17"
+    has_java || fail "Spark needs Java 17 or later. Point JAVA_HOME at it."
+  fi
+  if [ ! -x "$venv/bin/pip" ]; then
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+      fail "spark_dist needs Python 3.10 or later. Point PYTHON at it."
+    "$python" -c 'import ensurepip' 2>/dev/null ||
+      install_system "Python's venv module" python3-venv python3 python
+    "$python" -m venv "$venv"
+  fi
+  if ! cmp -s "$root/pyproject.toml" "$stamp"; then
+    echo "Installing spark_dist[$1] into $venv" >&2
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root[$1]"
+    cp "$root/pyproject.toml" "$stamp"
+  fi
+  export PATH="$venv/bin:$PATH" PYSPARK_PYTHON="$venv/bin/python" SPARK_LOCAL_IP=127.0.0.1
+  unset SPARK_HOME PYSPARK_DRIVER_PYTHON # the environment's own Spark, not another one
+}
