@@ -33,6 +33,7 @@ from spark_dist.errors import DataError, SettingError
 _SINGULAR_PIVOT = 1e-12
 # Keeps rounding noise from steering steps along collinear columns. The optimum does not move.
 _DAMPING = 1e-9
+_MOST_REFINEMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -106,15 +107,15 @@ def from_moments(moments: Moments, options: Options) -> Result:
     has_errors = normal and ridge[constant].all()
     gram[np.diag_indices_from(gram)] += np.where(constant, 1.0, ridge)
 
-    factor = _cholesky(gram) if options.l1 == 0 and (normal or options.max_iter) else None
     inverse_diagonal = None
-    if factor is None:
+    if options.l1 or not (normal or options.max_iter):
         kinks = Kinks.unbounded(options.l1 / unit * weights)
         x, history = _iterate(gram, by_label, label_square, kinks, options)
     else:
-        x = linalg.cho_solve((factor, True), by_label)
+        factor = _cholesky(gram)
+        x = _least_norm(gram, by_label) if factor is None else _solve(factor, by_label)
         history = [0.0] if normal else [label_square / 2, max(label_square - by_label @ x, 0) / 2]
-        if has_errors:
+        if has_errors and factor is not None:
             inverse_diagonal = _inverse_diagonal(factor, factors[:-1], moments, options)
     coefficients = x * factors[:-1] * unit
     intercept = moments.mean[-1] - coefficients @ moments.mean[:-1] if options.fit_intercept else 0
@@ -147,6 +148,23 @@ def _cholesky(gram: np.ndarray) -> np.ndarray | None:
     return factor if (factor.diagonal() ** 2 > _SINGULAR_PIVOT * gram.diagonal()).all() else None
 
 
+def _solve(factor: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return linalg.cho_solve((factor, True), right, check_finite=False)
+
+
+def _least_norm(gram: np.ndarray, by_label: np.ndarray) -> np.ndarray:
+    """For collinear columns: damped solves, each of what the ones before left over."""
+    factor = linalg.cholesky(gram + _DAMPING * np.diag(gram.diagonal()), lower=True)
+    x = _solve(factor, by_label)
+    for _ in range(_MOST_REFINEMENTS):
+        left = by_label - gram @ x
+        step = _solve(factor, left)
+        x += step
+        if step @ left <= 1e-15 * (by_label @ x):
+            break
+    return x
+
+
 def _iterate(
     gram: np.ndarray, by_label: np.ndarray, label_square: float, kinks: Kinks, options: Options
 ) -> tuple[np.ndarray, list[float]]:
@@ -158,8 +176,7 @@ def _iterate(
 
     start = np.zeros(len(gram))
     descent = Descent(evaluate, kinks, start, options.max_iter, options.tol, lambda *_: None)
-    damped = gram + _DAMPING * np.diag(gram.diagonal())
-    descent.newton(lambda *_: damped)
+    descent.newton(lambda *_: gram)
     return descent.point.x, descent.history
 
 
