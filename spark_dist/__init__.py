@@ -5,8 +5,10 @@ from typing import Any
 
 __version__ = "0.1.0"
 
+_LAZY = {"run": "spark_dist.cluster.run", "doctor": "spark_dist.diagnosis"}
+
 
 def __getattr__(name: str) -> Any:
-    if name == "run":
-        return importlib.import_module("spark_dist.cluster.run").run
+    if name in _LAZY:
+        return getattr(importlib.import_module(_LAZY[name]), name)
     raise AttributeError(f"module 'spark_dist' has no attribute {name!r}")

@@ -2,7 +2,17 @@
 
 
 class SparkDistError(Exception):
-    """Base of every error below."""
+    """Base of every error below. If it began in a task, it says where, as far as that is known."""
+
+    def __init__(
+        self,
+        message: str,
+        rank: int | None = None,
+        host: str | None = None,
+        traceback: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.rank, self.host, self.traceback = rank, host, traceback
 
 
 class DataError(SparkDistError, ValueError):
@@ -18,13 +28,20 @@ class UnsupportedError(SparkDistError):
 
 
 class RankError(SparkDistError, RuntimeError):
-    """A training task failed. `rank` and `host` are None where Spark did not say which."""
+    """A task failed. In the ETL stage, `rank` is its partition."""
 
-    def __init__(self, message: str, rank: int | None = None, host: str | None = None) -> None:
-        super().__init__(message)
-        self.rank = rank
-        self.host = host
+
+class RankLost(RankError):
+    """A task's process died or fell silent, through no error in the data or the code."""
+
+
+class Cancelled(SparkDistError):
+    """The Spark job was cancelled from outside."""
 
 
 class FallbackWarning(UserWarning):
     """MLlib did a fit in spark_dist's place."""
+
+
+class RecoveryWarning(UserWarning):
+    """A rank was lost, and the fit is being tried again."""

@@ -14,10 +14,17 @@ import numpy as np
 from spark_dist.algorithms.kmeans_start import Lottery, parallel_start, random_start
 from spark_dist.algorithms.moments import moments_of
 from spark_dist.algorithms.nearest import CentreSearch, Nearest
-from spark_dist.algorithms.teamwork import Progress, check_model_size, silent, sum_over_rows
+from spark_dist.algorithms.teamwork import (
+    Progress,
+    check_model_size,
+    own_sums,
+    silent,
+    sum_over_ranks,
+)
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Matrix, Rows
 from spark_dist.errors import DataError
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 # Below 1, the new centre is still nearer the mean than the old one, so the cost never rises.
 _OVERSHOOT = 0.8
@@ -43,12 +50,17 @@ class Result:
     iterations: int
 
 
-def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent) -> Result:
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Result:
     check_model_size(options.k, "centres", rows.width)
     cosine = options.distance == "cosine"
-    moments = moments_of(rows, group, full=False)
-    lottery = Lottery(rows, group, options.seed)
-    origin = np.zeros(rows.width)
+    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
+    as_given, origin = rows, np.zeros(rows.width)
     if cosine:
         rows = rows.with_features(lambda block: _unit_rows(rows, block))
     elif (moments.mean[:-1] ** 2).sum() * moments.weight > 10 * moments.scatter[:-1].sum():
@@ -56,19 +68,20 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
         rows = rows.shifted(origin)
     row_squares = rows.map(lambda block: block.features.row_squares())
 
-    if options.init_mode == "random":
-        centres = random_start(rows, lottery, options.k)
-    else:
-        steps = options.init_steps
-        centres = parallel_start(rows, row_squares, group, lottery, options.k, steps, progress)
-    if cosine:
-        centres = _normalised(centres, np.eye(1, rows.width))
+    def start() -> np.ndarray:
+        lottery, k, steps = Lottery(as_given, group, options.seed), options.k, options.init_steps
+        if options.init_mode == "random":
+            centres = random_start(rows, lottery, k)
+        else:
+            centres = parallel_start(rows, row_squares, group, lottery, k, steps, progress)
+        return _normalised(centres, np.eye(1, rows.width)) if cosine else centres
 
+    centres, earlier_moves, iterations = snapshots.get("centres") or (start(), None, 0)
     clusters = _Clusters(rows, row_squares, group, centres)
     cost_unit = 0.5 if cosine else 1.0
     largest_squared_move = 2 * options.tol if cosine else options.tol**2
-    iterations, earlier_moves = 0, np.zeros_like(centres)
     while iterations < options.max_iter:
+        snapshots.save("centres", (centres, earlier_moves, iterations))
         iterations += 1
         clusters.assign(centres)
         progress("iterate", iterations, cost_unit * clusters.rough_cost())
@@ -76,12 +89,13 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
         moves = means - centres
         if (moves**2).sum(axis=1).max() <= largest_squared_move:
             break
-        drifting = np.einsum("ij,ij->i", moves, earlier_moves) > 0
-        centres, earlier_moves = means, moves
-        if iterations < options.max_iter - 1:
+        centres = means
+        if earlier_moves is not None and iterations < options.max_iter - 1:
+            drifting = np.einsum("ij,ij->i", moves, earlier_moves) > 0
             beyond = means + _OVERSHOOT * moves
             beyond = _normalised(beyond, means) if cosine else beyond
             centres = np.where(drifting[:, None], beyond, means)
+        earlier_moves = moves
     if not iterations:
         clusters.assign(centres)
     cost = cost_unit * clusters.recount()
@@ -92,7 +106,7 @@ class _Clusters:
     """Which centre each row belongs to, and each cluster's sums over all ranks.
 
     Distance bounds (Hamerly's) skip the rows that cannot have changed cluster, and only rows that
-    did change it touch the sums.
+    did change it touch the sums. Each rank keeps its own, so that it can begin afresh at any step.
     """
 
     def __init__(
@@ -103,10 +117,11 @@ class _Clusters:
         self._nearest = [Nearest.unknown(rows.engine, len(squares)) for squares in row_squares]
         self._shapes = [centres.shape, (len(centres),), (len(centres),), (1,)]
         self._sums, self._weights, self._counts, _ = map(np.zeros, self._shapes)
-        self._total_squares: float | None = None
+        self._own: Array = None
+        self._total_squares = 0.0
 
     def assign(self, centres: np.ndarray) -> None:
-        engine, first = self._rows.engine, self._total_squares is None
+        engine, first = self._rows.engine, self._own is None
         search = CentreSearch(engine, centres)
         moves = np.linalg.norm(centres - self.centres, axis=1)
         own_move, other_move = engine.array(moves), engine.array(_largest_of_others(moves))
@@ -141,12 +156,9 @@ class _Clusters:
                 clusters = join([found.centre[moved], before[moved]])
                 enter(features.take(twice), clusters, weight[twice], join([ones, -ones]))
 
-        sums, weights, counts, squares = sum_over_rows(self._rows, self._group, self._shapes, add)
-        self._sums += sums
-        self._weights += weights
-        self._counts += counts
-        if first:
-            self._total_squares = float(squares[0])
+        changes = own_sums(self._rows, self._shapes, add)
+        self._own = changes if first else self._own + changes
+        self._total_squares = self._add_up()
         # What is left after a far heavier row has passed through a cluster is mostly rounding.
         if (self._weights[self._counts > 0] < 1e-9 * self._weights.sum()).any():
             self.recount()
@@ -156,20 +168,27 @@ class _Clusters:
         engine = self._rows.engine
         centres = engine.array(self.centres)
 
-        def add(block: Block, sums: Array, weights: Array, _: Array, cost: Array) -> None:
+        def add(block: Block, sums: Array, weights: Array, counts: Array, cost: Array) -> None:
             features, cluster = block.features.ready(), self._nearest[block.index].centre
             features.add_by_group(sums, cluster, block.weight)
             engine.add_at(weights, cluster, block.weight)
+            engine.add_at(counts, cluster, engine.xp.ones_like(block.weight))
             cost += block.weight @ features.squared_distances(centres, cluster)
 
-        self._sums, self._weights, _, cost = sum_over_rows(
-            self._rows, self._group, self._shapes, add
+        own_squares, self._own = self._own[-1], own_sums(self._rows, self._shapes, add)
+        cost = self._add_up()
+        self._own[-1] = own_squares
+        return cost
+
+    def _add_up(self) -> float:
+        self._sums, self._weights, self._counts, last = sum_over_ranks(
+            self._rows, self._group, self._shapes, self._own
         )
-        return float(cost[0])
+        return float(last[0])
 
     def rough_cost(self) -> float:
         pull = self._weights[:, None] * self.centres - 2 * self._sums
-        return max(0.0, (self._total_squares or 0.0) + float(np.vdot(self.centres, pull)))
+        return max(0.0, self._total_squares + float(np.vdot(self.centres, pull)))
 
     def means(self, cosine: bool) -> np.ndarray:
         filled = (self._counts > 0)[:, None]

@@ -23,6 +23,7 @@ from spark_dist.algorithms.teamwork import (
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
 from spark_dist.engines.rows import NARROW_GRAM_WIDTH
+from spark_dist.snapshots import Snapshots
 
 MAX_NEWTON_VARIABLES = 1100
 # A Hessian is worth forming while it takes no more multiplications than this many per stored
@@ -86,11 +87,13 @@ def fit_linear(
     problem: LinearProblem,
     options: LinearOptions,
     progress: Progress,
+    snapshots: Snapshots,
 ) -> LinearSolution | None:
     check_model_size(problem.loss.outputs, "sets of coefficients", rows.width)
     objective = _Objective(rows, group, moments, problem, options)
     size = len(objective.start)
-    stored = group.all_reduce(sum(block.features.stored_values for block in rows.blocks))
+    own = sum(block.features.stored_values for block in rows.blocks)
+    stored = snapshots.once("stored values", lambda: group.all_reduce(own))
     affordable = max(_HESSIAN_WORK_PER_VALUE * float(stored) * problem.loss.outputs, _TRIVIAL_WORK)
 
     def report(iteration: int, value: float) -> None:
@@ -117,6 +120,7 @@ def fit_linear(
             options.max_iter,
             options.tol,
             report,
+            snapshots,
         )
         if size <= MAX_NEWTON_VARIABLES and moments.count * size**2 <= affordable:
             descent.newton(
@@ -129,7 +133,9 @@ def fit_linear(
         history = [value * problem.objective_unit for value in descent.history]
         return objective.solution(whole(descent.point.x), history)
 
-    return follow_rank_zero(group, size, [objective.evaluate, objective.curvature], solve)
+    return follow_rank_zero(
+        group, size, [objective.evaluate, objective.curvature], solve, snapshots
+    )
 
 
 class _Objective:

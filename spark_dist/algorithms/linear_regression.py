@@ -28,6 +28,7 @@ from spark_dist.algorithms.teamwork import Progress, silent
 from spark_dist.collective import Group
 from spark_dist.engines import Rows
 from spark_dist.errors import DataError, SettingError
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 # A Cholesky pivot that keeps less than this share of its column's variance is rounding noise.
 _SINGULAR_PIVOT = 1e-12
@@ -63,11 +64,17 @@ def needs_only_moments(options: Options, width: int) -> bool:
     return options.loss == "squaredError" and width <= MAX_GRAM_WIDTH
 
 
-def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent) -> Result | None:
-    one_pass = needs_only_moments(options, rows.width)
-    moments = moments_of(rows, group, full=one_pass)
-    if one_pass:
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Result | None:
+    if needs_only_moments(options, rows.width):
+        moments = moments_of(rows, group, full=True)
         return from_moments(moments, options) if group.rank == 0 else None
+    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
     unit = _label_unit(moments, options, sample=True)
     if unit == 0:
         return _constant_model(moments)
@@ -78,7 +85,7 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
         problem = LinearProblem(huber, 0.0, options.l2 * unit, objective_unit=unit)
     else:
         problem = LinearProblem(losses.Squared(centre, unit), options.l1 / unit, options.l2 / unit)
-    found = fit_linear(rows, group, moments, problem, options, progress)
+    found = fit_linear(rows, group, moments, problem, options, progress, snapshots)
     if found is None:
         return None
     scale = unit * math.exp(found.extras[0]) if options.loss == "huber" else 1.0

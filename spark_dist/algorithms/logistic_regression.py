@@ -17,6 +17,7 @@ from spark_dist.algorithms.teamwork import Progress, check_model_size, silent, s
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
 from spark_dist.errors import DataError, SettingError
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,15 @@ class Result:
     history: list[float]
 
 
-def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent) -> Result | None:
-    moments = moments_of(rows, group, full=False)
-    histogram = _class_weights(rows, group, options)
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Result | None:
+    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
+    histogram = snapshots.once("classes", lambda: _class_weights(rows, group, options))
     classes = len(histogram)
     multinomial = _is_multinomial(options, classes)
     shape = (classes if multinomial else 1, rows.width)
@@ -62,7 +69,7 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
         start = np.diff(np.log(histogram)) if np.count_nonzero(histogram) == 2 else np.zeros(1)
     loss = losses.Multinomial(classes) if multinomial else losses.Binomial()
     problem = LinearProblem(loss, options.l1, options.l2, start, bounds)
-    found = fit_linear(rows, group, moments, problem, options, progress)
+    found = fit_linear(rows, group, moments, problem, options, progress, snapshots)
     if found is None:
         return None
     coefficients, intercepts = found.coefficients, found.intercepts

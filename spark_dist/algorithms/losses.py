@@ -37,8 +37,7 @@ class Loss(ABC):
 
 
 def _weighted_gram(engine: Engine, design: Array, weights: Array) -> Array:
-    scaled = design * engine.xp.sqrt(weights)[:, None]
-    return scaled.T @ scaled
+    return engine.rough_gram(design * engine.xp.sqrt(weights)[:, None])
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ Up to 4,096 features that matrix is formed, in one pass. Past that, Lanczos iter
 its products with vectors, a pass each.
 """
 
+import hashlib
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,8 +23,11 @@ from spark_dist.algorithms.teamwork import (
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
 from spark_dist.errors import DataError, SettingError
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 Product = Callable[[np.ndarray], np.ndarray]
+
+_REMEMBERED_BYTES = 128 << 20
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,17 @@ def needs_only_moments(options: Options, width: int) -> bool:
     return width <= MAX_GRAM_WIDTH or 2 * options.k >= width
 
 
-def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent) -> Result | None:
-    one_pass = needs_only_moments(options, rows.width)
-    moments = moments_of(rows, group, full=one_pass)
-    if one_pass:
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Result | None:
+    if needs_only_moments(options, rows.width):
+        moments = moments_of(rows, group, full=True)
         return from_moments(moments, options) if group.rank == 0 else None
+    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
     total = _total_scatter(moments)
     if total == 0:
         return Result(np.eye(rows.width, options.k), np.zeros(options.k))
@@ -73,13 +83,36 @@ def fit(rows: Rows, group: Group, options: Options, progress: Progress = silent)
         progress("eigenvectors", next(passes), None)
         return (by_features - by_one * mean) / total
 
-    return follow_rank_zero(
-        group, rows.width, [product], lambda shared: _lanczos(shared, rows.width, options.k)
-    )
+    def solve(shared: Product) -> Result:
+        return _lanczos(_remembered(shared, snapshots), rows.width, options.k)
+
+    return follow_rank_zero(group, rows.width, [product], solve, snapshots)
+
+
+def _remembered(product: Product, snapshots: Snapshots) -> Product:
+    """ARPACK's state cannot be saved. Given the same products again, it retraces its steps."""
+    earlier = snapshots.get("products") or ()
+    known: list[tuple[bytes, np.ndarray]] = []
+
+    def replayed(vector: np.ndarray) -> np.ndarray:
+        digest = hashlib.sha256(vector.tobytes()).digest()
+        if len(known) < len(earlier) and earlier[len(known)][0] == digest:
+            known.append(earlier[len(known)])
+            return known[-1][1]
+        result = product(vector)
+        if len(known) * result.nbytes < _REMEMBERED_BYTES:
+            known.append((digest, result))
+            snapshots.save("products", tuple(known), private=True)
+        return result
+
+    return replayed
 
 
 def from_moments(moments: Moments, options: Options) -> Result:
     total, width = _total_scatter(moments), len(moments.mean) - 1
+    if width > MAX_GRAM_WIDTH:  # takes minutes, and SciPy would hold Python's lock throughout
+        values, vectors = np.linalg.eigh(moments.scatter[:-1, :-1])
+        return _result(values[-options.k :] / (total or 1.0), vectors[:, -options.k :])
     values, vectors = linalg.eigh(
         moments.scatter[:-1, :-1],
         subset_by_index=(width - options.k, width - 1),

@@ -12,6 +12,7 @@ import numpy as np
 
 from spark_dist.algorithms.kinks import Kinks
 from spark_dist.algorithms.quadratic import minimise_quadratic
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
 Curvature = Callable[[np.ndarray, float], np.ndarray]
@@ -46,6 +47,7 @@ class Descent:
         max_iter: int,
         tol: float,
         report: Callable[[int, float], None],
+        snapshots: Snapshots = NO_SNAPSHOTS,
     ) -> None:
         self._evaluate = evaluate
         self._kinks = kinks
@@ -53,7 +55,12 @@ class Descent:
         self._tol = tol
         self._report = report
         self.history: list[float] = []
-        self._accept(self._at(np.clip(start, kinks.lower, kinks.upper)))
+        self._snapshots, self._memory = snapshots, None
+        if saved := snapshots.get("descent"):
+            self.point, history, self._memory = saved
+            self.history += history
+        else:
+            self._accept(self._at(np.clip(start, kinks.lower, kinks.upper)))
 
     def newton(self, curvature: Curvature, share: float = 1.0) -> None:
         """Proximal Newton steps. A Hessian is kept, with BFGS updates, while it predicts well.
@@ -61,8 +68,9 @@ class Descent:
         A sampled Hessian that misleads (the sample missed a rare feature, say) is replaced by one
         from more rows.
         """
-        hessian = None
+        hessian, share = self._memory or (None, share)
         while len(self.history) <= self._max_iter:
+            self._save((hessian, share))
             here, fresh = self.point, hessian is None
             if hessian is None:
                 hessian = curvature(here.x, share)
@@ -95,8 +103,9 @@ class Descent:
 
     def quasi_newton(self, diagonal: np.ndarray) -> None:
         """L-BFGS on the variables that are free to move, preconditioned by a diagonal Hessian."""
-        pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)
+        pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(self._memory or (), _MEMORY)
         while len(self.history) <= self._max_iter and not self._stalled():
+            self._save(tuple(pairs))
             here = self.point
             face = self._kinks.face(here.x, here.gradient)
             # Gathering the free variables pays only when many are not.
@@ -150,6 +159,10 @@ class Descent:
         self.point = point
         self._report(len(self.history), point.value)
         self.history.append(point.value)
+
+    def _save(self, memory: tuple) -> None:
+        """With what the method has learnt of the curvature, so that it resumes on the same path."""
+        self._snapshots.save("descent", (self.point, tuple(self.history), memory), private=True)
 
     def _negligible(self) -> float:
         # The floor ends fits whose objective falls towards 0, as on separable classes.

@@ -9,6 +9,7 @@ import numpy as np
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
 from spark_dist.errors import UnsupportedError
+from spark_dist.snapshots import Snapshots
 
 T = TypeVar("T")
 Shapes = Sequence[tuple[int, ...]]
@@ -44,13 +45,22 @@ def sum_over_rows(
     With no group, the sums cover this rank's rows only.
     """
 
+    return sum_over_ranks(rows, group, shapes, own_sums(rows, shapes, add, parallel=parallel))
+
+
+def own_sums(
+    rows: Rows, shapes: Shapes, add: Callable[..., None], *, parallel: bool = True
+) -> Array:
+    """The first half of `sum_over_rows`: this rank's totals, end to end, in the engine's memory."""
+
     def add_flat(block: Block, flat: Array) -> None:
         add(block, *_carve(flat, shapes))
 
-    size = sum(math.prod(shape) for shape in shapes)
-    total = rows.accumulate(size, add_flat, parallel=parallel)
-    if group is not None and group.size > 1:
-        total = group.all_reduce(total)
+    return rows.accumulate(sum(map(math.prod, shapes)), add_flat, parallel=parallel)
+
+
+def sum_over_ranks(rows: Rows, group: Group | None, shapes: Shapes, own: Array) -> list[np.ndarray]:
+    total = group.all_reduce(own) if group is not None and group.size > 1 else own
     return _carve(rows.engine.to_host(total), shapes)
 
 
@@ -64,7 +74,11 @@ def _carve(flat: Array, shapes: Shapes) -> list[Array]:
 
 
 def follow_rank_zero(
-    group: Group, size: int, passes: Sequence[Callable[..., Any]], solve: Callable[..., T]
+    group: Group,
+    size: int,
+    passes: Sequence[Callable[..., Any]],
+    solve: Callable[..., T],
+    snapshots: Snapshots,
 ) -> T | None:
     """Run `solve(*passes)` on rank 0, while the other ranks join in each pass that it calls.
 
@@ -79,6 +93,7 @@ def follow_rank_zero(
         def call(vector: np.ndarray, *number: float) -> Any:
             order[:3] = which + 1, len(number), sum(number)
             order[3:] = vector
+            snapshots.mark()  # followers remember nothing between passes
             group.broadcast(order)
             return passes[which](vector, *number)
 

@@ -81,7 +81,7 @@ class AcceleratedEstimator(DistributionParams):
         return name
 
     def _fit(self, dataset: DataFrame) -> Any:
-        settings = Settings(dataset.sparkSession)
+        settings = Settings(dataset.sparkSession.conf)
         fallback = settings.choice("fallback")
         try:
             return self._fit_accelerated(dataset, settings)

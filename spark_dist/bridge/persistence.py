@@ -118,16 +118,27 @@ class ModelReader(MLReader):
         self._class = cls
 
     def load(self, path: str) -> Any:
+        for part in ("metadata", "data"):
+            self._require(path, part)
         stock = stock_class(self._class).read().session(self.sparkSession).load(path)
         model = stock._copyValues(self._class(stock._java_obj.copy(stock._empty_java_param_map())))
         extras = posixpath.join(path, _MODEL_EXTRAS)
-        if self._exists(extras):
+        if self._files_in(extras) is not None:
+            self._require(path, _MODEL_EXTRAS)
             saved = json.loads(self.sparkSession.read.text(extras).collect()[0][0])
             _check_version(saved, path)
             model._set(**saved["paramMap"])
         return model
 
-    def _exists(self, path: str) -> bool:
-        place = _jvm().org.apache.hadoop.fs.Path(path)
-        conf = self.sparkSession._jsparkSession.sessionState().newHadoopConf()
-        return place.getFileSystem(conf).exists(place)
+    def _require(self, path: str, part: str) -> None:
+        if not self._files_in(posixpath.join(path, part)):
+            raise SparkDistError(f"{path} is not a whole model: its '{part}' part is missing")
+
+    def _files_in(self, folder: str) -> list[str] | None:
+        """Those that hold data; None if there is no such folder."""
+        place = _jvm().org.apache.hadoop.fs.Path(folder)
+        files = place.getFileSystem(self.sparkSession._jsparkSession.sessionState().newHadoopConf())
+        if not files.exists(place):
+            return None
+        names = (status.getPath().getName() for status in files.listStatus(place))
+        return [name for name in names if not name.startswith(("_", "."))]

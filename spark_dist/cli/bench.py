@@ -1,7 +1,6 @@
 """`spark-dist bench` and `spark-dist bench-kernels`."""
 
 import argparse
-import importlib.util
 import json
 import math
 import os
@@ -9,17 +8,20 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from spark_dist.cli.arguments import count, require_pyspark, setting
+from spark_dist.collective import is_available
 from spark_dist.engines import ENGINES
 from spark_dist.errors import SettingError
 
 
 def add_commands(commands: Any) -> None:
-    fits = commands.add_parser("bench", help="time whole fits beside MLlib's")
+    fits = commands.add_parser("bench", help="time fits, collectives and DDP beside their rivals")
     fits.set_defaults(run=_run_fits)
-    fits.add_argument("estimators", nargs="*", help="class names (default: all)")
-    fits.add_argument("--partitions", type=_count, default=8)
+    fits.add_argument("cases", nargs="*", help="estimators, collectives or ddp (default: all)")
+    fits.add_argument("--ranks", type=count, default=2, help="for collectives and ddp")
+    fits.add_argument("--partitions", type=count, default=8)
     fits.add_argument("--master", default="local[*]")
-    fits.add_argument("--conf", type=_setting, action="append", default=[], metavar="KEY=VALUE")
+    fits.add_argument("--conf", type=setting, action="append", default=[], metavar="KEY=VALUE")
 
     kernels = commands.add_parser("bench-kernels", help="time one engine, without Spark")
     kernels.set_defaults(run=_run_kernels)
@@ -28,25 +30,12 @@ def add_commands(commands: Any) -> None:
     kernels.add_argument("--dtype", choices=("float64", "float32"), default="float64")
 
     for command in (fits, kernels):
-        command.add_argument("--rows", type=_count, default=400_000)
-        command.add_argument("--features", type=_count, default=256)
-        command.add_argument("--repeats", type=_count, default=3)
+        command.add_argument("--rows", type=count, default=400_000)
+        command.add_argument("--features", type=count, default=256)
+        command.add_argument("--repeats", type=count, default=3)
         command.add_argument(
             "--json", type=_new_file, metavar="FILE", help="also write the results as JSON"
         )
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
-
-
-def _setting(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not KEY=VALUE")
-    return key, value
 
 
 def _new_file(text: str) -> Path:
@@ -56,20 +45,28 @@ def _new_file(text: str) -> Path:
 
 
 def _run_fits(options: argparse.Namespace) -> None:
-    if importlib.util.find_spec("pyspark") is None:
-        raise SettingError("bench needs pyspark: pip install pyspark, or put Spark's on PYTHONPATH")
-    from spark_dist.benchmark import fits
+    require_pyspark("bench")
+    from spark_dist.benchmark import collectives, ddp, fits
     from spark_dist.bridge.registry import estimators
 
-    known = list(estimators())
-    if unknown := [name for name in options.estimators if name not in known]:
-        raise SettingError(f"no estimator is called {unknown[0]}; there are {', '.join(known)}")
-    results = fits.compare(
-        _session(options),
-        options.estimators or known,
-        *(options.rows, options.features, options.partitions, options.repeats),
-    )
-    _publish(fits.describe(results), results, options.json)
+    others: dict[str, Any] = {"collectives": collectives, "ddp": ddp}
+    known = [*estimators(), *others]
+    if unknown := [name for name in options.cases if name not in known]:
+        raise SettingError(f"no case is called {unknown[0]}; there are {', '.join(known)}")
+    has_torch = is_available("gloo")
+    if not has_torch and set(options.cases) & set(others):
+        raise SettingError("the collectives and ddp cases need PyTorch")
+    chosen = options.cases or (known if has_torch else list(estimators()))
+    spark, texts, results = _session(options), [], {}
+    if names := [name for name in chosen if name not in others]:
+        sizes = options.rows, options.features, options.partitions, options.repeats
+        results = fits.compare(spark, names, *sizes)
+        texts.append(fits.describe(results))
+    for name, module in others.items():
+        if name in chosen:
+            results[name] = module.compare(spark, options.ranks, options.repeats)
+            texts.append(module.describe(results[name]))
+    _publish("\n\n".join(texts), results, options.json)
 
 
 def _session(options: argparse.Namespace) -> Any:

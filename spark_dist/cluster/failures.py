@@ -1,46 +1,79 @@
 """A task's exception as plain data, and the one error that the driver makes of all of them."""
 
+import re
 import socket
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from spark_dist.collective import CollectiveTimeout, PeerLost
+from spark_dist.collective import CollectiveError, CollectiveTimeout, PeerLost, PeerSilent
 from spark_dist.engines import DeviceError
-from spark_dist.errors import DataError, RankError, SettingError, SparkDistError, UnsupportedError
+from spark_dist.errors import (
+    DataError,
+    RankError,
+    RankLost,
+    SettingError,
+    SparkDistError,
+    UnsupportedError,
+)
 
-_KEPT_AS_THEY_ARE = {kind.__name__: kind for kind in (DataError, SettingError, UnsupportedError)}
+_TYPES: dict[str, type[SparkDistError]] = {
+    **{kind.__name__: kind for kind in (DataError, SettingError, UnsupportedError, RankLost)},
+    DeviceError.__name__: SettingError,
+}
+# How torch.distributed tells of a peer that has gone.
+_ECHO = re.compile(r"closed by (remote )?peer|reset by peer|Broken pipe|ncclRemoteError|recvValue")
 
 
 @dataclass(frozen=True)
 class Failure:
-    """Tasks return these instead of raising, so that Spark does not retry what cannot succeed."""
+    """Tasks return these instead of raising, so that Spark does not retry what cannot succeed.
+
+    `peer` is another rank that this one blames.
+    """
 
     rank: int
     host: str
     kind: str
     message: str
-    traceback: str
+    traceback: str = ""
+    peer: int | None = None
 
     @classmethod
     def of(cls, error: BaseException, rank: int) -> "Failure":
         trace = "".join(traceback.format_exception(error))
-        return cls(rank, socket.gethostname(), type(error).__name__, str(error), trace)
+        peer = error.peer if isinstance(error, CollectiveError) else None
+        return cls(rank, socket.gethostname(), type(error).__name__, str(error), trace, peer)
 
     @property
     def is_symptom(self) -> bool:
-        return self.kind == PeerLost.__name__
+        return self.kind == PeerLost.__name__ or bool(_ECHO.search(self.message))
 
-    def as_error(self) -> SparkDistError:
-        if self.kind in _KEPT_AS_THEY_ARE:
-            return _KEPT_AS_THEY_ARE[self.kind](self.message)
-        where = f"rank {self.rank} on {self.host}"
-        if self.kind == DeviceError.__name__:
-            return SettingError(f"{where}: {self.message}")
-        text = f"{where} failed with {self.kind}: {self.message}\n\n{self.traceback}"
-        return RankError(text, self.rank, self.host)
+    def as_error(
+        self, hosts: Mapping[int, str] | None = None, role: str = "rank"
+    ) -> SparkDistError:
+        where = f"{role} {self.rank} on {self.host}"
+        if self.kind in _TYPES:
+            return _TYPES[self.kind](
+                f"{where}: {self.message}", self.rank, self.host, self.traceback
+            )
+        if self.peer is None:
+            text = f"{where} failed with {self.kind}: {self.message}\n\n{self.traceback}"
+            return RankError(text, self.rank, self.host, self.traceback)
+        host = (hosts or {}).get(self.peer)
+        text = (
+            f"rank {self.peer}{f' on {host}' if host else ''}: {self.message}\n\n{self.traceback}"
+        )
+        kind = RankLost if self.kind == PeerSilent.__name__ else RankError
+        return kind(text, self.peer, host, self.traceback)
 
 
 def first_cause(failures: Sequence[Failure]) -> Failure:
     """The earliest in the list that is not just another failure's echo."""
-    return min(failures, key=lambda f: (f.is_symptom, f.kind == CollectiveTimeout.__name__))
+    failed = {failure.rank for failure in failures}
+
+    def remoteness(failure: Failure) -> tuple[bool, ...]:
+        timed_out = failure.kind == CollectiveTimeout.__name__
+        return failure.is_symptom, failure.peer in failed, timed_out
+
+    return min(failures, key=remoteness)

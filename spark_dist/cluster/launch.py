@@ -1,139 +1,180 @@
-"""The driver's side of a training stage."""
+"""The driver's side of a training stage, and of trying it again."""
 
 import contextlib
 import pickle
-import re
-import threading
-import uuid
+import warnings
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
 from pyspark import RDD, SparkContext
 from pyspark.resource import ResourceProfile, ResourceProfileBuilder, TaskResourceRequests
 
-from spark_dist.cluster.channel import Inbox
-from spark_dist.cluster.failures import Failure, first_cause
-from spark_dist.cluster.plan import Plan
+from spark_dist.cluster.memory import MemoryLimits
+from spark_dist.cluster.network import Network
+from spark_dist.cluster.plan import Plan, capacity, make_plan
 from spark_dist.cluster.progress import ProgressDisplay
-from spark_dist.cluster.rank import RankTask, Work
+from spark_dist.cluster.rank import Outcome, RankTask, Work
 from spark_dist.cluster.report import RankReport
+from spark_dist.cluster.settings import Settings
 from spark_dist.cluster.shares import divide
 from spark_dist.cluster.store import BlockStore
-from spark_dist.collective.handshake import new_secret
-from spark_dist.errors import RankError
+from spark_dist.cluster.survey import survey
+from spark_dist.cluster.watch import Watch
+from spark_dist.collective import Deadlines
+from spark_dist.engines import DEVICE_KINDS
+from spark_dist.errors import RankError, RankLost, RecoveryWarning, SettingError
+from spark_dist.snapshots import Saved
 
-# After a failure, peers get this long to end by themselves before the job is cancelled.
-_GRACE_SECONDS = 3.0
-
-_running: set[str] = set()
+_running: set[Watch] = set()
 _profiles: "weakref.WeakKeyDictionary[Any, dict[tuple, ResourceProfile]]" = (
     weakref.WeakKeyDictionary()
 )
 
 
-@contextlib.contextmanager
-def named_jobs(context: SparkContext, name: str) -> Iterator[None]:
-    """Names the jobs started inside in the Spark UI. The user's job group is left alone."""
-    earlier = context.getLocalProperty("spark.job.description")
-    context.setJobDescription(f"{earlier} | spark_dist {name}" if earlier else f"spark_dist {name}")
-    try:
-        yield
-    finally:
-        context.setLocalProperty("spark.job.description", earlier)  # type: ignore[arg-type]
+@dataclass(frozen=True)
+class Launched:
+    """The ranks' values and reports, in rank order."""
+
+    values: list[Any]
+    reports: tuple[RankReport, ...]
+    attempts: int
 
 
-def launch(
-    context: SparkContext,
-    plan: Plan,
-    work: Work,
-    store: BlockStore | None,
-    *,
-    backend: str,
-    timeout: float,
-    display: ProgressDisplay | None = None,
-) -> tuple[list[Any], tuple[RankReport, ...]]:
-    """Run `work` on every rank. Returns the ranks' values and reports, in rank order."""
-    shares = divide(store.stored if store else [], plan.ranks, plan.seats)
-    blocks: RDD = context.parallelize([], plan.ranks)
-    if store:
-        cluster = plan.cluster
-        blocks = store.deal(
-            shares, {} if cluster.is_local else {e.id: e.host for e in cluster.executors}
+def choose_backend(asked: str, plan: Plan, settings: Settings) -> str:
+    backend = asked
+    if asked == "auto":
+        backend = "tcp" if plan.device == "cpu" else DEVICE_KINDS[plan.device].backend
+    for device, kind in DEVICE_KINDS.items():
+        if backend == kind.backend and plan.device != device:
+            raise SettingError(f"backend='{backend}' needs device='{device}', not {plan.device}")
+    if backend == "tcp" or plan.ranks == 1 or not settings.encrypted():
+        return backend
+    problem = f"Spark's network encryption is on, and the {backend} backend cannot encrypt"
+    if asked != "auto":
+        raise SettingError(f"{problem}. Use backend='tcp'.")
+    warnings.warn(f"{problem}, so ranks will use encrypted sockets, which are slower", stacklevel=2)
+    return "tcp"
+
+
+def memory_limits(settings: Settings) -> MemoryLimits:
+    return MemoryLimits(settings.size("hostMemory"), settings.size("deviceMemory"))
+
+
+@dataclass
+class Launcher:
+    context: SparkContext
+    settings: Settings
+    store: BlockStore | None
+    backend: str
+    deadlines: Deadlines
+    display: ProgressDisplay | None = None
+    saved: Saved | None = None
+
+    def launch(self, plan: Plan, work: Work, retries: int) -> Launched:
+        """After a lost rank, up to `retries` more attempts from the last snapshot."""
+        wanted, attempt = plan.ranks, 0
+        while True:
+            try:
+                return self._attempt(plan, work, attempt)
+            except RankLost as loss:
+                if attempt == retries:
+                    raise
+                attempt += 1
+                plan = self._recover(plan, wanted)
+                warnings.warn(
+                    f"trying again on {plan.ranks} rank(s), attempt {attempt + 1} of "
+                    f"{retries + 1}: {str(loss).splitlines()[0]}",
+                    RecoveryWarning,
+                    stacklevel=2,
+                )
+
+    def _recover(self, plan: Plan, wanted: int) -> Plan:
+        if self.store and not self.store.restore():
+            self.saved = None  # the upstream plan gave other rows this time
+        cluster = survey(self.context, plan.device, 1, settled=True)
+        return make_plan(
+            cluster, plan.device, min(wanted, sum(capacity(cluster, plan.device).values())) or 1
         )
-    with _Watch(context, display) as watch:
-        task = RankTask(
-            work=work,
-            plan=plan,
-            backend=backend,
-            timeout=timeout,
-            rivals=1 if plan.profile_cpus else watch.rivals(plan),
-            sizes=[(share.rows, share.nbytes) for share in shares],
-            driver_host=watch.driver_host,
-            inbox=watch.inbox.address,
-            secret=watch.secret,
-        )
-        # Dynamic allocation refuses barrier stages; the plan then has a single rank.
-        stage: RDD = (
-            blocks if plan.cluster.dynamic_allocation else blocks.barrier()
-        ).mapPartitionsWithIndex(task)
-        if plan.profile_cpus:
-            stage = stage.withResources(_profile(context, plan.profile_cpus, plan.device))
-        try:
-            results = stage.collect()
-        except Py4JJavaError as error:
-            raise _explain(error, watch.failures) from None
-    if failures := [result for result in results if isinstance(result, Failure)]:
-        raise first_cause(watch.failures + failures).as_error()
-    if len(results) != plan.ranks:
-        raise RankError(f"{len(results)} of {plan.ranks} ranks returned a result")
-    return [pickle.loads(r.value) for r in results], tuple(r.report for r in results)
+
+    def _attempt(self, plan: Plan, work: Work, attempt: int) -> Launched:
+        store, cluster, settings = self.store, plan.cluster, self.settings
+        shares = divide(store.stored if store else [], plan.ranks, plan.seats)
+        blocks: RDD = self.context.parallelize([], plan.ranks)
+        if store:
+            hosts = {} if cluster.is_local else {e.id: e.host for e in cluster.executors}
+            blocks = store.deal(shares, hosts)
+        with self._watch() as watch:
+            task = RankTask(
+                work=work,
+                plan=plan,
+                backend=self.backend,
+                deadlines=self.deadlines,
+                rivals=1
+                if plan.profile_cpus
+                else max(1, min(len(_running), cluster.slots // plan.ranks)),
+                sizes=[(share.rows, share.nbytes) for share in shares],
+                # A rank may have been killed for its memory.
+                memory=replace(memory_limits(settings), caution=0.5**attempt),
+                network=Network(
+                    watch.driver_host, settings.text("interface"), settings.ports("ports")
+                ),
+                inbox=watch.inbox.address,
+                credentials=watch.credentials,
+                attempt=attempt,
+                saved=self.saved,
+            )
+            # Dynamic allocation refuses barrier stages; the plan then has a single rank.
+            stage: RDD = (
+                blocks if cluster.dynamic_allocation else blocks.barrier()
+            ).mapPartitionsWithIndex(task)
+            if plan.profile_cpus:
+                stage = stage.withResources(_profile(self.context, plan.profile_cpus, plan.device))
+            results = watch.collect(stage, self._slot_check(plan))
+        found = sorted(_assembled(results), key=lambda pair: pair[1].rank)
+        if len(found) != plan.ranks:
+            raise RankError(f"{len(found)} of {plan.ranks} ranks returned a result")
+        return Launched([value for value, _ in found], tuple(r for _, r in found), attempt + 1)
+
+    @contextlib.contextmanager
+    def _watch(self) -> Iterator[Watch]:
+        def hear(kind: str, value: Any) -> None:
+            if kind == "snapshot":
+                self.saved = value
+            elif self.display:
+                self.display.update(*value)
+
+        with contextlib.closing(Watch(self.context, self.settings, hear)) as watch:
+            _running.add(watch)
+            try:
+                yield watch
+            finally:
+                _running.discard(watch)
+
+    def _slot_check(self, plan: Plan) -> Callable[[], None]:
+        """Spark would wait for ever for slots that went after the plan was made."""
+
+        def check() -> None:
+            if plan.cluster.is_local or plan.cluster.dynamic_allocation:
+                return
+            left = plan.seats_left(survey(self.context, plan.device, 0))
+            if left < plan.ranks:
+                raise RankLost(f"executors were lost: {left} of {plan.ranks} ranks can still run")
+
+        return check
 
 
-class _Watch:
-    """Listens to the ranks of one job, and cancels it if one fails while others carry on."""
-
-    def __init__(self, context: SparkContext, display: ProgressDisplay | None) -> None:
-        self._context = context
-        self._display = display
-        self._tag = f"spark-dist-{uuid.uuid4().hex}"
-        self._timer = threading.Timer(_GRACE_SECONDS, self._cancel)
-        self._timer.daemon = True
-        self._first_cause = threading.Lock()
-        self.failures: list[Failure] = []
-        self.secret = new_secret()
-        self.driver_host = context._conf.get("spark.driver.host", "localhost")
-        bind = context._conf.get("spark.driver.bindAddress", self.driver_host)
-        self.inbox = Inbox(bind, self.driver_host, self.secret, self._hear)
-
-    def __enter__(self) -> "_Watch":
-        self._context.addJobTag(self._tag)
-        _running.add(self._tag)
-        return self
-
-    def __exit__(self, error_type: type | None, *_: object) -> None:
-        _running.discard(self._tag)
-        self._timer.cancel()
-        self.inbox.close()
-        self._context.removeJobTag(self._tag)
-        if error_type is KeyboardInterrupt:
-            self._cancel()
-
-    def rivals(self, plan: Plan) -> int:
-        """How many launches of this size can be running at once right now."""
-        return max(1, min(len(_running), plan.cluster.slots // plan.ranks))
-
-    def _hear(self, message: dict[str, Any]) -> None:
-        if "progress" in message and self._display:
-            self._display.update(*message["progress"])
-        if "failure" in message:
-            self.failures.append(Failure(**message["failure"]))
-            if self._first_cause.acquire(blocking=False):
-                self._timer.start()
-
-    def _cancel(self) -> None:
-        self._context.cancelJobsWithTag(self._tag)
+def _assembled(results: list[Any]) -> Iterator[tuple[Any, RankReport]]:
+    """Each task gives its value's pieces, then its outcome."""
+    results.reverse()
+    pickled = bytearray()
+    while results:
+        if isinstance(piece := results.pop(), Outcome):
+            yield pickle.loads(pickled), piece.report
+            pickled = bytearray()
+        else:
+            pickled += piece
 
 
 def _profile(context: SparkContext, cpus: int, device: str) -> ResourceProfile:
@@ -145,15 +186,3 @@ def _profile(context: SparkContext, cpus: int, device: str) -> ResourceProfile:
             requests.resource(device, 1)
         known[cpus, device] = ResourceProfileBuilder().require(requests).build
     return known[cpus, device]
-
-
-def _explain(error: Py4JJavaError, heard: list[Failure]) -> Exception:
-    """Spark failed the job: a task died, or the job was cancelled, by us or by the user."""
-    text = str(error.java_exception.getMessage())
-    died = re.search(r"barrier task ResultTask\(\d+, (\d+)\)", text)
-    if heard and not (died and first_cause(heard).is_symptom):
-        return first_cause(heard).as_error()
-    said = "\n".join(line for line in text.splitlines() if not line.startswith(("\tat ", "\t...")))
-    if died:
-        return RankError(f"rank {died[1]} ended without a result. Spark says: {said}", int(died[1]))
-    return RankError(f"the training stage did not finish. Spark says: {said}")

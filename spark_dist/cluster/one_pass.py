@@ -1,7 +1,6 @@
 """Algorithms that need only sums of the rows take them in the ETL stage, with no barrier."""
 
 import functools
-import math
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,14 +11,12 @@ from pyspark import RDD
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, checked_blocks
 from spark_dist.cluster.failures import Failure
+from spark_dist.cluster.partials import Partial, Tree, merge_partials
 from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit, usable_cores
 from spark_dist.cluster.worker import begin_task, peak_memory
 from spark_dist.engines import Device, Rows, StreamedRows, create_engine
 from spark_dist.errors import DataError
-
-# Summaries are merged on the executors until this much is left for the driver.
-DRIVER_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -36,32 +33,14 @@ class OnePass:
     summary_bytes: Callable[[int], int]
 
 
-@dataclass(frozen=True)
-class _Partial:
-    index: int
-    summary: Any
-    reports: tuple[RankReport, ...]
-
-
 def summarise_partitions(
-    blocks: RDD, algorithm: OnePass, width: int, columns: Columns, threads: int, depth: int
-) -> tuple[Any, tuple[RankReport, ...]]:
-    """The summary of all rows, and a report from each task. `depth` is MLlib's aggregationDepth."""
-    count = blocks.getNumPartitions()
+    blocks: RDD, algorithm: OnePass, width: int, columns: Columns, threads: int, tree: Tree
+) -> Partial:
+    """The summary of all rows, and a report from each task."""
     partials = blocks.mapPartitionsWithIndex(
         functools.partial(_summarise, algorithm.summarise, width, columns, threads)
     )
-    merge = functools.partial(_merge, algorithm.merge)
-    fan_in = max(2, math.ceil(count ** (1 / depth)))
-    span = 1
-    while count > 1 and count * algorithm.summary_bytes(width) > DRIVER_BYTES:
-        count, span = math.ceil(count / fan_in), span * fan_in
-        keyed = partials.keyBy(lambda partial, span=span: partial.index // span)  # type: ignore[misc]
-        partials = keyed.partitionBy(count, int).values().mapPartitions(lambda some: [merge(some)])
-    whole = merge(partials.collect())
-    if isinstance(whole.summary, Failure):
-        raise whole.summary.as_error()
-    return whole.summary, whole.reports
+    return merge_partials(partials, algorithm.merge, algorithm.summary_bytes(width), tree)
 
 
 def _summarise(
@@ -71,7 +50,7 @@ def _summarise(
     threads: int,
     index: int,
     blocks: Iterable[Any],
-) -> Iterator[_Partial]:
+) -> Iterator[Partial]:
     begin_task()
     watch, headers = Stopwatch(), []
     threads = min(threads, usable_cores()[1])
@@ -98,13 +77,4 @@ def _summarise(
         peak_memory(),
         watch.seconds,
     )
-    yield _Partial(index, summary, (report,))
-
-
-def _merge(merge: Callable[[Any, Any], Any], partials: Iterable[_Partial]) -> _Partial:
-    ordered = sorted(partials, key=lambda partial: partial.index)
-    for partial in ordered:
-        if isinstance(partial.summary, Failure):
-            return partial
-    summary = functools.reduce(merge, (partial.summary for partial in ordered))
-    return _Partial(ordered[0].index, summary, tuple(r for p in ordered for r in p.reports))
+    yield Partial(index, summary, (report,))

@@ -76,6 +76,11 @@ class Plan:
     seats: Mapping[str, int]
     profile_cpus: int | None
 
+    def seats_left(self, now: Cluster) -> int:
+        """How many such ranks the cluster can run as it is now."""
+        most = capacity(now, self.device)
+        return sum(min(most[e.id], e.cores // (self.profile_cpus or 1)) for e in now.executors)
+
     @property
     def deals_devices(self) -> bool:
         """Whether ranks take their executor's devices in turn, rather than what Spark hands them.
@@ -114,7 +119,7 @@ def make_plan(
             f"device='{device}', but no executor has a {device}. Set "
             f"spark.executor.resource.{device}.amount and its discoveryScript, or device='cpu'."
         )
-    if (asked or 1) > most:
+    if (asked or 1) > most and not (cluster.dynamic_allocation and most):
         raise SettingError(_too_many(cluster, device, asked or 1, most))
     ranks = asked or most
     if not asked and data_bytes is not None:
@@ -131,6 +136,16 @@ def make_plan(
     cpus = _cpus_per_rank(cluster, seats, device, ranks)
     seats = {e.id: min(seats[e.id], e.cores // cpus) for e in cluster.executors}
     return Plan(cluster, ranks, device, seats, cpus)
+
+
+def plan_fit(
+    cluster: Cluster, device: str, asked: int | None, data_bytes: int, task_bytes: int
+) -> tuple[str, Plan]:
+    """The route of a fit that takes several passes. One ordinary task can hold `task_bytes`."""
+    if not cluster.dynamic_allocation:
+        return "barrier", make_plan(cluster, device, asked, data_bytes)
+    alone = asked == 1 or (asked is None and data_bytes <= task_bytes)
+    return "single-task" if alone else "rounds", make_plan(cluster, device, 1)
 
 
 def _cpus_per_rank(cluster: Cluster, seats: dict[str, int], device: str, ranks: int) -> int:

@@ -4,51 +4,74 @@ import contextlib
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from pyspark import cloudpickle
+from pyspark import TaskContext, cloudpickle
 
 from spark_dist.cluster.channel import Outbox
 from spark_dist.cluster.failures import Failure
+from spark_dist.cluster.memory import MemoryLimits
+from spark_dist.cluster.network import Network
 from spark_dist.cluster.plan import Plan
 from spark_dist.cluster.rendezvous import Rendezvous, threads_for
 from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit
 from spark_dist.cluster.worker import begin_task, peak_memory
-from spark_dist.collective import Group
+from spark_dist.collective import Credentials, Deadlines, Group
 from spark_dist.collective.handshake import Address
-from spark_dist.engines import Device
+from spark_dist.engines import Budget, Device
+from spark_dist.errors import RankLost
+from spark_dist.snapshots import Saved
+
+_PIECE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
 class Seat:
-    """A rank's place among the others. `local_rank` counts the ranks on its host."""
+    """A rank's place among the others. Those of one host are adjacent; `local_rank` counts them.
+
+    `hosts` are every rank's IP address, and `attempt` counts from 0.
+    """
 
     rank: int
     world_size: int
     local_rank: int
+    local_world_size: int
+    hosts: tuple[str, ...]
     device: Device
     devices: tuple[Device, ...]
     threads: int
     group: Group
+    attempt: int
+
+
+@dataclass
+class Shift:
+    """One task's stay in a worker. `cleanup` unwinds after the driver has heard of any failure."""
+
+    device: Device
+    budget: Budget
+    cleanup: contextlib.ExitStack
+    outbox: Outbox | None = None
+    saved: Saved | None = None
+    loaded_bytes: int = 0
+    spilled_bytes: int = 0
+    streamed_bytes: int = 0
 
 
 class Work(ABC):
     """What a launch does on each rank. Loading overlaps the rendezvous."""
 
     @abstractmethod
-    def load(self, device: Device, blocks: Iterable[Any], cleanup: contextlib.ExitStack) -> Any: ...
+    def load(self, shift: Shift, blocks: Iterable[Any]) -> Any: ...
 
     @abstractmethod
-    def run(self, seat: Seat, loaded: Any, outbox: Outbox) -> Any: ...
+    def run(self, shift: Shift, seat: Seat, loaded: Any) -> Any: ...
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`value` is pickled in the task, so that an unpicklable one is that rank's failure."""
-
-    value: bytes
     report: RankReport
 
 
@@ -57,58 +80,78 @@ class RankTask:
     work: Work
     plan: Plan
     backend: str
-    timeout: float
+    deadlines: Deadlines
     rivals: int
     sizes: list[tuple[int, int]]
-    driver_host: str
+    memory: MemoryLimits
+    network: Network
     inbox: Address | None
-    secret: bytes = field(repr=False)
+    credentials: Credentials
+    attempt: int
+    saved: Saved | None
 
-    def __call__(self, rank: int, blocks: Iterable[Any]) -> Iterator[Outcome | Failure]:
+    def __call__(self, task: int, blocks: Iterable[Any]) -> Iterator[bytes | Outcome | Failure]:
         begin_task()
-        outbox = Outbox(self.inbox, self.secret, rank)
-        result: Outcome | Failure
         with contextlib.ExitStack() as cleanup:
+            rendezvous = cleanup.enter_context(contextlib.closing(Rendezvous(self.plan, task)))
+            outbox = Outbox(self.inbox, self.credentials, task)
+            outbox.queue("hello", (rendezvous.rank, socket.gethostname()))
+            result: Outcome | Failure
             try:
-                result = self._attempt(rank, blocks, outbox, cleanup)
+                value, result = self._attempt(task, rendezvous, blocks, outbox, cleanup)
             except BaseException as error:  # sys.exit() in users' code too
-                result = Failure.of(error, rank)
-                outbox.post(failure=asdict(result))
-            outbox.close(flush=isinstance(result, Failure))
+                value, result = b"", Failure.of(error, rendezvous.rank)
+                outbox.queue("failure", result)
+            outbox.close()
+        for start in range(0, len(value), _PIECE_BYTES):
+            yield value[start : start + _PIECE_BYTES]
         yield result
 
     def _attempt(
-        self, rank: int, blocks: Iterable[Any], outbox: Outbox, cleanup: contextlib.ExitStack
-    ) -> Outcome:
-        watch = Stopwatch()
-        rendezvous = cleanup.enter_context(contextlib.closing(Rendezvous(self.plan, rank)))
+        self,
+        task: int,
+        rendezvous: Rendezvous,
+        blocks: Iterable[Any],
+        outbox: Outbox,
+        cleanup: contextlib.ExitStack,
+    ) -> tuple[bytes, Outcome]:
+        watch, rank, (rows, data_bytes) = Stopwatch(), rendezvous.rank, self.sizes[task]
+        if (context := TaskContext.get()) and context.attemptNumber():
+            # Only the driver has the last snapshot, so the retry must be its own.
+            raise RankLost("its first task ended without a result")
         with watch.phase("load"):
-            device = rendezvous.start(self.secret, self.driver_host)
-            loaded = self.work.load(device, blocks, cleanup)
+            device = rendezvous.start(self.credentials, self.network)
+            budget = self.memory.budget(len(rendezvous.neighbours) * self.rivals, rows, rank)
+            shift = Shift(device, budget, cleanup, outbox, self.saved)
+            loaded = self.work.load(shift, blocks)
         with watch.phase("meet"):
             cards = rendezvous.cards()
-        group = Group(backend=self.backend)
-        if rendezvous.endpoint:
-            addresses = [(card.ip, card.port) for card in cards]
-            group = Group.connect(
-                rendezvous.endpoint, rank, addresses, backend=self.backend, timeout=self.timeout
-            )
+        group = Group.connect(
+            rendezvous.endpoint,
+            rank,
+            [(card.ip, card.port) for card in cards],
+            backend=self.backend,
+            timeout=self.deadlines.timeout,
+            silence=self.deadlines.silence,
+            dumps=cloudpickle.dumps,
+        )
         seat = Seat(
             rank=rank,
             world_size=len(cards),
-            local_rank=sum(card.hostname == cards[rank].hostname for card in cards[:rank]),
+            local_rank=rendezvous.neighbours.index(rank),
+            local_world_size=len(rendezvous.neighbours),
+            hosts=tuple(card.ip for card in cards),
             device=device,
             devices=tuple(Device(device.kind, card.device_address) for card in cards),
             threads=threads_for(self.plan, cards, rank, self.rivals),
             group=group,
+            attempt=self.attempt,
         )
         with watch.phase("compute"), group, thread_limit(seat.threads):
-            value = cloudpickle.dumps(self.work.run(seat, loaded, outbox))
-        rows, data_bytes = self.sizes[rank]
-        host = socket.gethostname()
-        return Outcome(
-            value,
-            RankReport(
-                rank, host, device, seat.threads, rows, data_bytes, peak_memory(), watch.seconds
-            ),
+            # Pickled here, so that a value which cannot be is this rank's failure.
+            value = cloudpickle.dumps(self.work.run(shift, seat, loaded))
+        report = RankReport(
+            *(rank, socket.gethostname(), device, seat.threads, rows, data_bytes),
+            *(peak_memory(), watch.seconds, shift.spilled_bytes, shift.streamed_bytes),
         )
+        return value, Outcome(report)

@@ -5,51 +5,78 @@ import socket
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
 
 from pyspark import BarrierTaskContext, TaskContext
 
+from spark_dist.cluster.cgroups import read
+from spark_dist.cluster.network import Network
 from spark_dist.cluster.plan import Executor, Plan
 from spark_dist.cluster.threads import share_of, usable_cores
-from spark_dist.collective import CollectiveError, Endpoint, PeerLost
+from spark_dist.collective import CollectiveError, Credentials, Endpoint, PeerLost
+from spark_dist.collective.topology import by_host
 from spark_dist.engines import Device
 from spark_dist.errors import SettingError
+
+_LOOPBACK = "127.0.0.1"
 
 
 @dataclass(frozen=True)
 class Card:
-    """What a rank tells the others. `executor` is that process's host:port."""
+    """What a rank tells the others. `executor` is that process's host:port.
+
+    Ranks with the same `hardware` see the same devices. It is empty where none are seen.
+    """
 
     hostname: str
     executor: str
     device_address: str | None
     core_set: str
     core_count: int
-    ip: str = ""
+    hardware: str = ""
+    ip: str = _LOOPBACK
     port: int = 0
+
+
+def order_by_host(executors: Sequence[str]) -> list[int]:
+    """The tasks in rank order. Spark deals tasks out across hosts; ranks of a host are adjacent."""
+    teams = by_host([_host_of(executor) for executor in executors])
+    return [task for team in teams for task in team]
+
+
+def _host_of(executor: str) -> str:
+    return executor.rpartition(":")[0]
 
 
 class Rendezvous:
     """Spark's `allGather` takes a second, so it runs in the background while the rank loads."""
 
-    def __init__(self, plan: Plan, rank: int) -> None:
-        self._plan, self._rank = plan, rank
-        self._executors = [socket.gethostname()]
+    def __init__(self, plan: Plan, task: int) -> None:
+        self._plan = plan
+        executors = [socket.gethostname()]
         if plan.ranks > 1:
-            self._executors = [info.address for info in BarrierTaskContext.get().getTaskInfos()]
+            executors = [info.address for info in BarrierTaskContext.get().getTaskInfos()]
+        self._tasks = order_by_host(executors)
+        self._executors = [executors[one] for one in self._tasks]
+        self.rank = self._tasks.index(task)
+        hosts = list(map(_host_of, self._executors))
+        self.neighbours = [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
         self._cards: Future[list[Card]] | None = None
         self.endpoint: Endpoint | None = None
 
-    def start(self, secret: bytes, driver_host: str) -> Device:
+    def start(self, credentials: Credentials, network: Network) -> Device:
         if len(self._executors) != self._plan.ranks:
             raise CollectiveError(f"Spark started {len(self._executors)} of the planned tasks")
-        device = self._device()
-        address: tuple = ()
+        device, own = self._device(), self._executors[self.rank]
+        card = Card(socket.gethostname(), own, device.address, *usable_cores(), _hardware(device))
         if self._plan.ranks > 1:
-            self.endpoint = self._listen(secret, driver_host)
-            address = self.endpoint.address
-        own = self._executors[self._rank]
-        self._announce(Card(socket.gethostname(), own, device.address, *usable_cores(), *address))
+            host = _host_of(own)
+            if self._plan.cluster.is_local:
+                network, host = replace(network, driver_host=_LOOPBACK), _LOOPBACK
+            self.endpoint = network.listen(host, credentials)
+            card = replace(card, ip=self.endpoint.address[0], port=self.endpoint.address[1])
+        self._announce(card)
         return device
 
     def cards(self) -> list[Card]:
@@ -78,8 +105,10 @@ class Rendezvous:
         def gather() -> None:
             try:
                 texts = context.allGather(json.dumps(astuple(card)) if card else "")
+                texts = [texts[task] for task in self._tasks]
                 if "" in texts:
-                    raise PeerLost(f"rank {texts.index('')} failed before the ranks met")
+                    gone = texts.index("")
+                    raise PeerLost(f"rank {gone} failed before the ranks met", gone)
                 cards.set_result([Card(*json.loads(text)) for text in texts])
             except BaseException as error:
                 cards.set_exception(error)
@@ -94,41 +123,24 @@ class Rendezvous:
         assert task
         handed = task.resources()[kind].addresses if kind in task.resources() else []
         if self._plan.deals_devices:
-            own = self._executors[self._rank]
+            own = self._executors[self.rank]
             executor = executor_of(self._plan, own, handed[0] if handed else None)
-            return Device(kind, executor.devices[kind][self._executors[: self._rank].count(own)])
+            return Device(kind, executor.devices[kind][self._executors[: self.rank].count(own)])
         if not handed:
             raise SettingError(
-                f"Spark handed rank {self._rank} no {kind}. Set spark.task.resource.{kind}.amount."
+                f"Spark handed rank {self.rank} no {kind}. Set spark.task.resource.{kind}.amount."
             )
         return Device(kind, handed[0])
 
-    def _listen(self, secret: bytes, driver_host: str) -> Endpoint:
-        if self._plan.cluster.is_local:
-            return Endpoint("127.0.0.1", secret)
-        advertised = self._executors[self._rank].rpartition(":")[0].strip("[]")
-        try:
-            return Endpoint(advertised, secret)
-        except OSError as first:
-            try:
-                return Endpoint(_address_towards(driver_host), secret)
-            except OSError as second:
-                raise CollectiveError(
-                    f"cannot listen on {advertised} ({first}), nor on the address that leads to "
-                    f"the driver at {driver_host} ({second})"
-                ) from None
 
-
-def _address_towards(host: str) -> str:
-    family, kind, _, _, address = socket.getaddrinfo(host.strip("[]"), 1, type=socket.SOCK_DGRAM)[0]
-    with socket.socket(family, kind) as probe:
-        probe.connect(address)  # chooses a route and sends nothing
-        return probe.getsockname()[0]
+def _hardware(device: Device) -> str:
+    nodes = () if device.kind == "cpu" else device.nodes()
+    return f"{read(Path('/proc/sys/kernel/random/boot_id')).strip()} {nodes}" if nodes else ""
 
 
 def executor_of(plan: Plan, address: str, device_address: str | None) -> Executor:
     """The best match: a Python task is told neither its executor's id nor its size."""
-    host = address.rpartition(":")[0]
+    host = _host_of(address)
     return max(
         plan.cluster.executors,
         key=lambda e: (e.host == host, device_address in e.devices.get(plan.device, ()), -e.cores),
@@ -138,11 +150,12 @@ def executor_of(plan: Plan, address: str, device_address: str | None) -> Executo
 def check_devices_differ(cards: Sequence[Card], kind: str) -> None:
     owners: dict[tuple[str, str | None], int] = {}
     for rank, card in enumerate(cards):
-        owner = owners.setdefault((card.executor, card.device_address), rank)
+        owner = owners.setdefault((card.hardware or card.executor, card.device_address), rank)
         if kind != "cpu" and owner != rank:
             raise SettingError(
                 f"ranks {owner} and {rank} were both given {kind} {card.device_address} on "
-                f"{card.hostname}. Set spark.task.resource.{kind}.amount=1."
+                f"{card.hostname}. Set spark.task.resource.{kind}.amount=1, and give executors "
+                "that share a host different devices."
             )
 
 

@@ -23,7 +23,10 @@ class Stopwatch:
 
 @dataclass(frozen=True)
 class RankReport:
-    """One rank, or on the one-pass route one task. Memory is the host's, in bytes."""
+    """One rank, or on routes without ranks one task. `peak_memory` is the host's, in bytes.
+
+    Of its data, `spilled_bytes` waited on disk, and `streamed_bytes` on the host for the device.
+    """
 
     rank: int
     host: str
@@ -33,11 +36,13 @@ class RankReport:
     data_bytes: int
     peak_memory: int
     seconds: dict[str, float]
+    spilled_bytes: int = 0
+    streamed_bytes: int = 0
 
 
 @dataclass(frozen=True, repr=False)
 class FitReport:
-    """`route` is barrier, one-pass, single-task or mllib. `seconds` are the driver's phases."""
+    """`route` is barrier, one-pass, single-task, rounds or mllib. `seconds` are the driver's."""
 
     route: str
     engine: str = "none"
@@ -45,6 +50,8 @@ class FitReport:
     packer: str = "none"
     seconds: dict[str, float] = field(default_factory=dict)
     ranks: tuple[RankReport, ...] = ()
+    attempts: int = 1
+    rounds: int = 0
 
     @property
     def rows(self) -> int:
@@ -59,17 +66,23 @@ class FitReport:
         phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in self.seconds.items())
         lines = [
             f"route {self.route}, engine {self.engine}, backend {self.backend}, "
-            f"packer {self.packer}",
+            f"packer {self.packer}"
+            + (f", {self.rounds} rounds" if self.rounds else "")
+            + (f", {self.attempts} attempts" if self.attempts > 1 else ""),
             f"{sum(self.seconds.values()):.2f} s: {phases}",
         ]
         if self.ranks:
             names = list(self.ranks[0].seconds)
-            first = "task" if self.route == "one-pass" else "rank"
-            heads = [first, "host", "device", "threads", "rows", "data MB", "peak MB"]
+            first = "task" if self.route in ("one-pass", "rounds") else "rank"
+            sizes = {"data": "data_bytes", "peak": "peak_memory"}
+            for moved in ("spilled", "streamed"):
+                if any(getattr(rank, f"{moved}_bytes") for rank in self.ranks):
+                    sizes[moved] = f"{moved}_bytes"
+            heads = [first, "host", "device", "threads", "rows", *(f"{s} MB" for s in sizes)]
             body = [
                 [
                     *(r.rank, r.host, r.device, r.threads, f"{r.rows:,}"),
-                    *(f"{size / 1e6:,.0f}" for size in (r.data_bytes, r.peak_memory)),
+                    *(f"{getattr(r, size) / 1e6:,.0f}" for size in sizes.values()),
                     *(f"{r.seconds[name]:.2f}" for name in names),
                 ]
                 for r in self.ranks[:_ROWS_SHOWN]

@@ -57,6 +57,17 @@ class BlockStore:
             executor, headers = record.split(b"\n", 1)
             self.stored.append(Partition(index, executor.decode(), wire.read_headers(headers)))
 
+    def restore(self) -> bool:
+        """Pack again what was lost with an executor. Returns whether the blocks are as before."""
+        before, self.stored = self.headers, []
+        self.store()
+        return self.headers == before
+
+    def cached(self, partitions: int) -> RDD:
+        """The stored blocks for ordinary tasks, any number of times. Spark repacks what is lost."""
+        blocks = self._kept if partitions >= self.size else self._kept.coalesce(partitions)
+        return RDD(blocks, self._context, wire.BlockReader(kept=True))
+
     def stream(self) -> RDD:
         """Every partition, to be read once. Those not stored yet never will be."""
         done = len(self.stored)
@@ -83,17 +94,14 @@ class BlockStore:
     def _shuffled(self, shares: Sequence[Share]) -> RDD:
         owners = {block: rank for rank, share in enumerate(shares) for block in share.blocks}
 
-        def address(partition: int, blocks: Iterable[bytes]) -> Iterator[tuple[int, Any]]:
+        def address(partition: int, blocks: Iterable[bytes]) -> Iterator[tuple[Any, bytes]]:
             for number, block in enumerate(blocks):
-                yield owners[partition, number], (partition, number, block)
-
-        def in_order(arrivals: Iterable[tuple[int, Any]]) -> Iterator[bytes]:
-            waiting = sorted(arrivals, reverse=True)
-            while waiting:
-                yield waiting.pop()[1][2]
+                yield (owners[partition, number], partition, number), block
 
         addressed = self._python(self._kept).mapPartitionsWithIndex(address)
-        return addressed.partitionBy(len(shares), int).mapPartitions(in_order)
+        return addressed.repartitionAndSortWithinPartitions(
+            len(shares), lambda key: key[0]
+        ).values()
 
     def _some(self, blocks: Any, indices: range) -> Any:
         ranges = getattr(getattr(self._jvm.scala.collection.immutable, "Range$"), "MODULE$")

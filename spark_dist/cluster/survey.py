@@ -1,11 +1,13 @@
 """Describes the live cluster for the planner."""
 
+import contextlib
 import json
 import re
 import time
 from dataclasses import replace
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
@@ -29,17 +31,15 @@ def spark_version(context: SparkContext) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", context.version)[:3])
 
 
-def survey(context: SparkContext, device: str = "cpu", ranks: int | None = None) -> Cluster:
-    """Waits briefly for executors that are still starting, if fewer than `ranks` could run."""
-    conf = context._conf
+def describe(conf: Any, master: str, version: tuple[int, ...]) -> Cluster:
+    """A cluster with these settings, as yet without executors."""
     threads = conf.get("spark.executorEnv.OMP_NUM_THREADS")
     amounts = {kind: conf.get(f"spark.task.resource.{kind}.amount") for kind in DEVICE_KINDS}
     cluster = Cluster(
-        master=str(context.master),
-        version=spark_version(context),
+        master=master,
+        version=version,
         executors=(),
-        task_cpus=float(conf.get("spark.task.cpus", "1")),
-        task_devices={kind: float(text) for kind, text in amounts.items() if text and float(text)},
+        task_cpus=positive("spark.task.cpus", conf.get("spark.task.cpus", "1"), float),
         fixed_threads=(
             positive("spark.executorEnv.OMP_NUM_THREADS", threads.split(",")[0], int)
             if threads
@@ -47,16 +47,41 @@ def survey(context: SparkContext, device: str = "cpu", ranks: int | None = None)
         ),
     )
     if cluster.is_local:
-        return replace(cluster, executors=(_local_executor(context, device),), task_devices={})
-    dynamic = conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true"
-    cluster = replace(cluster, dynamic_allocation=dynamic, executors=_executors(context))
-    while not cluster.executors:  # wait for one in the way that any job would
+        return cluster
+    return replace(
+        cluster,
+        task_devices={
+            kind: positive(f"spark.task.resource.{kind}.amount", text, float)
+            for kind, text in amounts.items()
+            if text and text.strip("0.")
+        },
+        dynamic_allocation=conf.get("spark.dynamicAllocation.enabled", "false").lower() == "true",
+    )
+
+
+def survey(
+    context: SparkContext, device: str = "cpu", ranks: int | None = None, *, settled: bool = False
+) -> Cluster:
+    """Waits briefly for executors that are still starting, if fewer than `ranks` could run.
+
+    With `settled`, Spark first catches up with what has just happened to its executors.
+    """
+    cluster = describe(context._conf, str(context.master), spark_version(context))
+    if cluster.is_local:
+        return replace(cluster, executors=(_local_executor(context, device),))
+    if settled:
+        with contextlib.suppress(Py4JJavaError):  # a busy application's events never run out
+            context._jsc.sc().listenerBus().waitUntilEmpty(2000)
+    cluster = replace(cluster, executors=_executors(context))
+    while not cluster.executors and ranks != 0:  # wait for one in the way that any job would
         context._jsc.parallelize([0], 1).count()
         cluster = replace(cluster, executors=_executors(context))
 
     def complete() -> bool:
+        if cluster.dynamic_allocation:
+            return True
         if ranks is None:
-            return dynamic or len(cluster.executors) >= _expected_executors(context)
+            return len(cluster.executors) >= _expected_executors(context)
         return sum(capacity(cluster, cluster.device_kind(device)).values()) >= ranks
 
     deadline = min(context.startTime / 1000 + _START_UP_SECONDS, time.time() + _PATIENCE_SECONDS)
@@ -94,12 +119,16 @@ def _expected_executors(context: SparkContext) -> int:
 
 
 def _local_executor(context: SparkContext, device: str) -> Executor:
-    """Local mode schedules no devices: use those declared for the driver, else ask PyTorch."""
     cores = context._jsc.sc().schedulerBackend().totalCores()
-    devices = {kind: tuple(info.addresses) for kind, info in context.resources.items()}
-    if device in DEVICE_KINDS and not devices.get(device):
-        try:
-            devices[device] = Device(device).visible_addresses()
-        except DeviceError as error:
-            raise SettingError(str(error)) from None
-    return Executor("driver", "localhost", cores, devices)
+    declared = {kind: tuple(info.addresses) for kind, info in context.resources.items()}
+    return Executor("driver", "localhost", cores, local_devices(declared, device))
+
+
+def local_devices(declared: dict[str, tuple[str, ...]], device: str) -> dict[str, tuple[str, ...]]:
+    """Local mode schedules no devices: use those declared for the driver, else ask PyTorch."""
+    if device not in DEVICE_KINDS or declared.get(device):
+        return declared
+    try:
+        return {**declared, device: Device(device).visible_addresses()}
+    except DeviceError as error:
+        raise SettingError(str(error)) from None

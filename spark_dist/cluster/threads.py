@@ -9,6 +9,9 @@ from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
 
+from spark_dist.cluster.cgroups import folders_of, read
+from spark_dist.cluster.worker import environment
+
 # Read by libraries as they load, so they cover what is imported later.
 _VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -30,27 +33,14 @@ def usable_cores(root: Path = Path("/")) -> tuple[str, int]:
 
 def _quotas(root: Path) -> Iterator[tuple[float, str]]:
     """The CPU quota of each control group above this process, in cores, with its path."""
-    for line in _read(root / "proc/self/cgroup").splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        mount = root / "sys/fs/cgroup" / controllers
-        own = Path(path.lstrip("/"))
-        for folder in (mount / part for part in (own, *own.parents)):
-            limit = _read(folder / "cpu.max").split() or [
-                _read(folder / "cpu.cfs_quota_us").strip(),
-                _read(folder / "cpu.cfs_period_us").strip(),
-            ]
-            if all(number.isdigit() for number in limit):
-                # Containers each see their own group at the top; the inode tells them apart.
-                yield int(limit[0]) / int(limit[1]), f"{folder}:{folder.stat().st_ino}"
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text()
-    except OSError:
-        return ""
+    for folder in folders_of("cpu", root):
+        limit = read(folder / "cpu.max").split() or [
+            read(folder / "cpu.cfs_quota_us").strip(),
+            read(folder / "cpu.cfs_period_us").strip(),
+        ]
+        if all(number.isdigit() for number in limit):
+            # Containers each see their own group at the top; the inode tells them apart.
+            yield int(limit[0]) / int(limit[1]), f"{folder}:{folder.stat().st_ino}"
 
 
 def share_of(cores: int, position: int, sharers: int) -> int:
@@ -61,21 +51,15 @@ def share_of(cores: int, position: int, sharers: int) -> int:
 @contextlib.contextmanager
 def thread_limit(threads: int) -> Iterator[None]:
     """Python workers are reused, so everything is put back, in libraries loaded meanwhile too."""
-    environment = {name: os.environ.get(name) for name in _VARIABLES}
-    usual = (environment["OMP_NUM_THREADS"] or "").split(",")[0]
+    usual = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     default = int(usual) if usual.isdigit() and int(usual) else usable_cores()[1]
     before = {name: get() for name, (get, _) in _knobs().items()}
-    os.environ.update(dict.fromkeys(_VARIABLES, str(threads)))
     try:
-        for _, set_threads in _knobs().values():
-            set_threads(threads)
-        yield
+        with environment(dict.fromkeys(_VARIABLES, threads)):
+            for _, set_threads in _knobs().values():
+                set_threads(threads)
+            yield
     finally:
-        for name, value in environment.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
         for name, (_, set_threads) in _knobs().items():
             set_threads(before.get(name) or default)
 

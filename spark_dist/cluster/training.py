@@ -2,35 +2,40 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 
 from spark_dist.cluster import wire
-from spark_dist.cluster.channel import Outbox
-from spark_dist.cluster.checks import Columns, check_header, checked_blocks
+from spark_dist.cluster.checks import Columns, check_header
 from spark_dist.cluster.columns import select_for_packing
+from spark_dist.cluster.fit_work import FitWork
+from spark_dist.cluster.jobs import named_jobs
 from spark_dist.cluster.jvm import helpers_for
-from spark_dist.cluster.launch import launch, named_jobs
+from spark_dist.cluster.launch import Launcher, choose_backend, memory_limits
 from spark_dist.cluster.one_pass import OnePass, summarise_partitions
 from spark_dist.cluster.packing import pack_features
-from spark_dist.cluster.plan import Cluster, make_plan
+from spark_dist.cluster.partials import Tree
+from spark_dist.cluster.plan import Cluster, Plan, plan_fit
 from spark_dist.cluster.progress import ProgressDisplay
-from spark_dist.cluster.rank import Seat, Work
 from spark_dist.cluster.report import FitReport, Stopwatch
+from spark_dist.cluster.rounds import Rounds, RoundTask
 from spark_dist.cluster.settings import Settings
 from spark_dist.cluster.store import BlockStore
 from spark_dist.cluster.survey import context_of, survey
-from spark_dist.engines import DEVICE_KINDS, Device, Rows, create_engine
-from spark_dist.errors import DataError, UnsupportedError
+from spark_dist.engines import DEVICE_KINDS
+from spark_dist.errors import DataError
+
+# Each task of each round has a fixed cost, so small partitions are joined up to this size.
+_BYTES_PER_ROUND_TASK = 128 << 20
 
 
 @dataclass(frozen=True)
 class Job:
-    """`fit(rows, group, progress=...)` runs on every rank, and rank 0's value is the result."""
+    """`fit` runs on every rank, as `FitWork` describes."""
 
     name: str
     columns: Columns
@@ -44,33 +49,25 @@ class Job:
     merge_depth: int = 2
 
 
-@dataclass(frozen=True)
-class _Fit(Work):
-    fit: Callable[..., Any]
-    columns: Columns
-    engine: str
-    width: int
+def hardware(cluster: Cluster, device: str, engine: str) -> tuple[str, str]:
+    """The device and the engine, with auto resolved."""
+    device = "cpu" if (device, engine) == ("auto", "numpy") else cluster.device_kind(device)
+    return device, engine if engine != "auto" else "numpy" if device == "cpu" else "torch"
 
-    def load(self, device: Device, blocks: Iterable[Any], cleanup: contextlib.ExitStack) -> Rows:
-        engine = cleanup.enter_context(contextlib.closing(create_engine(self.engine, device)))
-        rows = Rows.load(engine, self.width, checked_blocks(blocks, self.width, self.columns))
-        cleanup.callback(rows.blocks.clear)  # before the engine gives device memory back
-        return rows
 
-    def run(self, seat: Seat, loaded: Rows, outbox: Outbox) -> Any:
-        def progress(*state: Any) -> None:
-            if seat.rank == 0:
-                outbox.post(progress=state)
-
-        loaded.engine.use_threads(seat.threads)
-        result = self.fit(loaded, seat.group, progress=progress)
-        return result if seat.rank == 0 else None
+def backend_of_fit(plan: Plan, engine: str, settings: Settings) -> str:
+    if plan.ranks == 1:
+        return "none"
+    sums_on_device = (
+        engine == "torch" and plan.device != "cpu" and DEVICE_KINDS[plan.device].has_float64
+    )
+    return choose_backend("auto" if sums_on_device else "tcp", plan, settings)
 
 
 def train(frame: DataFrame, job: Job) -> tuple[Any, FitReport]:
     if frame.isStreaming:
         raise DataError("fit takes a batch DataFrame, not a stream")
-    shown = Settings(frame.sparkSession).choice("progress") == "true"
+    shown = Settings(frame.sparkSession.conf).choice("progress") == "true"
     with ProgressDisplay(job.name, shown) as display:
         return _Training(frame, job, display).run()
 
@@ -79,8 +76,9 @@ class _Training:
     def __init__(self, frame: DataFrame, job: Job, display: ProgressDisplay) -> None:
         self._frame, self._job, self._display = frame, job, display
         self._context = context_of(frame.sparkSession)
-        self._settings = Settings(frame.sparkSession)
+        self._settings = Settings(frame.sparkSession.conf)
         self._watch = Stopwatch()
+        self._tree = Tree(job.merge_depth, self._settings.result_bytes())
 
     def run(self) -> tuple[Any, FitReport]:
         job = self._job
@@ -88,8 +86,9 @@ class _Training:
             with self._phase("plan"):
                 selected = select_for_packing(self._frame, job.columns)
                 cluster = survey(self._context, job.device, job.num_workers)
-                device, engine = self._hardware(cluster)
-                make_plan(cluster, device, job.num_workers, 0)  # refuse before the ETL, not after
+                device, engine = hardware(cluster, job.device, job.engine)
+                self._settings.check()
+                plan_fit(cluster, device, job.num_workers, 0, 0)  # refuse before the ETL, not after
                 helpers = helpers_for(self._context, self._settings.choice("packer"))
             with self._phase("pack"):
                 on_host = (device, engine, job.num_workers) == ("cpu", "numpy", None)
@@ -105,26 +104,19 @@ class _Training:
                     one_pass = None  # ranks use the cores that so few ETL tasks would leave idle
                 while one_pass and not store.headers and len(store.stored) < store.size:
                     store.store(max(cluster.slots, len(store.stored)))  # enough to learn the width
-                if not (one_pass and one_pass.applies(self._width(store))):
+                if not (one_pass and self._suits(one_pass, self._width(store))):
                     one_pass = None
                     store.store()
             if one_pass:
-                result, route, backend, ranks = self._in_one_pass(store, cluster, one_pass)
+                result, report = self._in_one_pass(store, cluster, one_pass)
             else:
-                result, route, backend, ranks = self._on_ranks(store, device, engine)
+                with self._phase("train"):
+                    result, report = self._in_many_passes(store, device, engine)
         packer = "jvm" if helpers else "arrow"
-        return result, FitReport(route, engine, backend, packer, self._watch.seconds, ranks)
+        return result, replace(report, engine=engine, packer=packer, seconds=self._watch.seconds)
 
-    def _hardware(self, cluster: Cluster) -> tuple[str, str]:
-        job = self._job
-        wants_host = job.device == "auto" and job.engine == "numpy"
-        device = "cpu" if wants_host else cluster.device_kind(job.device)
-        engine = job.engine if job.engine != "auto" else "numpy" if device == "cpu" else "torch"
-        if (device, engine) == ("npu", "torch"):
-            raise UnsupportedError(
-                "the estimators need float64, which the torch engine lacks on npu"
-            )
-        return device, engine
+    def _suits(self, one_pass: OnePass, width: int) -> bool:
+        return one_pass.applies(width) and one_pass.summary_bytes(width) <= self._tree.driver_bytes
 
     def _width(self, store: BlockStore) -> int:
         headers = store.headers
@@ -135,37 +127,47 @@ class _Training:
         return headers[0].width
 
     def _in_one_pass(self, store: BlockStore, cluster: Cluster, algorithm: OnePass) -> tuple:
-        job, threads = self._job, cluster.fixed_threads or math.ceil(cluster.task_cpus)
         with self._phase("sum"):
-            summary, tasks = summarise_partitions(
-                store.stream(), algorithm, self._width(store), job.columns, threads, job.merge_depth
+            columns, threads = self._job.columns, task_threads(cluster)
+            whole = summarise_partitions(
+                store.stream(), algorithm, self._width(store), columns, threads, self._tree
             )
         with self._phase("solve"):
-            return algorithm.finish(summary), "one-pass", "none", tasks
+            return algorithm.finish(whole.summary), FitReport("one-pass", ranks=whole.reports)
 
-    def _on_ranks(self, store: BlockStore, device: str, engine: str) -> tuple:
-        job = self._job
-        with self._phase("train"):
-            work = _Fit(job.fit, job.columns, engine, self._width(store))
-            cluster = survey(self._context, device, job.num_workers)  # it may have changed
-            data_bytes = sum(header.nbytes for header in store.headers)
-            plan = make_plan(cluster, device, job.num_workers, data_bytes)
-            on_device = device != "cpu" and engine == "torch"
-            backend = DEVICE_KINDS[device].backend if on_device else "tcp"
-            values, ranks = launch(
-                self._context,
-                plan,
-                work,
-                store,
-                backend=backend,
-                timeout=self._settings.timeout(),
-                display=self._display,
+    def _in_many_passes(self, store: BlockStore, device: str, engine: str) -> tuple:
+        job, settings = self._job, self._settings
+        work = FitWork(job.fit, job.columns, engine, self._width(store))
+        cluster = survey(self._context, device, job.num_workers)  # it may have changed
+        data_bytes = sum(header.nbytes for header in store.headers)
+        route, plan = plan_fit(cluster, device, job.num_workers, data_bytes, settings.task_bytes())
+        if route == "rounds":
+            count = job.num_workers or max(cluster.slots, data_bytes // _BYTES_PER_ROUND_TASK)
+            blocks = store.cached(count)
+            sharers = max(map(cluster.slots_of, cluster.executors))
+            task = RoundTask(
+                *(work, device, task_threads(cluster), sharers),
+                *(memory_limits(settings), 1 + blocks.getNumPartitions()),
             )
-        route = "single-task" if cluster.dynamic_allocation else "barrier"
-        return values[0], route, backend if plan.ranks > 1 else "none", ranks
+            rounds = Rounds(blocks, task, self._tree)
+            result = rounds.fit(self._display.update)
+            return result, FitReport(route, ranks=rounds.reports, rounds=rounds.count)
+        backend = backend_of_fit(plan, engine, settings)
+        carrier = "tcp" if backend == "none" else backend
+        launcher = Launcher(
+            self._context, settings, store, carrier, settings.deadlines(), self._display
+        )
+        done = launcher.launch(plan, work, settings.retries())
+        return done.values[0], FitReport(
+            route, backend=backend, ranks=done.reports, attempts=done.attempts
+        )
 
     @contextlib.contextmanager
     def _phase(self, name: str) -> Iterator[None]:
         self._display.update(name)
         with self._watch.phase(name), named_jobs(self._context, f"{self._job.name}: {name}"):
             yield
+
+
+def task_threads(cluster: Cluster) -> int:
+    return cluster.fixed_threads or math.ceil(cluster.task_cpus)

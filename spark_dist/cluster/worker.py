@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import gc
+import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import psutil
@@ -21,6 +23,20 @@ def peak_memory() -> int:
         if peak := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
             return int(peak[1]) * 1024
     return psutil.Process().memory_info().rss
+
+
+@contextlib.contextmanager
+def environment(variables: Mapping[str, object]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update({name: str(value) for name, value in variables.items()})
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 @functools.cache

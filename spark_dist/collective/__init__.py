@@ -1,21 +1,36 @@
 """Collective communication between ranks. Knows nothing of Spark."""
 
+from spark_dist.collective.backend import BACKENDS, is_available
+from spark_dist.collective.credentials import Credentials
+from spark_dist.collective.endpoint import Endpoint
 from spark_dist.collective.errors import (
     CollectiveError,
     CollectiveMismatch,
     CollectiveTimeout,
     PeerLost,
+    PeerSilent,
 )
-from spark_dist.collective.group import BACKENDS, DEFAULT_TIMEOUT, Group
-from spark_dist.collective.links import Endpoint
+from spark_dist.collective.group import Group, get_backend
+from spark_dist.collective.mesh import Mesh, Pipeline
+from spark_dist.collective.rank_table import RankTable
+from spark_dist.collective.waiting import Deadlines
+from spark_dist.collective.world import Work
 
 __all__ = [
     "BACKENDS",
-    "DEFAULT_TIMEOUT",
     "CollectiveError",
     "CollectiveMismatch",
     "CollectiveTimeout",
+    "Credentials",
+    "Deadlines",
     "Endpoint",
     "Group",
+    "Mesh",
     "PeerLost",
+    "PeerSilent",
+    "Pipeline",
+    "RankTable",
+    "Work",
+    "get_backend",
+    "is_available",
 ]

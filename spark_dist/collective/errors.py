@@ -1,14 +1,25 @@
 class CollectiveError(RuntimeError):
-    """A collective could not finish. The group is closed afterwards."""
+    """A collective could not finish. All of this rank's groups are closed afterwards.
+
+    `peer` is the rank at fault, where one is known.
+    """
+
+    def __init__(self, message: str, peer: int | None = None) -> None:
+        super().__init__(message)
+        self.peer = peer
 
 
 class PeerLost(CollectiveError):
     """Another rank went away: usually the symptom of a failure there, not a cause."""
 
 
+class PeerSilent(CollectiveError):
+    """Another rank's process does not respond, or the network to it is down."""
+
+
 class CollectiveTimeout(CollectiveError):
-    """Another rank stayed silent past the group's timeout."""
+    """Another rank is alive, but did not make the call within the group's timeout."""
 
 
 class CollectiveMismatch(CollectiveError):
-    """Two ranks made different calls at the same point."""
+    """Ranks made different calls at the same point."""

@@ -1,54 +1,55 @@
 """The communicator that algorithms and users' functions receive."""
 
-import sys
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+import operator
+import pickle
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
-import numpy as np
-
-from spark_dist.collective.errors import CollectiveError
+from spark_dist.collective.endpoint import Endpoint
 from spark_dist.collective.handshake import Address
-from spark_dist.collective.links import Endpoint, Links, make_tag
-from spark_dist.collective.tcp import REDUCTIONS, TcpBackend
+from spark_dist.collective.links import Links
+from spark_dist.collective.mesh import Mesh
+from spark_dist.collective.messages import Messages
+from spark_dist.collective.movements import Movements
+from spark_dist.collective.objects import Objects
+from spark_dist.collective.reductions import Reductions
+from spark_dist.collective.waiting import Deadlines
+from spark_dist.collective.world import World
 
-if TYPE_CHECKING:
-    from spark_dist.collective.torch_backend import TorchBackend
 
-BACKENDS = ("tcp", "gloo", "nccl")
-DEFAULT_TIMEOUT = 1800.0
-
-
-class Group:
+class Group(Reductions, Movements, Objects, Messages):
     """A set of ranks that make the same collective calls in the same order.
 
-    Collectives take a NumPy array, a number or a torch tensor, leave it unchanged, and return
-    their result in the same form. `Group()` is a group of one. Use a group from one thread.
+    Calls take a NumPy array, a number or a torch tensor, leave it unchanged, and return their
+    result in the same form. `inplace` or `out` puts it in an array of the caller's instead, and
+    `async_op` returns a `Work` at once. `src` and `dst` count within the group. Make a rank's
+    calls from one thread. `Group()` is a group of one.
     """
 
-    def __init__(self, links: Links | None = None, backend: str = "tcp") -> None:
-        if backend not in BACKENDS:
-            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
-        self.rank = links.rank if links else 0
-        self.size = links.size if links else 1
-        self.ranks = tuple(range(self.size))
-        self.backend = backend
-        self._links = links
-        self._tcp = TcpBackend(links) if links else None
-        self._torch: TorchBackend | None = None
-        self._closed = False
+    def __init__(
+        self, world: World | None = None, ranks: Sequence[int] | None = None, name: object = None
+    ) -> None:
+        world = world or World(Links(None, 0, [("127.0.0.1", 0)], Deadlines()), "tcp", pickle.dumps)
+        super().__init__(world, ranks or range(len(world.links.addresses)), name)
+        self._is_world = name is None
+        self._offspring = itertools.count()
 
     @classmethod
     def connect(
         cls,
-        endpoint: Endpoint,
+        endpoint: Endpoint | None,
         rank: int,
         addresses: Sequence[Address],
         *,
         backend: str = "tcp",
-        timeout: float = DEFAULT_TIMEOUT,
+        timeout: float = Deadlines.timeout,
+        silence: float = Deadlines.silence,
+        dumps: Callable[[Any], bytes] = pickle.dumps,
     ) -> "Group":
-        """Join the ranks that listen at `addresses`. No wait on a peer outlasts `timeout`."""
-        return cls(Links(endpoint, rank, addresses, timeout), backend)
+        """Join the ranks that listen at `addresses`. Those with one IP address share a host."""
+        links = Links(endpoint, rank, addresses, Deadlines(timeout, silence))
+        return cls(World(links, backend, dumps))
 
     def __enter__(self) -> "Group":
         return self
@@ -56,112 +57,59 @@ class Group:
     def __exit__(self, error_type: type | None, *_: object) -> None:
         self.close(failed=error_type is not None)
 
-    def all_reduce(self, data: Any, op: str = "sum") -> Any:
-        """Combine every rank's `data` element by element. All ranks get the same bits."""
-        if op not in REDUCTIONS:
-            raise ValueError(f"op must be one of {', '.join(REDUCTIONS)}, not {op!r}")
-        result = _copy_of(data)
-        self._call(
-            f"all_reduce[{op}]",
-            result,
-            lambda tcp, array, tag: tcp.all_reduce(array.reshape(-1), op, tag),
-            lambda torch, tensor: torch.all_reduce(tensor, op),
-        )
-        return _like(data, result)
+    def __repr__(self) -> str:
+        return f"Group(rank={self.rank}, ranks={list(self.ranks)}, backend={self.backend!r})"
 
-    def broadcast(self, data: Any, src: int = 0) -> Any:
-        """Rank `src`'s `data`. The others pass any array of the same shape and dtype."""
-        if not 0 <= src < self.size:
-            raise ValueError(f"src is {src}, but the group's ranks are 0 to {self.size - 1}")
-        result = _copy_of(data)
-        self._call(
-            f"broadcast[src={src}]",
-            result,
-            lambda tcp, array, tag: tcp.broadcast(array, src, tag),
-            lambda torch, tensor: torch.broadcast(tensor, src),
+    def new_group(self, ranks: Iterable[int] | None = None) -> "Group | None":
+        """A group of these members, in ascending order; None on the others. All members call it."""
+        chosen = sorted(
+            self._member("a rank", r) for r in (range(self.size) if ranks is None else ranks)
         )
-        return _like(data, result)
+        if not chosen or len(set(chosen)) < len(chosen):
+            raise ValueError(f"a group needs at least one rank, and each only once, not {chosen}")
+        name = self._agree_on(f"new_group({chosen})")
+        return self._subgroup(chosen, name) if self.rank in chosen else None
 
-    def all_gather(self, data: Any) -> list[Any]:
-        """Every rank's `data`, in rank order. Shapes and dtypes must match."""
-        own = _copy_of(data)
-        shape = (self.size, *own.shape)
-        table = own.new_empty(shape) if _is_tensor(own) else np.empty(shape, own.dtype)
-        table[self.rank] = own
-        self._call(
-            "all_gather",
-            table,
-            lambda tcp, array, tag: tcp.all_gather(array.reshape(self.size, -1), tag),
-            lambda torch, tensor: torch.all_gather(tensor[self.rank].clone(), list(tensor)),
-            shape=own.shape,
+    def split(self, color: Any, key: int = 0) -> "Group | None":
+        """The members that pass an equal `color`, ordered by `key`, then rank. None stays out."""
+        own = color, operator.index(key)
+        name = self._agree_on("split")
+        everyone = self.all_gather_object(own)
+        if color is None:
+            return None
+        alike = sorted(
+            (key, rank) for rank, (theirs, key) in enumerate(everyone) if theirs == color
         )
-        return [_like(data, table[rank, ...]) for rank in self.ranks]
+        return self._subgroup([rank for _, rank in alike], name)
+
+    def mesh(self, /, **degrees: int) -> Mesh:
+        """The members as a grid with these axes, the last one fastest. All members call it."""
+        name = self._agree_on(f"mesh({', '.join(f'{a}={n}' for a, n in degrees.items())})")
+        return Mesh(
+            degrees, self.rank, self.size, lambda ranks, axes: self._subgroup(ranks, (name, axes))
+        )
 
     def close(self, failed: bool = False) -> None:
-        """Release the connections. Peers that still wait for this rank get `PeerLost`."""
-        self._closed = True
-        if self._links:
-            self._links.close()
-        torch, self._torch = self._torch, None
-        if torch:
-            torch.close(failed)
+        """Finish what was sent, and release the connections. The world closes all its groups."""
+        if self._is_world:
+            self._world.close(failed)
+        elif not self._closed:
+            self._closed = True
+            if not failed:
+                for lane in (self._route, *((route, "send") for route in self._pairs.values())):
+                    self._world.drain(lane)
+                for route in (self._route, *self._pairs.values()):
+                    route.close()
 
-    def _call(
-        self,
-        name: str,
-        data: Any,
-        over_tcp: Callable[[TcpBackend, np.ndarray, bytes], None],
-        over_torch: Callable[["TorchBackend", Any], None],
-        shape: Sequence[int] | None = None,
-    ) -> None:
-        if self._closed:
-            raise CollectiveError(f"rank {self.rank} called {name} on a closed group")
-        if self._tcp is None or self.size == 1:
-            return
-        on_device = _is_tensor(data) and data.device.type != "cpu"
-        dtype = str(data.dtype).removeprefix("torch.")
-        described = list(data.shape if shape is None else shape)
-        tag = make_tag(f"{name} of {dtype}{described}{' on a device' if on_device else ''}")
-        try:
-            if self.backend == "gloo" or (self.backend == "nccl" and on_device):
-                # torch's backends hang or return garbage when calls differ or a peer has left.
-                self._tcp.agree(tag)
-                over_torch(self._torch_backend(), _as_tensor(data))
-            elif on_device:
-                staged = data.cpu()
-                over_tcp(self._tcp, staged.numpy(), tag)
-                data.copy_(staged)
-            else:
-                over_tcp(self._tcp, data.numpy() if _is_tensor(data) else data, tag)
-        except BaseException:
-            self.close(failed=True)
-            raise
+    def _agree_on(self, call: str) -> tuple[int, int]:
+        """A name that every member gives to what this call creates."""
+        self._perform(lambda: self._route.tcp.agree(call + self._within), False)
+        return self._route.channel.id, next(self._offspring)
 
-    def _torch_backend(self) -> "TorchBackend":
-        if self._torch is None:
-            from spark_dist.collective.torch_backend import TorchBackend
-
-            assert self._links and self._tcp
-            self._torch = TorchBackend(self.backend, self._links, self._tcp)
-        return self._torch
+    def _subgroup(self, members: Sequence[int], name: object) -> "Group":
+        return Group(self._world, [self.ranks[member] for member in members], name)
 
 
-def _is_tensor(data: Any) -> bool:
-    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
-def _as_tensor(data: Any) -> Any:
-    return data if _is_tensor(data) else sys.modules["torch"].from_numpy(data)
-
-
-def _copy_of(data: Any) -> Any:
-    if _is_tensor(data):
-        return data.detach().clone(memory_format=sys.modules["torch"].contiguous_format)
-    array = np.array(data, order="C")
-    if array.dtype.kind not in "biufc":
-        raise TypeError(f"collectives take numbers, not {type(data).__name__} of {array.dtype}")
-    return array
-
-
-def _like(original: Any, result: Any) -> Any:
-    return result[()] if np.isscalar(original) else result
+def get_backend(group: Group) -> str:
+    """tcp, gloo, nccl or hccl."""
+    return group.backend

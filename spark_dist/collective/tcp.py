@@ -1,128 +1,165 @@
-"""Collectives on flat NumPy arrays over sockets.
+"""Collectives on host memory over sockets.
 
-Ranks pair up along the edges of a hypercube, so each opens about log2(size) connections. Ranks
-past the largest power of two work through a partner below it. Every collective begins with the
-same pairs, which lets ranks that disagree about the call find out before anything else moves.
+Every call opens with one pattern of about log2(size) hops, whose messages carry the call's
+description. Small data rides along, and the call is done. Large data follows in pipelined rings
+and chains, in which each rank sends about as much as it holds.
 """
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from spark_dist.collective.links import Links
+from spark_dist.collective import pipelines
+from spark_dist.collective.buffers import Buffer, Combine, bytes_of, combiner, flat
+from spark_dist.collective.channel import Channel
+from spark_dist.collective.errors import CollectiveMismatch
+from spark_dist.collective.topology import Move, by_host, chain_from, fewest_hops, rings_of
 
-REDUCTIONS: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-}
-# From here on, fewer bytes matter more than fewer hops.
-_LARGE_BYTES = 128 * 1024
+# Up to here, fewer hops matter more than fewer bytes.
+SMALL_BYTES = 96 * 1024
+# A ring works through this much for each rank at a time, so that it stays in the cache.
+_SLAB_BYTES = 1 << 20
+_TAG_BYTES = 128
+_NOTHING = np.empty(0, np.uint8)
+
+
+@functools.lru_cache(maxsize=1024)
+def _tag_of(call: str) -> bytes:
+    """Readable, so that a mismatch can be named."""
+    text = call.encode()
+    if len(text) > _TAG_BYTES:
+        text = text[: _TAG_BYTES - 19] + b"..." + hashlib.sha256(text).hexdigest()[:16].encode()
+    return text.ljust(_TAG_BYTES)
 
 
 class TcpBackend:
-    """Every method works in place."""
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._teams = by_host(channel.hosts)
+        self._steps = fewest_hops(self._teams, channel.rank)
+        self._rings = rings_of(self._teams, channel.rank)
+        self._ring = list(itertools.chain.from_iterable(self._teams))
+        self._their_tag = bytearray(_TAG_BYTES)
 
-    def __init__(self, links: Links) -> None:
-        self._links = links
-        self._rank = links.rank
-        self._size = links.size
-        self._cube = 1 << (links.size.bit_length() - 1)
-        self._edges = [1 << bit for bit in range(self._cube.bit_length() - 1)]
-
-    def agree(self, tag: bytes) -> None:
+    def agree(self, call: str) -> None:
         """Return once every rank has made the same call."""
-        self.all_reduce(np.empty(0), "sum", tag)
+        self._open(call, _NOTHING, np.add)
 
-    def all_reduce(self, data: np.ndarray, op: str, tag: bytes) -> None:
-        combine = REDUCTIONS[op]
-        if self._rank >= self._cube:
-            self._swap(self._rank - self._cube, tag, send=data)
-            self._swap(self._rank - self._cube, tag, receive=data)
+    def all_reduce(self, call: str, source: Buffer, target: Buffer, op: str) -> None:
+        combine, own, result = combiner(op, source), flat(source), flat(target)
+        if own.nbytes <= SMALL_BYTES:
+            result[:] = self._open(call, own, combine)
             return
-        extra = self._rank + self._cube
-        theirs = np.empty_like(data)
-        if extra < self._size:
-            self._swap(extra, tag, receive=theirs)
-            combine(data, theirs, out=data)
-        if data.nbytes < _LARGE_BYTES:
-            self._reduce_whole(data, theirs, combine, tag)
-        else:
-            self._reduce_by_halves(data, theirs, combine, tag)
-        if extra < self._size:
-            self._swap(extra, tag, send=data)
-
-    def broadcast(self, data: np.ndarray, src: int, tag: bytes) -> None:
-        self.agree(tag)
-        if src >= self._cube and self._rank == src:
-            self._swap(src - self._cube, tag, send=data)
-        elif src >= self._cube and self._rank == src - self._cube:
-            self._swap(src, tag, receive=data)
-        if self._rank >= self._cube:
-            if self._rank != src:
-                self._swap(self._rank - self._cube, tag, receive=data)
-            return
-        distance = self._rank ^ (src % self._cube)
-        for edge in self._edges:
-            if distance < edge:
-                self._swap(self._rank ^ edge, tag, send=data)
-            elif distance < 2 * edge:
-                self._swap(self._rank ^ edge, tag, receive=data)
-        extra = self._rank + self._cube
-        if extra < self._size and extra != src:
-            self._swap(extra, tag, send=data)
-
-    def all_gather(self, table: np.ndarray, tag: bytes) -> None:
-        """Fill `table`, one row for each rank, from this rank's own row."""
-        if self._rank >= self._cube:
-            self._swap(self._rank - self._cube, tag, send=table[self._rank])
-            self._swap(self._rank - self._cube, tag, receive=table)
-            return
-        extra = self._rank + self._cube
-        if extra < self._size:
-            self._swap(extra, tag, receive=table[extra])
-        for edge in self._edges:
-            mine = self._rank & -edge
-            theirs = mine ^ edge
-            for half in (table[: self._cube], table[self._cube :]):
-                self._swap(
-                    self._rank ^ edge, tag, half[mine : mine + edge], half[theirs : theirs + edge]
+        self.agree(call)
+        channel, (tail, local, across) = self.channel, self._rings
+        if len(tail) > 1:
+            pipelines.chain_reduce(channel, call, tail[::-1], own, result, combine)
+            own = result
+        if channel.rank == tail[0]:
+            step = max(1, _SLAB_BYTES // own.itemsize) * len(local) * len(across)
+            for start in range(0, len(own), step):
+                slab = slice(start, start + step)
+                pipelines.ring_all_reduce(
+                    channel, call, [local, across], own[slab], result[slab], combine
                 )
-        if extra < self._size:
-            self._swap(extra, tag, send=table)
+        if len(tail) > 1:
+            pipelines.chain_broadcast(channel, call, tail, result)
 
-    def _reduce_whole(
-        self, data: np.ndarray, theirs: np.ndarray, combine: np.ufunc, tag: bytes
+    def reduce(self, call: str, source: Buffer, target: Buffer, op: str, dst: int) -> None:
+        if flat(source).nbytes <= SMALL_BYTES:
+            self.all_reduce(call, source, target, op)
+            return
+        self.agree(call)
+        chain = chain_from(self._teams, dst)[::-1]
+        combine = combiner(op, source)
+        pipelines.chain_reduce(self.channel, call, chain, flat(source), flat(target), combine)
+
+    def reduce_scatter(self, call: str, parts: Sequence[Buffer], target: Buffer, op: str) -> None:
+        combine, result, rank = combiner(op, target), flat(target), self.channel.rank
+        if result.nbytes * len(parts) <= SMALL_BYTES:
+            totals = self._open(call, np.concatenate([flat(part) for part in parts]), combine)
+            result[:] = totals.reshape(len(parts), -1)[rank]
+            return
+        self.agree(call)
+        sources = [flat(parts[member]) for member in self._ring]
+        if any(np.may_share_memory(result, source) for source in sources):
+            sources = [source.copy() for source in sources]
+        step = max(1, _SLAB_BYTES // result.itemsize)
+        scratch = np.empty((len(parts), min(step, len(result))), result.dtype)
+        for start in range(0, len(result), step):
+            slab = slice(start, start + step)
+            targets = list(scratch[:, : len(result[slab])])
+            targets[self._ring.index(rank)] = result[slab]
+            own = [source[slab] for source in sources]
+            pipelines.ring(self.channel, call, self._ring, targets, own, combine, gather=False)
+
+    def broadcast(self, call: str, data: Buffer, src: int) -> None:
+        raw, sending = flat(data).view(np.uint8), self.channel.rank == src
+        if raw.nbytes <= SMALL_BYTES:
+            found = self._open(call, raw if sending else np.zeros_like(raw), np.bitwise_or)
+            if not sending:
+                raw[:] = found
+            return
+        self.agree(call)
+        pipelines.chain_broadcast(self.channel, call, chain_from(self._teams, src), raw)
+
+    def all_gather(self, call: str, parts: Sequence[Buffer]) -> None:
+        """Parts may differ in size."""
+        raws, rank = [flat(part).view(np.uint8) for part in parts], self.channel.rank
+        ends = list(itertools.accumulate(map(len, raws)))
+        if ends[-1] > SMALL_BYTES:
+            self.agree(call)
+            pipelines.ring(self.channel, call, self._ring, [raws[m] for m in self._ring])
+            return
+        table = np.zeros(ends[-1], np.uint8)
+        table[ends[rank] - len(raws[rank]) : ends[rank]] = raws[rank]
+        table = self._open(call, table, np.bitwise_or)
+        for member, (raw, end) in enumerate(zip(raws, ends, strict=True)):
+            if member != rank:
+                raw[:] = table[end - len(raw) : end]
+
+    def exchange(
+        self, call: str, sends: Mapping[int, Buffer], receives: Mapping[int, Buffer]
     ) -> None:
-        for edge in self._edges:
-            self._swap(self._rank ^ edge, tag, data, theirs)
+        self.agree(call)
+        rank, size = self.channel.rank, self.channel.size
+
+        def pieces(buffers: Mapping[int, Buffer], peer: int) -> list[memoryview]:
+            raw = bytes_of(flat(buffers.get(peer, _NOTHING)))
+            return [raw] if len(raw) else []
+
+        for shift in range(1, size):
+            dst, src = (rank + shift) % size, (rank - shift) % size
+            self.channel.move(call, dst, pieces(sends, dst), src, pieces(receives, src))
+
+    def close(self, failed: bool) -> None:
+        self.channel.links.release(self.channel.id)
+
+    def _open(self, call: str, own: np.ndarray, combine: Combine) -> np.ndarray:
+        """An all-reduce in the fewest hops. It never writes to `own`."""
+        channel, tag, their_tag = self.channel, _tag_of(call), self._their_tag
+
+        def check(piece: int) -> None:
+            if piece == 0 and their_tag != tag:
+                theirs = their_tag.decode(errors="replace").rstrip()
+                raise CollectiveMismatch(
+                    f"rank {channel.links.rank} called {call} "
+                    f"while rank {channel.members[peer]} called {theirs}"
+                )
+
+        for move, peer in self._steps:
+            outgoing = (tag + own.tobytes(),) if move is Move.SWAP or move is Move.SEND else ()
+            if move is Move.SEND:
+                channel.move(call, peer, outgoing, peer, ())
+                continue
+            theirs = np.empty_like(own)
+            incoming = (memoryview(their_tag), bytes_of(theirs))
+            channel.move(call, peer, outgoing, peer, incoming, check)
             # The same operand order on both sides, or min(0.0, -0.0) could differ between them.
-            operands = (theirs, data) if self._rank & edge else (data, theirs)
-            combine(*operands, out=data)
-
-    def _reduce_by_halves(
-        self, data: np.ndarray, scratch: np.ndarray, combine: np.ufunc, tag: bytes
-    ) -> None:
-        splits = []
-        kept = data
-        for edge in self._edges:
-            low, high = kept[: len(kept) // 2], kept[len(kept) // 2 :]
-            kept, given = (high, low) if self._rank & edge else (low, high)
-            theirs = scratch[: len(kept)]
-            self._swap(self._rank ^ edge, tag, given, theirs)
-            combine(kept, theirs, out=kept)
-            splits.append((edge, kept, given))
-        for edge, kept, given in reversed(splits):
-            self._swap(self._rank ^ edge, tag, kept, given)
-
-    def _swap(
-        self,
-        peer: int,
-        tag: bytes,
-        send: np.ndarray | None = None,
-        receive: np.ndarray | None = None,
-    ) -> None:
-        self._links.exchange(peer, tag, _bytes_of(send), _bytes_of(receive))
-
-
-def _bytes_of(array: np.ndarray | None) -> memoryview | None:
-    return None if array is None else array.reshape(-1).view(np.uint8).data
+            if move is not Move.TAKE:
+                combine(*((own, theirs) if channel.rank < peer else (theirs, own)), out=theirs)
+            own = theirs
+        return own

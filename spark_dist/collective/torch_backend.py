@@ -1,8 +1,11 @@
-"""Collectives on tensors through torch.distributed: NCCL between GPUs, Gloo on CPUs.
+"""Collectives through torch.distributed: Gloo on CPUs, NCCL between GPUs, HCCL between NPUs.
 
-The process group is private: torch's default group stays free for users' own code.
+The process groups are private: torch's default group stays free for users' own code.
 """
 
+import contextlib
+import socket
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -10,68 +13,157 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
+from spark_dist.collective.backend import TORCH_BACKENDS, is_available
+from spark_dist.collective.buffers import Buffer, as_tensor, copy
 from spark_dist.collective.errors import CollectiveError
 from spark_dist.collective.handshake import listen
-from spark_dist.collective.links import Links, make_tag
 from spark_dist.collective.tcp import TcpBackend
+
+_LONGEST_TIMEOUT = 365 * 24 * 3600
+_native: Any = torch._C._distributed_c10d  # the stubs leave out the backends' options
 
 
 class TorchBackend:
-    """Every method works in place."""
+    """torch's backends hang or return garbage when calls differ, so ranks first agree by `tcp`."""
 
-    def __init__(self, name: str, links: Links, tcp: TcpBackend) -> None:
-        if not dist.is_available() or not dist.is_backend_available(name):
-            raise CollectiveError(f"this build of PyTorch has no {name} backend")
-        self._name = name
-        timeout = timedelta(seconds=links.timeout)
-        self._store = _shared_store(links, tcp, timeout)
-        native: Any = dist  # the stubs leave out the backends' options
-        if name == "nccl":
-            options = native.ProcessGroupNCCL.Options()
-            options._timeout = timeout
-            self._group = native.ProcessGroupNCCL(self._store, links.rank, links.size, options)
-        else:
-            options = native.ProcessGroupGloo._Options()
-            options._timeout = timeout
-            options._devices = [native.ProcessGroupGloo.create_device(hostname=links.host)]
-            self._group = native.ProcessGroupGloo(self._store, links.rank, links.size, options)
+    def __init__(self, name: str, tcp: TcpBackend) -> None:
+        if not is_available(name):
+            plugin = TORCH_BACKENDS[name].plugin
+            needs = f"the package {plugin}" if plugin else "a build of PyTorch that has it"
+            raise CollectiveError(f"the {name} backend needs {needs}")
+        self._name, self._tcp, self._channel = name, tcp, tcp.channel
+        self._group: Any = None
+        self._store: Any = None
 
-    def all_reduce(self, data: torch.Tensor, op: str) -> None:
-        options = dist.AllreduceOptions()
-        options.reduceOp = getattr(dist.ReduceOp, "PRODUCT" if op == "prod" else op.upper())
-        self._group.allreduce([data], options).wait()
+    def all_reduce(self, call: str, source: Buffer, target: Buffer, op: str) -> None:
+        tensor, options = _filled(target, source), _options("Allreduce", op)
+        self._run(call, tensor, lambda group: group.allreduce([tensor], options))
 
-    def broadcast(self, data: torch.Tensor, src: int) -> None:
-        options = dist.BroadcastOptions()
-        options.rootRank = src
-        self._group.broadcast([data], options).wait()
+    def reduce(self, call: str, source: Buffer, target: Buffer, op: str, dst: int) -> None:
+        tensor, options = _filled(target, source), _options("Reduce", op, dst)
+        self._run(call, tensor, lambda group: group.reduce([tensor], options))
 
-    def all_gather(self, data: torch.Tensor, parts: list[torch.Tensor]) -> None:
-        self._group.allgather([parts], [data]).wait()
+    def reduce_scatter(self, call: str, parts: Sequence[Buffer], target: Buffer, op: str) -> None:
+        whole, tensor = torch.cat([_flat(part) for part in parts]), _flat(target)
+        options = _options("ReduceScatter", op)
+        self._run(call, tensor, lambda group: group._reduce_scatter_base(tensor, whole, options))
+
+    def broadcast(self, call: str, data: Buffer, src: int) -> None:
+        tensor, options = _flat(data), _options("Broadcast", root=src)
+        self._run(call, tensor, lambda group: group.broadcast([tensor], options))
+
+    def all_gather(self, call: str, parts: Sequence[Buffer]) -> None:
+        tensors = [_flat(part) for part in parts]
+        own, options = tensors[self._channel.rank].clone(), _options("Allgather")
+        self._run(call, own, lambda group: group.allgather([tensors], [own], options))
+
+    def exchange(
+        self, call: str, sends: Mapping[int, Buffer], receives: Mapping[int, Buffer]
+    ) -> None:
+        nothing = _flat(next(iter({**sends, **receives}.values())))[:0]
+        outgoing, incoming = (
+            [_flat(buffers.get(rank, nothing)) for rank in range(self._channel.size)]
+            for buffers in (sends, receives)
+        )
+        counts = [len(part) for part in incoming]
+        whole = nothing.new_empty(sum(counts))
+        arguments = whole, torch.cat(outgoing), counts, [len(part) for part in outgoing]
+        self._run(call, None, lambda g: g.alltoall_base(*arguments, _options("AllToAll")))
+        for part, arrived in zip(incoming, whole.split(counts), strict=True):
+            part.copy_(arrived)
 
     def close(self, failed: bool) -> None:
-        if self._name == "nccl":
+        group, self._group = self._group, None
+        if group and self._name != "gloo":
             # shutdown() flushes queued work, which never ends once a peer has gone.
-            (self._group.abort if failed else self._group.shutdown)()
-        del self._group, self._store
+            getattr(group, "abort" if failed else "shutdown", lambda: None)()
+        del group
+        self._store = None
+
+    def _run(self, call: str, tensor: torch.Tensor | None, start: Callable[[Any], Any]) -> None:
+        self._tcp.agree(call)
+        if tensor is not None and tensor.numel() == 0:
+            return
+        try:
+            self._group = self._group or self._create()
+            start(self._group).wait()
+        except CollectiveError:
+            raise
+        except RuntimeError as error:
+            raise CollectiveError(f"{self._name} failed in {call}: {error}") from error
+
+    def _create(self) -> Any:
+        channel = self._channel
+        timeout = timedelta(seconds=min(channel.links.deadlines.timeout, _LONGEST_TIMEOUT))
+        port = np.zeros(1, np.int64)
+        if channel.rank == 0:
+            self._store = serve_store(listen(channel.hosts[0]), timeout)
+            port[0] = self._store.port
+        self._tcp.broadcast(f"{self._name} set-up", port, 0)
+        if channel.rank:
+            self._store = dist.TCPStore(channel.hosts[0], int(port[0]), timeout=timeout)
+        seat = self._store, channel.rank, channel.size
+        if self._name == "gloo":
+            options = _native.ProcessGroupGloo._Options()
+            options._timeout = timeout
+            host = channel.hosts[channel.rank]
+            options._devices = [_native.ProcessGroupGloo.create_device(hostname=host)]
+            group = _native.ProcessGroupGloo(*seat, options)
+            self._tcp.agree("gloo set-up")  # the store must outlive the slowest rank's use of it
+            return group
+        if self._name == "nccl":
+            options = _native.ProcessGroupNCCL.Options()
+            options._timeout = timeout
+            return _native.ProcessGroupNCCL(*seat, options)
+        options = _native._DistributedBackendOptions()
+        options.store, options.group_rank, options.group_size = seat
+        options.timeout, options.group_id = timeout, f"spark_dist_{channel.id:x}"
+        options.global_ranks_in_group = list(channel.members)
+        return dist.Backend._plugins[self._name.upper()].creator_fn(options, None)
 
 
-def _shared_store(links: Links, tcp: TcpBackend, timeout: timedelta) -> dist.TCPStore:
-    """A store served by rank 0, on that rank's address alone rather than on every interface."""
-    address = np.zeros(128, np.uint8)
-    store = None
-    if links.rank == 0:
-        server = listen(links.host)
-        port = server.getsockname()[1]
-        store = dist.TCPStore(
-            links.host,
-            port,
-            is_master=True,
-            timeout=timeout,
-            wait_for_workers=False,
-            master_listen_fd=server.detach(),
-        )
-        address[:] = np.frombuffer(f"{links.host} {port}".encode().ljust(len(address)), np.uint8)
-    tcp.broadcast(address, 0, make_tag("torch backend set-up"))
-    host, port_text = address.tobytes().decode().split()
-    return store or dist.TCPStore(host, int(port_text), is_master=False, timeout=timeout)
+def serve_store(server: socket.socket, timeout: timedelta) -> dist.TCPStore:
+    """A store on this socket's one address, where torch would listen on every interface."""
+    host, port = server.getsockname()[:2]
+    return dist.TCPStore(
+        host,
+        port,
+        is_master=True,
+        timeout=timeout,
+        wait_for_workers=False,
+        master_listen_fd=server.detach(),
+    )
+
+
+def callers_stream(place: str) -> Callable[[], contextlib.AbstractContextManager]:
+    """Lets another thread queue device work as this one would."""
+    device = torch.device(place)
+    module = getattr(torch, device.type)
+    stream = module.current_stream(device)
+
+    @contextlib.contextmanager
+    def enter() -> Any:
+        with module.device(stream.device), module.stream(stream):
+            yield
+
+    return enter
+
+
+def _flat(buffer: Buffer) -> torch.Tensor:
+    return as_tensor(buffer).view(-1)
+
+
+def _filled(target: Buffer, source: Buffer) -> torch.Tensor:
+    tensor, own = _flat(target), _flat(source)
+    if tensor.data_ptr() != own.data_ptr():
+        copy(own, tensor)
+    return tensor
+
+
+def _options(kind: str, op: str | None = None, root: int | None = None) -> Any:
+    options = getattr(_native, f"{kind}Options")()
+    if op:
+        options.reduceOp = getattr(dist.ReduceOp, "PRODUCT" if op == "prod" else op.upper())
+    if root is not None:
+        options.rootRank = root
+    return options

@@ -2,6 +2,7 @@
 
 from spark_dist.engines.base import Array, Engine, Matrix
 from spark_dist.engines.devices import DEVICE_KINDS, Device, DeviceError
+from spark_dist.engines.parking import Budget, Parking, SpillFile
 from spark_dist.engines.rows import Block, HostBlock, Rows, StreamedRows
 
 ENGINES = ("numpy", "torch")
@@ -11,12 +12,15 @@ __all__ = [
     "ENGINES",
     "Array",
     "Block",
+    "Budget",
     "Device",
     "DeviceError",
     "Engine",
     "HostBlock",
     "Matrix",
+    "Parking",
     "Rows",
+    "SpillFile",
     "StreamedRows",
     "create_engine",
 ]
@@ -30,7 +34,12 @@ def create_engine(name: str, device: Device | None = None) -> Engine:
         return NumpyEngine()
     if name != "torch":
         raise ValueError(f"engine must be one of {', '.join(ENGINES)}, not {name!r}")
-    torch_device = (device or Device()).torch_device()
+    device = device or Device()
+    torch_device = device.torch_device()
+    if device.kind != "cpu" and not DEVICE_KINDS[device.kind].has_float64:
+        from spark_dist.engines.torch_mixed import MixedEngine
+
+        return MixedEngine(torch_device)
     from spark_dist.engines.torch_engine import TorchEngine
 
     return TorchEngine(torch_device)

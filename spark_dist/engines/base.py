@@ -130,6 +130,14 @@ class Engine(ABC):
     def resize(self, blocks: Iterable["HostBlock"]) -> Iterator["HostBlock"]:
         """The same rows in the same order, in blocks of the size that suits this engine."""
 
+    def rough_gram(self, rows: Array) -> Array:
+        """rows.T @ rows, for uses that float32 would do for."""
+        return rows.T @ rows
+
+    def free_bytes(self) -> int | None:
+        """What is free of the device's memory; None if the engine's memory is the host's."""
+        return None
+
     def use_threads(self, threads: int) -> None:  # noqa: B027 (optional to override)
         """Say how many cores the rank has, for engines that run threads of their own."""
 

@@ -2,7 +2,9 @@
 
 import importlib
 import os
+import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -12,17 +14,24 @@ class DeviceError(RuntimeError):
 
 @dataclass(frozen=True)
 class DeviceKind:
-    """An accelerator. Its key in `DEVICE_KINDS` is also its Spark resource name."""
+    """An accelerator. Its key in `DEVICE_KINDS` is also its Spark resource name.
+
+    Its files in /dev are `node_prefix` and a number.
+    """
 
     torch_type: str
     visibility_variable: str
     backend: str
+    node_prefix: str
     plugin: str | None = None
+    has_float64: bool = True
 
 
 DEVICE_KINDS = {
-    "gpu": DeviceKind("cuda", "CUDA_VISIBLE_DEVICES", "nccl"),
-    "npu": DeviceKind("npu", "ASCEND_RT_VISIBLE_DEVICES", "tcp", plugin="torch_npu"),
+    "gpu": DeviceKind("cuda", "CUDA_VISIBLE_DEVICES", "nccl", "nvidia"),
+    "npu": DeviceKind(
+        "npu", "ASCEND_RT_VISIBLE_DEVICES", "hccl", "davinci", "torch_npu", has_float64=False
+    ),
 }
 
 
@@ -36,12 +45,25 @@ class Device:
     def __str__(self) -> str:
         return self.kind if self.address is None else f"{self.kind}:{self.address}"
 
+    @property
+    def index(self) -> int | None:
+        """Its number in this process, under any visibility mask. None if it has none."""
+        return None if self.kind == "cpu" else visible_index(self.address or "0", self._mask())
+
+    def nodes(self, folder: Path = Path("/dev")) -> tuple[int, ...]:
+        """The host's numbers for the devices of this kind that this container may use."""
+        pattern = re.compile(rf"{DEVICE_KINDS[self.kind].node_prefix}(\d+)")
+        named = ((pattern.fullmatch(path.name), path) for path in folder.iterdir())
+        return tuple(
+            sorted(int(name[1]) for name, path in named if name and os.access(path, os.R_OK))
+        )
+
     def torch_device(self) -> Any:
         """The `torch.device`. This is the first call that touches the hardware."""
         torch = self._require("torch")
         if self.kind == "cpu":
             return torch.device("cpu")
-        index = visible_index(self.address or "0", self._mask())
+        index = self.index
         if index is None or index >= self._count():
             raise self._missing()
         return torch.device(DEVICE_KINDS[self.kind].torch_type, index)
@@ -79,6 +101,11 @@ class Device:
                 f"the torch engine on device {self} needs the package {module} on every executor "
                 f"({error}). Install it, or set device='cpu' and engine='numpy'."
             ) from None
+
+
+def discovery_script(kind: str) -> Path:
+    """The script for Spark's `discoveryScript` settings that lists this host's devices."""
+    return Path(__file__).parents[1] / "discovery" / f"{kind}.sh"
 
 
 def visible_index(address: str, mask: str | None) -> int | None:

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from spark_dist.engines.base import Array, Engine, Matrix, T
+from spark_dist.engines.parking import Parking, bytes_of
 
 NARROW_GRAM_WIDTH = 512
 """Up to this width, threads form a Gram matrix each; past it they share one, through BLAS."""
@@ -39,9 +40,8 @@ class HostBlock:
 
     @property
     def nbytes(self) -> int:
-        matrix = self.features
-        parts = [matrix.data, matrix.indices, matrix.indptr] if self.is_sparse else [matrix]
-        return sum(part.nbytes for part in (*parts, self.label, self.weight) if part is not None)
+        columns = (self.label, self.weight)
+        return bytes_of(self.features) + sum(part.nbytes for part in columns if part is not None)
 
     def select(self, rows: slice | np.ndarray) -> "HostBlock":
         label, weight = (None if part is None else part[rows] for part in (self.label, self.weight))
@@ -106,8 +106,10 @@ class Rows:
         self.blocks = blocks
 
     @staticmethod
-    def load(engine: Engine, width: int, blocks: Iterable[HostBlock]) -> "Rows":
-        return Rows(engine, width, list(_place(engine, blocks)))
+    def load(
+        engine: Engine, width: int, blocks: Iterable[HostBlock], parking: Parking | None = None
+    ) -> "Rows":
+        return Rows(engine, width, list(_place(engine, blocks, parking)))
 
     @property
     def count(self) -> int:
@@ -171,14 +173,17 @@ class StreamedRows(Rows):
         return [itertools.chain(self.blocks, self._rest)]
 
 
-def _place(engine: Engine, blocks: Iterable[HostBlock]) -> Iterator[Block]:
+def _place(
+    engine: Engine, blocks: Iterable[HostBlock], parking: Parking | None = None
+) -> Iterator[Block]:
     counted = (block for block in map(_without_zero_weights, blocks) if block.height)
     for index, block in enumerate(engine.resize(counted)):
+        # Copies, since a view would hold on to the memory of features that have moved elsewhere.
         yield Block(
             index,
-            engine.matrix(block.features),
-            None if block.label is None else engine.array(block.label),
-            engine.array(np.ones(block.height) if block.weight is None else block.weight),
+            parking.place(block.features) if parking else engine.matrix(block.features),
+            None if block.label is None else engine.array(block.label.copy()),
+            engine.array(np.ones(block.height) if block.weight is None else block.weight.copy()),
             weighted=block.weight is not None,
         )
 

@@ -64,6 +64,11 @@ class TorchEngine(Engine):
         wanted = _HOST_BLOCK_BYTES if self.device.type == "cpu" else _DEVICE_BLOCK_BYTES
         return merge_blocks(blocks, lambda _: wanted)
 
+    def free_bytes(self) -> int | None:
+        if self.device.type == "cpu":
+            return None
+        return getattr(torch, self.device.type).mem_get_info(self.device)[0]
+
     def close(self) -> None:
         torch.set_float32_matmul_precision(self._earlier_precision)
         if self.device.type != "cpu":

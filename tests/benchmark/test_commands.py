@@ -28,4 +28,4 @@ def test_kernels(engine, tmp_path, capsys):
 
 def test_an_unknown_estimator(capsys):
     assert main(["bench", "Kmeans"]) == 1
-    assert "no estimator is called Kmeans" in capsys.readouterr().err
+    assert "no case is called Kmeans" in capsys.readouterr().err

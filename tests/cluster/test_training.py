@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from pyspark.sql import functions as F
 
 from spark_dist.classification import LogisticRegression
-from spark_dist.cluster import one_pass, progress
+from spark_dist.cluster import partials, progress
 from spark_dist.cluster.threads import usable_cores
 from spark_dist.errors import SettingError
 from spark_dist.regression import LinearRegression
@@ -55,7 +55,7 @@ def test_empty_first_partitions(spark):
 def test_large_sums_are_merged_on_the_executors(spark, monkeypatch):
     frame = dataset(spark, "diabetes", partitions=8)
     expected = LinearRegression().fit(frame)
-    monkeypatch.setattr(one_pass, "DRIVER_BYTES", 1)
+    monkeypatch.setattr(partials, "DRIVER_BYTES", 1000)
     merged = LinearRegression(aggregationDepth=3).fit(frame)
     assert_allclose(merged.coefficients, expected.coefficients, rtol=1e-10)
     assert [task.rank for task in merged.fitReport.ranks] == list(range(8))

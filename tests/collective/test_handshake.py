@@ -5,13 +5,14 @@ import threading
 
 import pytest
 
+from spark_dist.collective import Credentials
 from spark_dist.collective.handshake import Listener, dial, listen
 
 
 @pytest.fixture
 def door():
     admitted = queue.Queue()
-    listener = Listener("127.0.0.1", b"secret", lambda *caller: admitted.put(caller))
+    listener = Listener("127.0.0.1", Credentials(b"secret"), lambda *caller: admitted.put(caller))
     with contextlib.closing(listener):
         yield listener.address, admitted
 
@@ -19,10 +20,10 @@ def door():
 def test_only_callers_with_the_secret_are_admitted(door):
     address, admitted = door
     with pytest.raises(ConnectionError):
-        dial(address, b"wrong", 1, timeout=5)
+        dial(address, Credentials(b"wrong"), 1, timeout=5)
     with socket.create_connection(address), socket.create_connection(address) as noisy:
         noisy.sendall(b"x" * 500)
-        with dial(address, b"secret", 7, timeout=5) as connection:
+        with dial(address, Credentials(b"secret"), 7, timeout=5) as connection:
             connection.sendall(b"payload")
             caller, other_end = admitted.get(timeout=5)
             with other_end:
@@ -42,5 +43,5 @@ def test_a_listener_without_the_secret_is_refused_and_does_not_learn_it():
     with listen("127.0.0.1") as server:
         threading.Thread(target=pretend, args=(server,)).start()
         with pytest.raises(ConnectionError, match="secret"):
-            dial(server.getsockname(), b"the job's secret", 1, timeout=5)
+            dial(server.getsockname(), Credentials(b"the job's secret"), 1, timeout=5)
     assert b"the job's secret" not in heard[0]

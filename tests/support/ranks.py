@@ -7,17 +7,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from scipy import sparse
 
-from spark_dist.collective import Endpoint, Group, PeerLost
-from spark_dist.collective.handshake import new_secret
+from spark_dist.collective import Credentials, Endpoint, Group, PeerLost
 from spark_dist.engines import Device, HostBlock, Rows, create_engine
 
 DEVICE = os.environ.get("SPARK_DIST_TEST_DEVICE", "cpu")
 
 
-def outcomes(work, size, **options):
-    """What `work(group)` returned or raised on each rank."""
-    secret = new_secret()
-    endpoints = [Endpoint("127.0.0.1", secret) for _ in range(size)]
+def outcomes(work, size, hosts=None, encrypted=False, **options):
+    """What `work(group)` returned or raised on each rank. `hosts` numbers each rank's host."""
+    credentials = Credentials.new(encrypted=encrypted)
+    endpoints = [Endpoint(f"127.0.0.{1 + host}", credentials) for host in hosts or [0] * size]
     addresses = [endpoint.address for endpoint in endpoints]
 
     def rank(number):

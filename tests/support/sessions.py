@@ -1,6 +1,7 @@
 """One Spark session at a time, kept for as long as tests ask for the same one."""
 
 import os
+import re
 import tempfile
 
 _current = {}
@@ -30,8 +31,10 @@ def shared(master, **settings):
 
 
 def reset(session):
-    for name in ("numWorkers", "device", "engine", "progress", "timeout"):
-        session.conf.unset(f"spark.dist.{name}")
+    for name in re.findall(
+        r"(spark\.dist\.\w+) ->", session._jsparkSession.conf().getAll().toString()
+    ):
+        session.conf.unset(name)
     for name, value in _DEFAULTS.items():
         session.conf.set(name, value)
 

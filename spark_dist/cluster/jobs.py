@@ -1,0 +1,107 @@
+"""Spark jobs: their names, their cancellation, and what their failures mean."""
+
+import contextlib
+import re
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import Future
+from typing import Any
+
+from py4j.protocol import Py4JJavaError
+from pyspark import RDD, SparkContext
+from pyspark.errors.exceptions.captured import CapturedException
+
+from spark_dist.errors import Cancelled, RankError, RankLost, SettingError, SparkDistError
+
+SPARK_ERRORS = (Py4JJavaError, CapturedException)
+_LOST_TASK = re.compile(r"Lost task (\d+)\.\d+ in stage \S+ \(TID \d+\) \((\S+) executor [^)]*\): ")
+_LOST_BARRIER_TASK = re.compile(r"barrier task ResultTask\(\d+, (\d+)\) finished unsuccessfully\.")
+_DEATH = re.compile(r"exited unexpectedly|ExecutorLostFailure|was lost with its executor")
+_JVM_FRAME = re.compile(r"^\s+(at |\.\.\. \d+ more).*\n?", re.MULTILINE)
+
+
+@contextlib.contextmanager
+def named_jobs(context: SparkContext, name: str) -> Iterator[None]:
+    """Names the jobs started inside, types their errors, and cancels them on Ctrl-C.
+
+    The user's job group is left alone.
+    """
+    earlier, tag = context.getLocalProperty("spark.job.description"), _new_tag()
+    context.setJobDescription(f"{earlier} | spark_dist {name}" if earlier else f"spark_dist {name}")
+    context.addJobTag(tag)
+    try:
+        yield
+    except KeyboardInterrupt:
+        context.cancelJobsWithTag(tag)
+        raise
+    except SPARK_ERRORS as error:
+        if explained := explain(error):
+            raise explained from error
+        raise
+    finally:
+        context.removeJobTag(tag)
+        context.setLocalProperty("spark.job.description", earlier)  # type: ignore[arg-type]
+
+
+def explain(error: Exception) -> SparkDistError | None:
+    """None if it is not the failure of a job. `rank` is the failed task's partition."""
+    origin = (
+        error.java_exception if isinstance(error, Py4JJavaError) else vars(error).get("_origin")
+    )
+    whole = "" if origin is None else str(origin.getMessage())
+    text = whole if re.search(r"^Job |barrier", whole) else _outer_text(error) or whole
+    said = _JVM_FRAME.sub("", text).partition("Driver stacktrace:")[0].strip()
+    if re.search(r"Job \d+ cancelled", said.partition("\n")[0]):
+        return Cancelled(said)
+    if "spark.driver.maxResultSize" in said.partition("\n")[0]:
+        return SettingError(f"{said}. Raise spark.driver.maxResultSize.")
+    if found := _LOST_BARRIER_TASK.search(said):
+        cause = said[found.end() :].strip()
+        return RankLost(f"ended without a result. Spark says: {cause}", int(found[1]), None, cause)
+    if found := _LOST_TASK.search(said):
+        cause, kind = said[found.end() :], RankLost if _DEATH.search(said) else RankError
+        message = f"the task for partition {found[1]} on {found[2]} failed: {cause}"
+        return kind(message, int(found[1]), found[2], cause)
+    return RankError(said) if said.startswith("Job aborted") else None
+
+
+def _outer_text(error: Exception) -> str:
+    """pyspark turns some failed jobs into their cause, which does not say where it happened."""
+    earlier = error.__context__
+    return str(earlier.java_exception.getMessage()) if isinstance(earlier, Py4JJavaError) else ""
+
+
+class BackgroundJob:
+    """A `collect` that the caller can give up on. Spark may hold a barrier job back for minutes,
+    and ignores cancellation meanwhile.
+    """
+
+    def __init__(self, stage: RDD) -> None:
+        self._context, self._tag = stage.context, _new_tag()
+        self.future: Future[list[Any]] = Future()
+        properties = self._context._jsc.sc().getLocalProperties().clone()
+
+        def collect() -> None:
+            try:
+                self._context._jsc.sc().setLocalProperties(properties)
+                self._context.addJobTag(self._tag)
+                self.future.set_result(stage.collect())
+            except BaseException as error:
+                self.future.set_exception(error)
+
+        threading.Thread(target=collect, name="spark-dist-job", daemon=True).start()
+
+    def cancel(self) -> None:
+        def insist() -> None:
+            with contextlib.suppress(Exception):  # the session may have stopped
+                while not self.future.done():
+                    self._context.cancelJobsWithTag(self._tag)
+                    time.sleep(0.5)
+
+        threading.Thread(target=insist, name="spark-dist-cancel", daemon=True).start()
+
+
+def _new_tag() -> str:
+    return f"spark-dist-{uuid.uuid4().hex}"

@@ -1,0 +1,53 @@
+"""How much of its rows a task may hold in memory."""
+
+import math
+import os
+import resource
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from spark_dist.cluster.cgroups import folders_of, read
+from spark_dist.engines import Budget
+
+# Of what is free. The rest is for the algorithm, and for whatever else grows meanwhile.
+_ROWS_SHARE = 0.6
+# Each row's label, weight and the algorithm's notes on it stay in memory wherever its features are.
+BYTES_PER_ROW = 64
+
+
+@dataclass(frozen=True)
+class MemoryLimits:
+    """The user's settings. `caution` shrinks the automatic budget, after a task was killed."""
+
+    host: int | None = None
+    device: int | None = None
+    caution: float = 1.0
+
+    def budget(self, sharers: int, rows: int, number: int = 0) -> Budget:
+        """For task `number`, one of `sharers` on this host, before it loads its `rows`."""
+        host: float | None = self.host
+        if host is None:
+            host = _ROWS_SHARE * self.caution * free_bytes(sharers) - BYTES_PER_ROW * rows
+        folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
+        return Budget(host, self.device, folders[number % len(folders)] or None)
+
+
+def free_bytes(sharers: int = 1, root: Path = Path("/")) -> float:
+    """One process's share of what the host and its container have free, within its own cap."""
+    shared = min([psutil.virtual_memory().available, *_container_room(root)])
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]  # from spark.executor.pyspark.memory
+    own = math.inf if cap == resource.RLIM_INFINITY else cap - psutil.Process().memory_info().vms
+    return max(0, min(shared / sharers, own))
+
+
+def _container_room(root: Path) -> Iterator[int]:
+    for folder in folders_of("memory", root):
+        limit = (read(folder / "memory.max") or read(folder / "memory.limit_in_bytes")).strip()
+        if limit.isdigit():
+            used = dict(line.split() for line in read(folder / "memory.stat").splitlines())
+            yield int(limit) - int(
+                used.get("anon") or used.get("total_rss") or 0
+            )  # cache gives way

@@ -1,0 +1,72 @@
+"""What a backend must do, and which ones this process has."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from spark_dist.collective.buffers import Buffer, Form
+
+
+class Backend(Protocol):
+    """Ranks are numbered within the group, which has at least two. `op` is never avg.
+
+    `call` describes the call. Ranks whose descriptions differ get `CollectiveMismatch`.
+    A `target` may be its `source`.
+    """
+
+    def all_reduce(self, call: str, source: Buffer, target: Buffer, op: str) -> None: ...
+
+    def reduce(self, call: str, source: Buffer, target: Buffer, op: str, dst: int) -> None:
+        """On other ranks than `dst`, `target` is scratch space."""
+
+    def reduce_scatter(
+        self, call: str, parts: Sequence[Buffer], target: Buffer, op: str
+    ) -> None: ...
+
+    def broadcast(self, call: str, data: Buffer, src: int) -> None: ...
+
+    def all_gather(self, call: str, parts: Sequence[Buffer]) -> None:
+        """Fill the other ranks' parts."""
+
+    def exchange(
+        self, call: str, sends: Mapping[int, Buffer], receives: Mapping[int, Buffer]
+    ) -> None:
+        """Buffers of any sizes, to and from other ranks. Every rank has at least one."""
+
+    def close(self, failed: bool) -> None: ...
+
+
+class TorchKind(NamedTuple):
+    device_type: str
+    dtypes: frozenset[str]
+    plugin: str | None = None
+
+
+_EVERYWHERE = frozenset({"float16", "bfloat16", "float32", "int8", "int32", "int64"})
+TORCH_BACKENDS = {
+    "gloo": TorchKind("cpu", _EVERYWHERE | {"float64", "uint8"}),
+    "nccl": TorchKind("cuda", _EVERYWHERE | {"float64", "uint8"}),
+    "hccl": TorchKind("npu", _EVERYWHERE, "torch_npu"),
+}
+BACKENDS = ("tcp", *TORCH_BACKENDS)
+
+
+def carries(backend: str, form: Form) -> bool:
+    """Whether a torch backend takes such data. All else goes over sockets, through the host."""
+    kind = TORCH_BACKENDS.get(backend)
+    return kind is not None and kind.device_type == form.device_type and form.dtype in kind.dtypes
+
+
+def is_available(backend: str | None = None) -> bool:
+    """Whether this process has the software for a backend; with no name, for any (always)."""
+    if backend is None or backend.lower() == "tcp":
+        return True
+    if (kind := TORCH_BACKENDS.get(backend.lower())) is None:
+        return False
+    try:
+        distributed = importlib.import_module("torch.distributed")
+        if kind.plugin:
+            importlib.import_module(kind.plugin)
+    except (ImportError, OSError):
+        return False
+    return distributed.is_available() and distributed.is_backend_available(backend.lower())

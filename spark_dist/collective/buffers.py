@@ -1,0 +1,185 @@
+"""Between what users pass (numbers, arrays, tensors) and the buffers that backends move."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Buffer = Any
+"""A contiguous NumPy array or torch tensor."""
+
+Combine = Callable[..., object]
+
+OPS = ("sum", "prod", "min", "max", "avg")
+FORM_BYTES = 256
+_UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
+_TORCH_NAMES = {"sum": "add", "prod": "mul", "min": "minimum", "max": "maximum"}
+
+
+class Form(NamedTuple):
+    """`place` is number, array, or a tensor's device."""
+
+    place: str
+    dtype: str
+    shape: tuple[int, ...]
+
+    @property
+    def device_type(self) -> str:
+        return "cpu" if self.place in ("number", "array") else self.place.partition(":")[0]
+
+    def describe(self, *, shape: bool = True) -> str:
+        """What ranks must agree on."""
+        where = "" if self.device_type == "cpu" else f" on {self.device_type}"
+        return f"{self.dtype}{list(self.shape) if shape else ''}{where}"
+
+    def encode(self) -> bytes:
+        """The receiver chooses its own device of this type."""
+        text = json.dumps([self.place.partition(":")[0], *self[1:]], separators=(",", ":"))
+        if len(text) > FORM_BYTES:
+            raise ValueError(f"an array of {len(self.shape)} dimensions cannot be sent")
+        return text.encode().ljust(FORM_BYTES)
+
+    @classmethod
+    def decode(cls, data: Any) -> "Form":
+        place, dtype, shape = json.loads(bytes(data))
+        return cls(place, dtype, tuple(shape))
+
+
+def is_tensor(data: Any) -> bool:
+    return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def read(data: Any) -> tuple[Buffer, Form]:
+    """The data as a buffer, copied only if it must be."""
+    if type(data) is not np.ndarray and is_tensor(data):
+        if data.layout != sys.modules["torch"].strided:
+            raise TypeError("collectives take dense tensors; call to_dense() first")
+        tensor = data.detach().resolve_conj().resolve_neg().contiguous()
+        return tensor, Form(str(data.device), _name_of(data.dtype), tuple(data.shape))
+    array = np.asarray(data, order="C")
+    if array.dtype.kind not in "biufc":
+        raise TypeError(
+            f"collectives take numbers, not {type(data).__name__} of {array.dtype}. "
+            "Other objects travel by the calls with 'object' in their name."
+        )
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    place = "array" if array is data or not np.isscalar(data) else "number"
+    return array, Form(place, _name_of(array.dtype), array.shape)
+
+
+@functools.cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def on_host(buffer: Buffer) -> Buffer:
+    return buffer if type(buffer) is np.ndarray else buffer.cpu()
+
+
+def form_of_target(given: Any) -> Form:
+    """The form of an array that a call will write into."""
+    if is_tensor(given):
+        return Form(str(given.device), _name_of(given.dtype), tuple(given.shape))
+    if not isinstance(given, np.ndarray) or not given.flags.writeable:
+        raise TypeError(
+            f"a result needs a writable array or tensor, not this {type(given).__name__}"
+        )
+    return Form("array", given.dtype.name, given.shape)
+
+
+class Result:
+    """Where a call writes: straight into `given` if that suits the backend, else a new buffer."""
+
+    def __init__(self, form: Form, host: bool, given: Any = None) -> None:
+        self._form, self._given = form, given
+        if given is not None:
+            if (found := form_of_target(given))[1:] != form[1:] or (
+                found.device_type != form.device_type
+            ):
+                raise ValueError(f"the result is {form.describe()}, not {found.describe()}")
+            if is_tensor(given):
+                given = self._given = given.detach()
+                plain = given.is_contiguous() and not (given.is_conj() or given.is_neg())
+                direct = plain and (form.device_type == "cpu" or not host)
+            else:
+                direct = given.flags.c_contiguous and given.dtype.isnative
+            if direct:
+                self.buffer: Buffer = given if is_tensor(given) else np.asarray(given)
+                self._given = None
+                return
+        if form.place in ("number", "array") and not is_tensor(given):
+            self.buffer = np.empty(form.shape, form.dtype)
+        else:
+            import torch
+
+            device = "cpu" if host or form.device_type == "cpu" else form.place
+            self.buffer = torch.empty(form.shape, dtype=getattr(torch, form.dtype), device=device)
+
+    def value(self, given: Any = None) -> Any:
+        """Once the backend is done: `given`, which now holds the result, or a new value."""
+        if self._given is not None:
+            copy(self.buffer, self._given)
+        if given is not None:
+            return given
+        if self._form.place == "number":
+            return self.buffer[()]
+        return self.buffer if self._form.place == "array" else self.buffer.to(self._form.place)
+
+
+def copy(source: Buffer, target: Any) -> None:
+    if is_tensor(target):
+        target.copy_(source if is_tensor(source) else as_tensor(source))
+    else:
+        np.copyto(target, source.numpy() if is_tensor(source) else source)
+
+
+def as_tensor(buffer: Buffer) -> Any:
+    if is_tensor(buffer):
+        return buffer
+    return sys.modules["torch"].from_numpy(buffer if buffer.flags.writeable else buffer.copy())
+
+
+def flat(buffer: Buffer) -> np.ndarray:
+    """A host buffer's elements, in its own memory. Types that NumPy lacks appear as integers."""
+    if type(buffer) is np.ndarray:
+        return buffer.reshape(-1)
+    try:
+        return buffer.view(-1).numpy()
+    except TypeError:
+        integers = getattr(sys.modules["torch"], f"int{8 * buffer.element_size()}")
+        return buffer.view(-1).view(integers).numpy()
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    return array.view(np.uint8).data
+
+
+def combiner(op: str, buffer: Buffer) -> Combine:
+    """`combine(a, b, out=...)` for pieces of `flat(buffer)`."""
+    if type(buffer) is np.ndarray or _name_of(buffer.dtype) in np.sctypeDict:
+        return _UFUNCS[op]
+    torch = sys.modules["torch"]
+
+    def combine(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+        *operands, result = (as_tensor(array).view(buffer.dtype) for array in (a, b, out))
+        getattr(torch, _TORCH_NAMES[op])(*operands, out=result)
+
+    return combine
+
+
+def split_evenly(data: Any, parts: int, name: str) -> list[Any]:
+    """One part for each rank: a list's items, or equal slices of an array's first axis."""
+    if isinstance(data, list | tuple):
+        if len(data) != parts:
+            raise ValueError(f"{name} has {len(data)} parts for {parts} ranks")
+        return list(data)
+    if not (isinstance(data, np.ndarray) or is_tensor(data)):
+        raise TypeError(f"{name} must be a list, an array or a tensor, not {type(data).__name__}")
+    if data.ndim == 0 or len(data) % parts:
+        raise ValueError(f"{name}, of shape {list(data.shape)}, does not split among {parts} ranks")
+    step = len(data) // parts
+    return [data[part * step : (part + 1) * step] for part in range(parts)]

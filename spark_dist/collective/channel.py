@@ -1,0 +1,129 @@
+"""Moves bytes among some ranks, on connections of their own, so that channels never interfere."""
+
+import hashlib
+import os
+import select
+import socket
+import ssl
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from spark_dist.collective.links import Links
+from spark_dist.collective.waiting import milliseconds
+
+# Waking from poll() costs more than a small exchange, so a wait begins by trying again.
+_SPIN_SECONDS = 2e-4
+_NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+
+
+class Channel:
+    """Peers are numbered within `members`, and the lower of two dials. One thread at a time."""
+
+    def __init__(self, links: Links, members: Sequence[int], name: object) -> None:
+        self.links, self.members = links, tuple(members)
+        self.rank, self.size = self.members.index(links.rank), len(self.members)
+        self.hosts = [links.addresses[member][0] for member in self.members]
+        digest = hashlib.sha256(repr((name, self.members)).encode()).digest()
+        self.id = int.from_bytes(digest[:11], "big") + 1
+        self._connections: dict[int, socket.socket] = {}
+
+    def move(
+        self,
+        call: str,
+        dst: int,
+        outgoing: Sequence[Any],
+        src: int,
+        incoming: Sequence[memoryview],
+        arrived: Callable[[int], None] | None = None,
+        lead: int = sys.maxsize,
+    ) -> None:
+        """Send and receive pieces at once, so that full buffers cannot deadlock.
+
+        `arrived(i)` is called as incoming piece i completes. Outgoing pieces after the first
+        `lead` each wait for one more incoming piece, which is what makes a pipeline.
+        """
+        to_send, to_receive = len(outgoing), len(incoming)
+        sender = self._connections.get(dst) if to_send else None
+        receiver = self._connections.get(src) if to_receive else None
+        if (to_send and not sender) or (to_receive and not receiver):
+            sender, receiver = self._connect(call, [dst][:to_send], [src][:to_receive])
+        sent = received = sent_bytes = received_bytes = 0
+        idle_since, stalled, peer = 0.0, False, dst
+        try:
+            while sent < to_send or received < to_receive:
+                moved, sending = False, sent < to_send and sent - received < lead
+                if sending:
+                    peer, piece = dst, outgoing[sent]
+                    try:
+                        rest = memoryview(piece)[sent_bytes:] if sent_bytes else piece
+                        sent_bytes += sender.send(rest) if len(piece) else 0  # type: ignore[union-attr]
+                        moved = True
+                        if sent_bytes == len(piece):
+                            sent, sent_bytes = sent + 1, 0
+                    except _NOT_NOW:
+                        pass
+                if received < to_receive:
+                    peer, piece = src, incoming[received]
+                    try:
+                        if len(piece):
+                            count = receiver.recv_into(piece[received_bytes:])  # type: ignore[union-attr]
+                            if not count:
+                                raise ConnectionError("connection closed")
+                            received_bytes += count
+                        moved = True
+                        if received_bytes == len(piece):
+                            if arrived:
+                                arrived(received)
+                            received, received_bytes = received + 1, 0
+                    except _NOT_NOW:
+                        pass
+                if moved:
+                    idle_since = 0.0
+                    if stalled:
+                        stalled = False
+                        self.links.moving()
+                elif not idle_since:
+                    idle_since = time.perf_counter()
+                elif time.perf_counter() - idle_since < _SPIN_SECONDS:
+                    os.sched_yield()
+                else:
+                    stalled = True
+                    self._wait(call, [dst] * sending, [src] * (received < to_receive))
+        except OSError as error:
+            raise self.links.lost(self.members[peer], call, error) from None
+        finally:
+            if stalled:
+                self.links.moving()
+
+    def send(self, call: str, dst: int, *pieces: Any) -> None:
+        self.move(call, dst, pieces, dst, ())
+
+    def receive(self, call: str, src: int, *pieces: memoryview) -> None:
+        self.move(call, src, (), src, pieces)
+
+    def _connect(self, call: str, dst: list[int], src: list[int]) -> list[Any]:
+        # Dialling first, since it does not wait for the peer's call.
+        for peer in sorted({*dst, *src} - set(self._connections), reverse=True):
+            self._connections[peer] = self.links.connect(
+                self.id, self.members[peer], call, dialling=peer > self.rank
+            )
+        return [self._connections[some[0]] if some else None for some in (dst, src)]
+
+    def _wait(self, call: str, dst: list[int], src: list[int]) -> None:
+        poller, links = select.poll(), self.links
+        for peer in {*dst, *src}:
+            events = select.POLLOUT * (peer in dst) | select.POLLIN * (peer in src)
+            if (descriptor := self._connections[peer].fileno()) < 0:
+                return
+            poller.register(descriptor, events)
+        if poller.poll(milliseconds(links.deadlines)):
+            return
+        peers = [self.members[peer] for peer in dict.fromkeys(src + dst)]
+        try:
+            links.stalled(call, peers, (self.id, peers[0]) if src else None)
+        except ConnectionError as error:
+            # What it sent before it left may still be on its way.
+            if not poller.poll(milliseconds(links.deadlines)):
+                raise links.lost(error.errno or 0, call, ConnectionError(error.strerror)) from None

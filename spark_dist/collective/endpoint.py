@@ -1,0 +1,77 @@
+"""Where a rank can be reached: for data, and for one-line questions about its state."""
+
+import contextlib
+import json
+import socket
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from spark_dist.collective.credentials import Credentials
+from spark_dist.collective.handshake import Address, Listener, dial, hang_up
+
+_QUESTIONS = 0
+_RANK_BITS = 32
+
+
+class Endpoint:
+    """It exists before the ranks know each other's addresses.
+
+    `answer` replies to questions, in the listener's threads, whatever the rank is busy with.
+    """
+
+    def __init__(self, host: str, credentials: Credentials, ports: Sequence[int] = ()) -> None:
+        self.answer: Callable[[dict[str, Any]], dict[str, Any]] = lambda question: {}
+        self._credentials = credentials
+        self._callers: dict[tuple[int, int], socket.socket] = {}
+        self._arrived = threading.Condition()
+        self._closed = False
+        self._listener = Listener(host, credentials, self._admit, ports)
+        self.address = self._listener.address
+
+    def call(self, address: Address, channel: int, rank: int, timeout: float) -> socket.socket:
+        """Open a data connection, as `rank`."""
+        return dial(address, self._credentials, channel << _RANK_BITS | rank, timeout)
+
+    def caller(self, channel: int, rank: int, timeout: float) -> socket.socket | None:
+        """The connection that `rank` opened, once it has. It is the taker's to close."""
+        with self._arrived:
+            self._arrived.wait_for(
+                lambda: self._closed or (channel, rank) in self._callers, timeout
+            )
+            return self._callers.pop((channel, rank), None)
+
+    def ask(self, address: Address, question: dict[str, Any], timeout: float) -> dict[str, Any]:
+        """Raises what `dial` raises."""
+        with self.call(address, _QUESTIONS, 0, timeout) as connection:
+            connection.sendall(json.dumps(question).encode() + b"\n")
+            return _read_line(connection)
+
+    def close(self) -> None:
+        self._listener.close()
+        with self._arrived:
+            self._closed = True
+            while self._callers:
+                hang_up(self._callers.popitem()[1])
+            self._arrived.notify_all()
+
+    def _admit(self, caller: int, connection: socket.socket) -> None:
+        channel, rank = divmod(caller, 1 << _RANK_BITS)
+        if channel == _QUESTIONS:
+            with contextlib.suppress(OSError), connection:
+                connection.sendall(json.dumps(self.answer(_read_line(connection))).encode() + b"\n")
+            return
+        with self._arrived:
+            if self._closed:
+                hang_up(connection)
+            else:
+                self._callers[channel, rank] = connection
+                self._arrived.notify_all()
+
+
+def _read_line(connection: socket.socket) -> dict[str, Any]:
+    with connection.makefile("rb") as lines:
+        line = lines.readline()
+    if not line.endswith(b"\n"):
+        raise ConnectionError("connection closed")
+    return json.loads(line)

@@ -1,0 +1,90 @@
+"""The base of `Group`: who is in it, and how its calls reach a backend."""
+
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from spark_dist.collective.backend import Backend, carries
+from spark_dist.collective.buffers import Form
+from spark_dist.collective.channel import Channel
+from spark_dist.collective.errors import CollectiveError
+from spark_dist.collective.tcp import TcpBackend
+from spark_dist.collective.world import World
+
+
+class Route:
+    """A channel and its backends. The torch one is made when data first needs it."""
+
+    def __init__(self, world: World, members: Sequence[int], name: object) -> None:
+        self._world = world
+        self.channel = Channel(world.links, members, name)
+        self.tcp = TcpBackend(self.channel)
+        self._torch: Backend | None = None
+
+    def is_tcp(self, form: Form) -> bool:
+        return not carries(self._world.backend, form)
+
+    def backend_for(self, form: Form) -> Backend:
+        if self.is_tcp(form):
+            return self.tcp
+        if self._torch is None:
+            from spark_dist.collective.torch_backend import TorchBackend
+
+            self._torch = TorchBackend(self._world.backend, self.tcp)
+            self._world.backends.append(self._torch)
+        return self._torch
+
+    def close(self) -> None:
+        if self._torch:
+            self._torch.close(False)
+        self.tcp.close(False)
+
+
+class Membership:
+    """`ranks` are the members' global ranks; `rank` is this one's place among them."""
+
+    def __init__(self, world: World, ranks: Sequence[int], name: object) -> None:
+        self._world = world
+        self._route = Route(world, ranks, name)
+        self._closed = False
+        self.ranks = tuple(ranks)
+        self.rank, self.size = self._route.channel.rank, len(ranks)
+        self.backend = world.backend
+        self._within = "" if name is None else f" in group {list(ranks)}"
+
+    def _perform(
+        self,
+        job: Callable[[], Any],
+        async_op: bool,
+        form: Form | None = None,
+        lane: Hashable = None,
+        owed: bool = True,
+    ) -> Any:
+        if self._closed:
+            raise CollectiveError(f"rank {self.ranks[self.rank]} made a call on a closed group")
+        if form and form.device_type != "cpu":
+            job = _on_callers_stream(job, form.place)
+        return self._world.perform(lane or self._route, self.ranks, job, async_op, owed=owed)
+
+    def _member(self, name: str, value: Any) -> int:
+        try:
+            if 0 <= (rank := operator.index(value)) < self.size:
+                return rank
+        except TypeError:
+            pass
+        raise ValueError(f"{name} is {value!r}, but the group's ranks are 0 to {self.size - 1}")
+
+    def _others(self) -> list[int]:
+        return [rank for rank in range(self.size) if rank != self.rank]
+
+
+def _on_callers_stream(job: Callable[[], Any], place: str) -> Callable[[], Any]:
+    from spark_dist.collective.torch_backend import callers_stream
+
+    enter = callers_stream(place)
+
+    def placed() -> Any:
+        with enter():
+            return job()
+
+    return placed

@@ -1,0 +1,120 @@
+"""The calls of `Group` between two ranks. Each sender, receiver and tag has its own channel."""
+
+import operator
+import queue
+from collections.abc import Sequence
+from typing import Any
+
+from spark_dist.collective.buffers import (
+    FORM_BYTES,
+    Buffer,
+    Form,
+    Result,
+    bytes_of,
+    copy,
+    flat,
+    form_of_target,
+    on_host,
+    read,
+)
+from spark_dist.collective.errors import CollectiveMismatch
+from spark_dist.collective.membership import Membership, Route
+from spark_dist.collective.waiting import milliseconds
+from spark_dist.collective.world import Work, World
+
+
+class Messages(Membership):
+    """Messages with the same sender, receiver and tag arrive in order."""
+
+    def __init__(self, world: World, ranks: Sequence[int], name: object) -> None:
+        super().__init__(world, ranks, name)
+        self._pairs: dict[tuple[int, int, int], Route] = {}
+        self._own_mail: dict[int, queue.SimpleQueue[tuple[Buffer, Form]]] = {}
+
+    def send(self, data: Any, dst: int, tag: int = 0) -> None:
+        """May wait for the matching `recv`. Ranks that send to each other should use `isend`."""
+        self._send(data, dst, tag, False)
+
+    def isend(self, data: Any, dst: int, tag: int = 0) -> Work[None]:
+        return self._send(data, dst, tag, True)
+
+    def recv(self, data: Any = None, src: int | None = None, tag: int = 0) -> Any:
+        """What `src` sent: in `data` if that is given, otherwise in the form it was sent in."""
+        return self._recv(data, src, tag, False)
+
+    def irecv(self, data: Any = None, src: int | None = None, tag: int = 0) -> Work[Any]:
+        return self._recv(data, src, tag, True)
+
+    def _send(self, data: Any, dst: int, tag: int, async_op: bool) -> Any:
+        dst, tag, (source, form) = self._member("dst", dst), operator.index(tag), read(data)
+        call, header = self._describe("send to", dst, tag), form.encode()
+        route = self._pair(self.rank, dst, tag)
+
+        def job() -> None:
+            if dst == self.rank:
+                kept = Result(form, host=False)
+                copy(source, kept.buffer)
+                self._mailbox(tag).put((kept.buffer, form))
+            elif route.is_tcp(form):
+                route.channel.send(call, 1, header, bytes_of(flat(on_host(source))))
+            else:
+                route.channel.send(call, 1, header)
+                route.backend_for(form).broadcast(self._transfer(route), source, 0)
+
+        return self._perform(job, async_op, form, (route, "send"))
+
+    def _recv(self, given: Any, src: int | None, tag: int, async_op: bool) -> Any:
+        if src is None:
+            raise TypeError("name the sender, as in recv(src=0)")
+        src, tag = self._member("src", src), operator.index(tag)
+        call, route = self._describe("recv from", src, tag), self._pair(src, self.rank, tag)
+        expected = None if given is None else form_of_target(given)
+
+        def job() -> Any:
+            mail, header = None, bytearray(FORM_BYTES)
+            if src == self.rank:
+                mail, form = self._collect(call, tag)
+            else:
+                route.channel.receive(call, 0, memoryview(header))
+                form = Form.decode(header)
+            if expected and expected.describe() != form.describe():
+                raise CollectiveMismatch(
+                    f"rank {self.ranks[src]} sent {form.describe()}, "
+                    f"but rank {self.ranks[self.rank]} expected {expected.describe()}"
+                )
+            result = Result(expected or form, route.is_tcp(form), given)
+            if mail is not None:
+                copy(mail, result.buffer)
+            elif route.is_tcp(form):
+                route.channel.receive(call, 0, bytes_of(flat(result.buffer)))
+            else:
+                route.backend_for(form).broadcast(self._transfer(route), result.buffer, 0)
+            return result.value(given)
+
+        return self._perform(job, async_op, expected, (route, "recv"), owed=False)
+
+    def _pair(self, src: int, dst: int, tag: int) -> Route:
+        if (src, dst, tag) not in self._pairs:
+            members = [self.ranks[src], self.ranks[dst]]
+            self._pairs[src, dst, tag] = Route(self._world, members, (self._route.channel.id, tag))
+        return self._pairs[src, dst, tag]
+
+    def _describe(self, verb: str, peer: int, tag: int) -> str:
+        return f"{verb} rank {self.ranks[peer]}{f' with tag {tag}' if tag else ''}{self._within}"
+
+    def _transfer(self, route: Route) -> str:
+        return "a send from rank {} to rank {}".format(*route.channel.members)
+
+    def _mailbox(self, tag: int) -> queue.SimpleQueue[tuple[Buffer, Form]]:
+        return self._own_mail.setdefault(tag, queue.SimpleQueue())
+
+    def _collect(self, call: str, tag: int) -> tuple[Buffer, Form]:
+        links = self._world.links
+        try:
+            while True:
+                try:
+                    return self._mailbox(tag).get(timeout=milliseconds(links.deadlines) / 1000)
+                except queue.Empty:
+                    links.stalled(call, [links.rank], None)
+        finally:
+            links.moving()

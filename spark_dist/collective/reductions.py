@@ -1,0 +1,114 @@
+"""The calls of `Group` that combine the ranks' data element by element."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from spark_dist.collective.buffers import (
+    OPS,
+    Buffer,
+    Form,
+    Result,
+    copy,
+    is_tensor,
+    on_host,
+    read,
+    split_evenly,
+)
+from spark_dist.collective.membership import Membership
+
+
+class Reductions(Membership):
+    """`op` is sum, prod, min, max or avg. The average of integers is a float."""
+
+    def all_reduce(
+        self, data: Any, op: str = "sum", *, inplace: bool = False, async_op: bool = False
+    ) -> Any:
+        """The combination of every rank's `data`. All ranks get the same bits."""
+        return self._reduce(data, op, None, inplace, async_op)
+
+    def reduce(
+        self,
+        data: Any,
+        dst: int = 0,
+        op: str = "sum",
+        *,
+        inplace: bool = False,
+        async_op: bool = False,
+    ) -> Any:
+        """As `all_reduce` on rank `dst`. The others get None, and their `data` is unchanged."""
+        return self._reduce(data, op, self._member("dst", dst), inplace, async_op)
+
+    def reduce_scatter(
+        self, parts: Any, op: str = "sum", *, out: Any = None, async_op: bool = False
+    ) -> Any:
+        """Rank i gets the combination of every rank's part i. Parts are alike in shape."""
+        operands = [_operand(part, op) for part in split_evenly(parts, self.size, "parts")]
+        form = operands[0][1]
+        if len(kinds := {form.describe() for _, form in operands}) > 1:
+            raise ValueError(
+                f"the parts must be alike, but there are {' and '.join(sorted(kinds))}"
+            )
+        host = self._route.is_tcp(form)
+        result = Result(form, host, out)
+
+        def job() -> Any:
+            sources = [on_host(source) if host else source for source, _ in operands]
+            if self.size == 1:
+                copy(sources[0], result.buffer)
+            else:
+                call = _describe("reduce_scatter", op, None, form) + self._within
+                backend = self._route.backend_for(form)
+                backend.reduce_scatter(call, sources, result.buffer, _plain(op))
+            return self._finish(result, op, out)
+
+        return self._perform(job, async_op, form)
+
+    def _reduce(self, data: Any, op: str, dst: int | None, inplace: bool, async_op: bool) -> Any:
+        source, form = _operand(data, op, inplace)
+        host, receives = self._route.is_tcp(form), dst is None or dst == self.rank
+        given = data if inplace and receives else None
+        result = Result(form, host, given)
+        call = _describe("all_reduce" if dst is None else "reduce", op, dst, form) + self._within
+
+        def job() -> Any:
+            own = on_host(source) if host else source
+            if self.size == 1:
+                copy(own, result.buffer)
+            elif dst is None:
+                self._route.backend_for(form).all_reduce(call, own, result.buffer, _plain(op))
+            else:
+                self._route.backend_for(form).reduce(call, own, result.buffer, _plain(op), dst)
+            return self._finish(result, op, given) if receives else None
+
+        return self._perform(job, async_op, form)
+
+    def _finish(self, result: Result, op: str, given: Any) -> Any:
+        if op == "avg":
+            result.buffer /= self.size
+        return result.value(given)
+
+
+def _operand(data: Any, op: str, inplace: bool = False) -> tuple[Buffer, Form]:
+    if op not in OPS:
+        raise ValueError(f"op must be one of {', '.join(OPS)}, not {op!r}")
+    source, form = read(data)
+    if op in ("min", "max") and "complex" in form.dtype:
+        raise TypeError(f"complex numbers have no {op}")
+    if op != "avg" or "float" in form.dtype or "complex" in form.dtype:
+        return source, form
+    if inplace:
+        raise TypeError(f"an average does not fit in place in {form.dtype}")
+    if is_tensor(source):
+        return read(source.double() if form.device_type == "cpu" else source.float())
+    return source.astype(np.float64), form._replace(dtype="float64")
+
+
+def _plain(op: str) -> str:
+    return "sum" if op == "avg" else op
+
+
+@functools.lru_cache(maxsize=1024)
+def _describe(name: str, op: str, dst: int | None, form: Form) -> str:
+    return f"{name}[{op}{'' if dst is None else f', dst={dst}'}] of {form.describe()}"

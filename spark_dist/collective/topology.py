@@ -1,0 +1,80 @@
+"""Who talks to whom. Ranks of one host combine their parts before anything crosses hosts."""
+
+from collections.abc import Hashable, Sequence
+from enum import Enum
+from typing import NamedTuple
+
+
+class Move(Enum):
+    SEND = "send what this rank has"
+    ADD = "receive a part and combine it"
+    SWAP = "both at once"
+    TAKE = "receive the result"
+
+
+class Step(NamedTuple):
+    move: Move
+    peer: int
+
+
+def by_host(hosts: Sequence[Hashable]) -> list[list[int]]:
+    teams: dict[Hashable, list[int]] = {}
+    for rank, host in enumerate(hosts):
+        teams.setdefault(host, []).append(rank)
+    return list(teams.values())
+
+
+def fewest_hops(teams: list[list[int]], rank: int) -> list[Step]:
+    """An all-reduce: up a tree to each host's leader, recursive doubling among those, and down."""
+    if len(teams) == 1:
+        teams = [[member] for member in teams[0]]
+    team = next(team for team in teams if rank in team)
+    place, children, parent = team.index(rank), [], None
+    for bit in _powers_below(len(team)):
+        if place & bit:
+            parent = team[place - bit]
+            break
+        children += team[place + bit : place + bit + 1]
+
+    swaps = []
+    if parent is None:
+        leaders = [team[0] for team in teams]
+        place, cube = leaders.index(rank), 1 << (len(leaders).bit_length() - 1)
+        if place >= cube:  # past the largest power of two, leaders work through a partner
+            parent = leaders[place - cube]
+        else:
+            children += leaders[place + cube : place + cube + 1]
+            swaps = [Step(Move.SWAP, leaders[place ^ bit]) for bit in _powers_below(cube)]
+    return [
+        *(Step(Move.ADD, child) for child in children),
+        *(swaps if parent is None else [Step(Move.SEND, parent), Step(Move.TAKE, parent)]),
+        *(Step(Move.SEND, child) for child in reversed(children)),
+    ]
+
+
+def chain_from(teams: list[list[int]], root: int) -> list[int]:
+    """Every rank, `root` first, entering each host once."""
+    ordered = sorted(teams, key=lambda team: root not in team)
+    return [root, *(rank for team in ordered for rank in team if rank != root)]
+
+
+class Rings(NamedTuple):
+    """A rank's place in a large all-reduce.
+
+    `local` is as long on every host. A host's further ranks hang on its members in `tail`s, each
+    headed by that member. `across` joins the same place of each host's `local`.
+    """
+
+    tail: list[int]
+    local: list[int]
+    across: list[int]
+
+
+def rings_of(teams: list[list[int]], rank: int) -> Rings:
+    team, width = next(team for team in teams if rank in team), min(map(len, teams))
+    place = team.index(rank) % width
+    return Rings(team[place::width], team[:width], [team[place] for team in teams])
+
+
+def _powers_below(limit: int) -> list[int]:
+    return [1 << bit for bit in range((limit - 1).bit_length())]

@@ -1,0 +1,105 @@
+"""Explains how a fit would run on a cluster, with the planner that fits use, and what to change."""
+
+import re
+import shlex
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import pyspark
+from pyspark.sql import SparkSession
+
+from spark_dist.cluster.plan import Cluster
+from spark_dist.cluster.settings import Settings, size_in_bytes
+from spark_dist.cluster.survey import context_of, survey
+from spark_dist.diagnosis.findings import Finding, examine
+from spark_dist.diagnosis.imagined import imagine
+from spark_dist.diagnosis.outline import Outline
+from spark_dist.diagnosis.probe import Probed, describe_probe, run_probe
+from spark_dist.errors import SettingError, SparkDistError
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    """It prints as a report. `corrections` are Spark settings; None means to remove one."""
+
+    plan: dict[str, str]
+    findings: tuple[Finding, ...]
+    probed: tuple[Probed, ...] = ()
+
+    @property
+    def impossible(self) -> bool:
+        return any(finding.impossible for finding in self.findings)
+
+    @property
+    def corrections(self) -> dict[str, str | None]:
+        return {name: value for found in self.findings for name, value in found.remedy.items()}
+
+    def __repr__(self) -> str:
+        parts = ["\n".join(_paragraph(topic, text) for topic, text in self.plan.items())]
+        labelled = (("Impossible" if f.impossible else "Wasteful", f.text) for f in self.findings)
+        parts.append("\n".join(_paragraph(*one) for one in labelled) or "Nothing to correct.")
+        if self.corrections:
+            flags = (
+                f"  --conf {shlex.quote(f'{name}={value}')}" if value else f"  (remove {name})"
+                for name, value in self.corrections.items()
+            )
+            parts.append("\n".join(["Corrected flags:", *flags]))
+        if self.probed:
+            parts.append(describe_probe(self.probed))
+        return "\n\n".join(parts)
+
+
+def doctor(
+    spark: SparkSession | None = None, *, probe: bool = False, data_size: str | int | None = None
+) -> Diagnosis:
+    """How fits run in a live session.
+
+    Args:
+        probe: Also run a small training stage that reports each rank's software and network.
+        data_size: Of the features, in bytes or such as "40g". Without it, a large fit is assumed.
+    """
+    spark = spark or SparkSession.active()
+    context, device = context_of(spark), Settings(spark.conf).choice("device")
+    conf = dict(context._conf.getAll())
+    jvm_settings = spark._jsparkSession.conf().getAll()
+    names = re.findall(r"spark\.dist\.\w+", jvm_settings.keySet().toString())
+    conf |= {name: jvm_settings.apply(name) for name in names}
+    found = _diagnose(survey(context, device), conf, data_size)
+    if not probe or found.impossible:
+        return found
+    try:
+        probed, problems = run_probe(spark)
+    except SparkDistError as error:
+        probed, problems = (), [Finding(f"The probe failed: {error}", impossible=True)]
+    return replace(found, probed=probed, findings=(*found.findings, *problems))
+
+
+def of_settings(
+    conf: Mapping[str, str], spark_version: str | None = None, data_size: str | int | None = None
+) -> Diagnosis:
+    """How fits would run in an application with these Spark settings."""
+    version = spark_version or pyspark.__version__
+    if not re.match(r"\d+\.\d+", version):
+        raise SettingError(f"the Spark version must be like 3.5.1, not {version!r}")
+    parts = [*map(int, re.findall(r"\d+", version)), 0]
+    cluster, assumptions = imagine(conf, tuple(parts[:3]))
+    found = _diagnose(cluster, conf, data_size)
+    return replace(found, plan=found.plan | ({"Assumed": assumptions} if assumptions else {}))
+
+
+def _diagnose(cluster: Cluster, conf: Mapping[str, str], data_size: str | int | None) -> Diagnosis:
+    data_bytes = None if data_size is None else size_in_bytes("the data's size", data_size)
+    outline = Outline(cluster, conf, data_bytes)
+    return Diagnosis(outline.describe(), tuple(examine(outline)))
+
+
+def _paragraph(label: str, text: str) -> str:
+    return textwrap.fill(
+        text,
+        100,
+        initial_indent=f"{label:<12}",
+        subsequent_indent=" " * 12,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

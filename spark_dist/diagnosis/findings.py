@@ -1,0 +1,115 @@
+"""What is wasteful or impossible in a plan, and the settings that mend it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from spark_dist.cluster.plan import capacity
+from spark_dist.diagnosis.outline import Outline
+from spark_dist.engines.devices import DEVICE_KINDS, discovery_script
+
+# A Python worker with its libraries, before any rows.
+_WORKER_BYTES = 200 << 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    text: str
+    remedy: dict[str, str | None] = field(default_factory=dict)
+    impossible: bool = False
+
+
+def examine(outline: Outline) -> Iterator[Finding]:
+    if outline.cluster.task_cpus > outline.executor.cores:
+        text = f"A task asks for {outline.cluster.task_cpus:g} cores, and no executor has so many."
+        yield Finding(text, {"spark.task.cpus": "1"}, impossible=True)
+        return
+    if not outline.cluster.is_local:
+        for kind in DEVICE_KINDS:
+            yield from _declarations(outline, kind)
+            yield from _device_shares(outline, kind)
+    if not outline.plan:
+        yield _refusal(outline)
+        return
+    yield from _cores(outline)
+    yield from _memory(outline)
+    if outline.settings.encrypted() and outline.device == "gpu" and outline.plan.ranks > 1:
+        yield Finding("NCCL cannot encrypt, so GPUs will exchange data over slower TLS sockets.")
+
+
+def _declarations(outline: Outline, kind: str) -> Iterator[Finding]:
+    prefix, conf = f"spark.executor.resource.{kind}", outline.conf
+    wanted = outline.cluster.task_devices.get(kind, 0)
+    owned = len(outline.executor.devices.get(kind, ()))
+    if wanted > owned:
+        text = f"A task asks for {wanted:g} {kind}, and an executor has {owned}."
+        yield Finding(text, {f"{prefix}.amount": str(math.ceil(wanted))}, impossible=True)
+    if not (outline.has_container and (owned or wanted)):
+        return
+    if not (conf.get(f"{prefix}.discoveryScript") or conf.get("spark.resources.discoveryPlugin")):
+        text = f"Executors need a script to find their {kind}s, at a path that they all have."
+        remedy = str(discovery_script(kind))
+        yield Finding(text, {f"{prefix}.discoveryScript": remedy}, impossible=True)
+    if outline.cluster.master.startswith("k8s") and not conf.get(f"{prefix}.vendor"):
+        remedy = "nvidia.com" if kind == "gpu" else "huawei.com"
+        yield Finding(f"Kubernetes needs the {kind}'s vendor.", {f"{prefix}.vendor": remedy}, True)
+
+
+def _device_shares(outline: Outline, kind: str) -> Iterator[Finding]:
+    cluster, executor = outline.cluster, outline.executor
+    owned, amount = len(executor.devices.get(kind, ())), cluster.task_devices.get(kind, 0)
+    possible = int(executor.cores / cluster.task_cpus + 1e-9)
+    if not 0 < amount <= owned or (running := cluster.slots_of(executor)) >= possible:
+        return
+    name = f"spark.task.resource.{kind}.amount"
+    text = f"{name}={amount:g} lets only {running} of {possible} ETL tasks run on an executor."
+    if cluster.has_task_profiles or outline.device != kind:
+        # Rounded down: Spark fits floor(1 / amount) tasks on a device.
+        share = math.floor(10_000 / math.ceil(possible / owned)) / 10_000
+        yield Finding(text, {name: f"{share:g}"})
+    elif cluster.dynamic_allocation:
+        remedy = {"spark.dynamicAllocation.enabled": "false"}
+        yield Finding(f"{text} A smaller amount needs stage-level scheduling.", dict(remedy))
+    else:
+        yield Finding(f"{text} From Spark 3.5.1, stage-level scheduling allows a smaller amount.")
+
+
+def _refusal(outline: Outline) -> Finding:
+    cluster, device = outline.cluster, outline.device
+    most = sum(capacity(cluster, device).values())
+    remedy: dict[str, str | None] = {}
+    if device != "cpu" and not outline.executor.devices.get(device):
+        remedy = {f"spark.executor.resource.{device}.amount": "1"}
+    elif 0 < most < (outline.settings.num_workers() or 1):
+        remedy = {"spark.dist.numWorkers": str(most)}
+    elif most:
+        remedy = {f"spark.task.resource.{device}.amount": "1"}
+    return Finding(outline.refusal, remedy, impossible=True)
+
+
+def _cores(outline: Outline) -> Iterator[Finding]:
+    cluster, cores, used = outline.cluster, outline.executor.cores, sum(outline.threads)
+    if cluster.task_cpus >= 1 and (idle := cores % cluster.task_cpus):
+        text = (
+            f"spark.task.cpus={cluster.task_cpus:g} leaves {idle:g} of {cores} cores idle in ETL."
+        )
+        yield Finding(text, {"spark.task.cpus": "1"})
+    if cluster.fixed_threads and used != cores:
+        name = "spark.executorEnv.OMP_NUM_THREADS"
+        text = f"{name}={cluster.fixed_threads} makes training use {used} threads on {cores} cores."
+        yield Finding(text, {name: None})
+
+
+def _memory(outline: Outline) -> Iterator[Finding]:
+    if not (outline.has_container and outline.plan):
+        return
+    needed, text = outline.ranks_here * _WORKER_BYTES, f"{outline.ranks_here} Python worker(s)"
+    if outline.data_bytes and outline.route != "rounds":
+        needed += int(outline.data_bytes / outline.plan.ranks * outline.ranks_here / 0.6)
+        text += " and their rows"
+    if (given := outline.settings.python_bytes()) < needed:
+        yield Finding(
+            f"An executor has {given >> 20:,} MiB outside the JVM, and {text} need about "
+            f"{needed >> 20:,}. Rows will spill to disk, or the container may be killed.",
+            {"spark.executor.memoryOverhead": f"{math.ceil(needed / 2**30)}g"},
+        )

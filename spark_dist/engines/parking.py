@@ -1,0 +1,185 @@
+"""Blocks that do not fit where they are computed on. They wait on the host or on disk."""
+
+import math
+import os
+import tempfile
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.engines.base import Array, Engine, Matrix
+from spark_dist.errors import SettingError
+
+# Of a device's free memory. The rest is for the kernels' temporary arrays.
+_DEVICE_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes of rows to keep in each place. `folder` takes the rest."""
+
+    host: float = math.inf
+    device: float | None = None
+    folder: str | None = None
+
+
+class SpillFile:
+    """It has no name, so it goes when the process does, however that ends."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = folder
+        self._file: Any = None
+        self.nbytes = 0
+
+    def write(self, array: np.ndarray) -> Callable[[], np.ndarray]:
+        """Returns the function that reads it back."""
+        start, shape, dtype = self.nbytes, array.shape, array.dtype
+        try:
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+            left = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            while len(left):
+                left = left[self._file.write(left) :]
+        except OSError as error:
+            raise SettingError(
+                f"cannot spill rows to {self._folder or tempfile.gettempdir()} after "
+                f"{self.nbytes / 1e6:,.0f} MB ({error}). Point spark.local.dir at more space, "
+                "or add memory or workers."
+            ) from None
+        self.nbytes += array.nbytes
+
+        def read() -> np.ndarray:
+            found = np.empty(shape, dtype)
+            raw, done = found.reshape(-1).view(np.uint8), 0
+            while done < len(raw):
+                if not (count := os.preadv(self._file.fileno(), [raw[done:].data], start + done)):
+                    raise OSError("the file of spilled rows was cut short")
+                done += count
+            return found
+
+        return read
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+
+def bytes_of(features: Any) -> int:
+    return sum(part.nbytes for part in _parts(features))
+
+
+def _parts(features: Any) -> list[np.ndarray]:
+    if sparse.issparse(features):
+        return [features.data, features.indices, features.indptr]
+    return [features]
+
+
+class Parking:
+    """Fills the device, then the host, then the disk."""
+
+    def __init__(self, engine: Engine, budget: Budget) -> None:
+        self._engine, self._host_room = engine, budget.host
+        free = engine.free_bytes()
+        self._is_apart = free is not None
+        self._device_room = math.inf if free is None else _DEVICE_SHARE * free
+        if budget.device is not None and engine.name == "torch":
+            self._device_room = budget.device
+        self._last = threading.local()
+        self.file = SpillFile(budget.folder)
+        self.host_bytes = 0
+        """Those that wait on the host because the device is full."""
+
+    def place(self, features: Any) -> Matrix:
+        size = bytes_of(features)
+        on_device = size * (2 if sparse.issparse(features) else 1)  # it gains a copy by columns
+        if on_device <= self._device_room and (self._is_apart or size <= self._host_room):
+            self._device_room -= on_device
+            self._host_room -= 0 if self._is_apart else size
+            return self._engine.matrix(features)
+        shape, stored = features.shape, features.size
+        if size <= self._host_room:
+            self._host_room -= size
+            self.host_bytes += size
+            return _Parked(lambda: self._engine.matrix(features), shape, stored, self._last)
+        self._host_room = 0  # a later, smaller block would hold on to the memory it arrived in
+        readers = [self.file.write(part) for part in _parts(features)]
+
+        def fetch() -> Matrix:
+            parts = tuple(read() for read in readers)
+            whole = parts[0] if len(parts) == 1 else sparse.csr_matrix(parts, shape=shape)
+            return self._engine.matrix(whole)
+
+        return _Parked(fetch, shape, stored, self._last)
+
+    def close(self) -> None:
+        vars(self._last).clear()
+        self.file.close()
+
+
+class _Parked(Matrix):
+    """Each thread holds the one that it used last, for further kernels on the same block."""
+
+    def __init__(
+        self, fetch: Callable[[], Matrix], shape: tuple, stored: int, last: threading.local
+    ) -> None:
+        self._fetch, self._last = fetch, last
+        (self.height, self.width), self.stored_values = shape, stored
+
+    def _here(self) -> Matrix:
+        last = vars(self._last)
+        if last.get("owner") is not self:
+            last.clear()
+            last.update(matrix=self._fetch(), owner=self)
+        return last["matrix"]
+
+    def _then(self, change: Callable[[Matrix], Matrix]) -> Matrix:
+        shape = self.height, self.width
+        return _Parked(lambda: change(self._fetch()), shape, self.stored_values, self._last)
+
+    def shifted(self, origin: Array) -> Matrix:
+        return self._then(lambda matrix: matrix.shifted(origin))
+
+    def row_scaled(self, factors: Array) -> Matrix:
+        return self._then(lambda matrix: matrix.row_scaled(factors))
+
+    def ready(self) -> Matrix:
+        return self._here().ready()
+
+    def dot(self, right: Array) -> Array:
+        return self._here().dot(right)
+
+    def transposed_dot(self, right: Array) -> Array:
+        return self._here().transposed_dot(right)
+
+    def rough_dot(self, right: Array) -> Array | None:
+        return self._here().rough_dot(right)
+
+    def row_squares(self) -> Array:
+        return self._here().row_squares()
+
+    def column_squares(self, weights: Array) -> Array:
+        return self._here().column_squares(weights)
+
+    def add_gram(self, total: Array, weights: Array | None) -> None:
+        self._here().add_gram(total, weights)
+
+    def add_by_group(self, total: Array, groups: Array, weights: Array) -> None:
+        self._here().add_by_group(total, groups, weights)
+
+    def squared_distances(self, points: Array, groups: Array) -> Array:
+        return self._here().squared_distances(points, groups)
+
+    def fingerprints(self, multipliers: Array) -> Array:
+        return self._here().fingerprints(multipliers)
+
+    def take(self, rows: Array) -> Matrix:
+        return self._here().take(rows)
+
+    def filled(self) -> Array:
+        return self._here().filled()
+
+    def rough_origin(self) -> np.ndarray:
+        return self._here().rough_origin()

@@ -1,0 +1,96 @@
+"""The torch engine for devices without float64.
+
+The device does the products whose rounding cannot change a model: the search for nearest centres,
+which is checked in float64, and Hessians, which only steer. The rest runs on the host.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from scipy import sparse
+
+from spark_dist.engines.base import Array, Matrix
+from spark_dist.engines.dense import DenseMatrix
+from spark_dist.engines.rows import HostBlock, merge_blocks
+from spark_dist.engines.torch_engine import TorchEngine
+
+_BLOCK_BYTES = 16 << 20
+_RESIDENT_SHARE = 0.6
+
+
+class MixedEngine(TorchEngine):
+    scratch_values = 1 << 22
+
+    def __init__(self, accelerator: torch.device) -> None:
+        super().__init__(torch.device("cpu"))
+        self._accelerator, self._module = accelerator, getattr(torch, accelerator.type)
+        self._module.set_device(accelerator)
+        self._room = _RESIDENT_SHARE * self._module.mem_get_info(accelerator)[0]
+
+    def upload(self, values: torch.Tensor) -> torch.Tensor:
+        return values.float().to(self._accelerator)
+
+    def resident(self, values: torch.Tensor) -> torch.Tensor | None:
+        """A lasting copy on the device, while there is room."""
+        self._room -= 4 * values.numel()
+        return self.upload(values) if self._room >= 0 else None
+
+    def matrix(self, features: Any) -> Matrix:
+        if sparse.issparse(features):
+            return super().matrix(features)
+        return _MirroredMatrix(self, self.array(features))
+
+    def resize(self, blocks: Iterable[HostBlock]) -> Iterator[HostBlock]:
+        return merge_blocks(blocks, lambda _: _BLOCK_BYTES)
+
+    def rough_gram(self, rows: Array) -> Array:
+        placed = self.upload(rows)
+        product = (placed.T @ placed).cpu().double()
+        return product if product.isfinite().all() else super().rough_gram(rows)
+
+    def close(self) -> None:
+        super().close()
+        self._module.empty_cache()
+
+
+@dataclass(eq=False)
+class _MirroredMatrix(DenseMatrix):
+    """Rows on the host. Their float32 copy goes to the device when first needed, and stays there.
+
+    Rows taken from a matrix are `picked` from that one's copy.
+    """
+
+    engine: MixedEngine
+    picked: "tuple[_MirroredMatrix, torch.Tensor] | None" = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._mirror: torch.Tensor | None = None
+
+    def ready(self) -> "_MirroredMatrix":
+        everything = self.engine.arange(self.height)
+        return _MirroredMatrix(self.engine, self.filled(), picked=(self, everything))
+
+    def take(self, rows: Array) -> "_MirroredMatrix":
+        return replace(super().take(rows), picked=(self, rows))  # type: ignore[call-arg, return-value]
+
+    def shifted(self, origin: Array) -> "_MirroredMatrix":
+        return replace(super().shifted(origin), picked=None)  # type: ignore[call-arg, return-value]
+
+    def row_scaled(self, factors: Array) -> "_MirroredMatrix":
+        return replace(super().row_scaled(factors), picked=None)  # type: ignore[call-arg, return-value]
+
+    def rough_dot(self, right: Array) -> Array:
+        rows = self._on_device()
+        rows = self.engine.upload(self.filled()) if rows is None else rows
+        return (rows @ self.engine.upload(right)).cpu()
+
+    def _on_device(self) -> torch.Tensor | None:
+        if self.picked:
+            whole, rows = self.picked[0]._on_device(), self.picked[1]
+            return None if whole is None else whole[rows.to(whole.device)]
+        if self._mirror is None:
+            self._mirror = self.engine.resident(self.filled())
+        return self._mirror
