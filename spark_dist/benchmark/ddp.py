@@ -23,7 +23,7 @@ def compare(spark: SparkSession, ranks: int, repeats: int) -> dict[str, Any]:
     distributor = TorchDistributor(num_processes=ranks, local_mode=False, use_gpu=False)
     distributor.logger.setLevel(logging.WARNING)
     one_task = spark.sparkContext.parallelize([0], 1)
-    cases = {
+    cases: dict[str, tuple[Any, ...]] = {
         "one rank, training alone": (
             "plain Spark task",
             lambda: one_task.map(lambda _: alone()).collect()[0],

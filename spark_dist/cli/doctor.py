@@ -74,7 +74,8 @@ def _properties(path: Path | None) -> dict[str, str]:
     if path is None:
         home = os.environ.get("SPARK_HOME")
         folder = os.environ.get("SPARK_CONF_DIR") or (home and f"{home}/conf")
-        if not folder or not (path := Path(folder, "spark-defaults.conf")).is_file():
+        path = Path(folder or "", "spark-defaults.conf")
+        if not folder or not path.is_file():
             return {}
     try:
         text = path.read_text(encoding="utf-8-sig", errors="replace")

@@ -37,7 +37,7 @@ def named_jobs(context: SparkContext, name: str) -> Iterator[None]:
         context.cancelJobsWithTag(tag)
         raise
     except SPARK_ERRORS as error:
-        if explained := explain(error):
+        if explained := explain(error, context, tag):
             raise explained from error
         raise
     finally:
@@ -45,21 +45,26 @@ def named_jobs(context: SparkContext, name: str) -> Iterator[None]:
         context.setLocalProperty("spark.job.description", earlier)  # type: ignore[arg-type]
 
 
-def explain(error: Exception) -> SparkDistError | None:
+def explain(error: Exception, context: SparkContext, tag: str) -> SparkDistError | None:
     """None if it is not the failure of a job. `rank` is the failed task's partition."""
-    origin = (
-        error.java_exception if isinstance(error, Py4JJavaError) else vars(error).get("_origin")
-    )
-    whole = "" if origin is None else str(origin.getMessage())
-    text = whole if re.search(r"^Job |barrier", whole) else _outer_text(error) or whole
+    origin = error if isinstance(error, Py4JJavaError) else error.__context__
+    text = str(origin.java_exception.getMessage() if isinstance(origin, Py4JJavaError) else error)
+    if not text.startswith("Job "):  # Spark 4 throws many causes bare, without their task
+        text = _recorded_failure(context, tag) or text
     said = _JVM_FRAME.sub("", text).partition("Driver stacktrace:")[0].strip()
     if re.search(r"Job \d+ cancelled", said.partition("\n")[0]):
         return Cancelled(said)
     if "spark.driver.maxResultSize" in said.partition("\n")[0]:
         return SettingError(f"{said}. Raise spark.driver.maxResultSize.")
+    if "No module named 'spark_dist'" in said:
+        return SettingError(
+            "the executors' Python cannot import spark_dist. Install it on every executor, or "
+            "point spark.pyspark.python at an environment that has it."
+        )
+    raised = "PythonException" in said and not _DEATH.search(said)
     if found := _LOST_BARRIER_TASK.search(said):
-        cause = said[found.end() :].strip()
-        return RankLost(f"ended without a result. Spark says: {cause}", int(found[1]), None, cause)
+        cause, kind = said[found.end() :].strip(), RankError if raised else RankLost
+        return kind(f"ended without a result. Spark says: {cause}", int(found[1]), None, cause)
     if found := _LOST_TASK.search(said):
         cause, kind = said[found.end() :], RankLost if _DEATH.search(said) else RankError
         message = f"the task for partition {found[1]} on {found[2]} failed: {cause}"
@@ -67,10 +72,17 @@ def explain(error: Exception) -> SparkDistError | None:
     return RankError(said) if said.startswith("Job aborted") else None
 
 
-def _outer_text(error: Exception) -> str:
-    """pyspark turns some failed jobs into their cause, which does not say where it happened."""
-    earlier = error.__context__
-    return str(earlier.java_exception.getMessage()) if isinstance(earlier, Py4JJavaError) else ""
+def _recorded_failure(context: SparkContext, tag: str) -> str | None:
+    scala = context._jsc.sc()
+    with contextlib.suppress(*SPARK_ERRORS):  # the record is Spark's UI's, and may be behind
+        scala.listenerBus().waitUntilEmpty(2000)
+        for job in sorted(scala.statusTracker().getJobIdsForTag(tag))[-1:]:
+            for stage in scala.statusTracker().getJobInfo(job).get().stageIds():
+                if (
+                    reason := scala.statusStore().lastStageAttempt(stage).failureReason()
+                ).isDefined():
+                    return reason.get()
+    return None
 
 
 class BackgroundJob:
@@ -92,6 +104,9 @@ class BackgroundJob:
                 self.future.set_exception(error)
 
         threading.Thread(target=collect, name="spark-dist-job", daemon=True).start()
+
+    def explain(self, error: Exception) -> SparkDistError | None:
+        return explain(error, self._context, self._tag)
 
     def cancel(self) -> None:
         def insist() -> None:

@@ -45,10 +45,11 @@ class BlockStore:
     def store(self, count: int | None = None) -> None:
         """Pack and keep the next `count` partitions, or all that are left."""
         start = len(self.stored)
-        indices = range(start, self.size if count is None else min(self.size, start + count))
-        if not indices:
+        # Those already kept cost little to list again, and Spark then numbers tasks as partitions.
+        indices = range(self.size if count is None else min(self.size, start + count))
+        if len(indices) == start:
             return
-        blocks = self._some(self._kept, indices)
+        blocks, self.stored = self._some(self._kept, indices), []
         if self._helpers:
             records = self._python(blocks.mapPartitions(self._helpers.new("Inventory")))
         else:

@@ -53,7 +53,8 @@ def thread_limit(threads: int) -> Iterator[None]:
     """Python workers are reused, so everything is put back, in libraries loaded meanwhile too."""
     usual = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     default = int(usual) if usual.isdigit() and int(usual) else usable_cores()[1]
-    before = {name: get() for name, (get, _) in _knobs().items()}
+    # Numba last: asking it starts its pool, which changes OpenMP's count, and so torch's.
+    before = {name: get() for name, (get, _) in reversed(_knobs().items())}
     try:
         with environment(dict.fromkeys(_VARIABLES, threads)):
             for _, set_threads in _knobs().values():

@@ -10,10 +10,10 @@ from pyspark import RDD, SparkContext
 from spark_dist.cluster import output
 from spark_dist.cluster.channel import Inbox
 from spark_dist.cluster.failures import Failure, first_cause
-from spark_dist.cluster.jobs import SPARK_ERRORS, BackgroundJob, explain
+from spark_dist.cluster.jobs import SPARK_ERRORS, BackgroundJob
 from spark_dist.cluster.settings import Settings
 from spark_dist.collective import Credentials
-from spark_dist.errors import RankLost, SparkDistError
+from spark_dist.errors import RankError, RankLost
 
 # After a failure, peers get this long to end by themselves before the job is cancelled.
 _GRACE_SECONDS = 2.0
@@ -56,7 +56,7 @@ class Watch:
                     surveyed = now
             results = job.future.result()
         except SPARK_ERRORS as error:
-            raise self._explain(error) from None
+            raise self._explain(job.explain(error) or error) from None
         finally:
             if not job.future.done():
                 job.cancel()
@@ -69,20 +69,21 @@ class Watch:
             raise first_cause(self._failures).as_error(self._hosts)
         for task, heard in self.inbox.heard_at.copy().items():
             if now > heard + self._silence + _GRACE_SECONDS:
-                raise self._lost(task, f"has not responded for {self._silence:g} s")
+                raise self._blame(task, RankLost, f"has not responded for {self._silence:g} s")
 
     def _explain(self, error: Exception) -> Exception:
         if self._failures and not first_cause(self._failures).is_symptom:
             return first_cause(self._failures).as_error(self._hosts)
-        explained = explain(error)
-        if isinstance(explained, RankLost) and explained.host is None:
-            return self._lost(explained.rank or 0, str(explained), explained.traceback)
-        return explained or error
+        if isinstance(error, RankError) and error.rank is not None and error.host is None:
+            return self._blame(error.rank, type(error), str(error), error.traceback)
+        return error
 
-    def _lost(self, task: int, how: str, traceback: str | None = None) -> SparkDistError:
+    def _blame(
+        self, task: int, kind: type[RankError], how: str, traceback: str | None = None
+    ) -> RankError:
         rank = self._ranks.get(task, task)
         host = self._hosts.get(rank)
-        return RankLost(f"rank {rank}{f' on {host}' if host else ''} {how}", rank, host, traceback)
+        return kind(f"rank {rank}{f' on {host}' if host else ''} {how}", rank, host, traceback)
 
     def _hear(self, task: int, kind: str, value: Any) -> None:
         if kind == "hello":

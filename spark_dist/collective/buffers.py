@@ -15,6 +15,7 @@ Combine = Callable[..., object]
 
 OPS = ("sum", "prod", "min", "max", "avg")
 FORM_BYTES = 256
+_BYTE = np.dtype(np.uint8)
 _UFUNCS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 _TORCH_NAMES = {"sum": "add", "prod": "mul", "min": "minimum", "max": "maximum"}
 
@@ -30,6 +31,7 @@ class Form(NamedTuple):
     def device_type(self) -> str:
         return "cpu" if self.place in ("number", "array") else self.place.partition(":")[0]
 
+    @functools.lru_cache(maxsize=1024)  # noqa: B019 (forms are small values)
     def describe(self, *, shape: bool = True) -> str:
         """What ranks must agree on."""
         where = "" if self.device_type == "cpu" else f" on {self.device_type}"
@@ -49,12 +51,14 @@ class Form(NamedTuple):
 
 
 def is_tensor(data: Any) -> bool:
+    if type(data) is np.ndarray:
+        return False
     return isinstance(data, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def read(data: Any) -> tuple[Buffer, Form]:
     """The data as a buffer, copied only if it must be."""
-    if type(data) is not np.ndarray and is_tensor(data):
+    if is_tensor(data):
         if data.layout != sys.modules["torch"].strided:
             raise TypeError("collectives take dense tensors; call to_dense() first")
         tensor = data.detach().resolve_conj().resolve_neg().contiguous()
@@ -73,7 +77,7 @@ def read(data: Any) -> tuple[Buffer, Form]:
 
 @functools.cache
 def _name_of(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def on_host(buffer: Buffer) -> Buffer:
@@ -88,7 +92,7 @@ def form_of_target(given: Any) -> Form:
         raise TypeError(
             f"a result needs a writable array or tensor, not this {type(given).__name__}"
         )
-    return Form("array", given.dtype.name, given.shape)
+    return Form("array", _name_of(given.dtype), given.shape)
 
 
 class Result:
@@ -96,21 +100,19 @@ class Result:
 
     def __init__(self, form: Form, host: bool, given: Any = None) -> None:
         self._form, self._given = form, given
+        if type(given) is np.ndarray and _is_ready(given, form):  # the usual case, kept short
+            self.buffer: Buffer = given
+            self._given = None
+            return
         if given is not None:
-            if (found := form_of_target(given))[1:] != form[1:] or (
-                found.device_type != form.device_type
-            ):
+            if (found := form_of_target(given)).describe() != form.describe():
                 raise ValueError(f"the result is {form.describe()}, not {found.describe()}")
             if is_tensor(given):
                 given = self._given = given.detach()
                 plain = given.is_contiguous() and not (given.is_conj() or given.is_neg())
-                direct = plain and (form.device_type == "cpu" or not host)
-            else:
-                direct = given.flags.c_contiguous and given.dtype.isnative
-            if direct:
-                self.buffer: Buffer = given if is_tensor(given) else np.asarray(given)
-                self._given = None
-                return
+                if plain and (form.device_type == "cpu" or not host):
+                    self.buffer, self._given = given, None
+                    return
         if form.place in ("number", "array") and not is_tensor(given):
             self.buffer = np.empty(form.shape, form.dtype)
         else:
@@ -128,6 +130,12 @@ class Result:
         if self._form.place == "number":
             return self.buffer[()]
         return self.buffer if self._form.place == "array" else self.buffer.to(self._form.place)
+
+
+def _is_ready(array: np.ndarray, form: Form) -> bool:
+    flags, dtype = array.flags, array.dtype
+    alike = array.shape == form.shape and _name_of(dtype) == form.dtype and dtype.isnative
+    return alike and flags.c_contiguous and flags.writeable and form.device_type == "cpu"
 
 
 def copy(source: Buffer, target: Any) -> None:
@@ -155,7 +163,7 @@ def flat(buffer: Buffer) -> np.ndarray:
 
 
 def bytes_of(array: np.ndarray) -> memoryview:
-    return array.view(np.uint8).data
+    return array.view(_BYTE).data
 
 
 def combiner(op: str, buffer: Buffer) -> Combine:

@@ -1,5 +1,6 @@
 """The calls of `Group` that move arrays among all its ranks, unchanged."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -116,7 +117,7 @@ class Movements(Membership):
             if shape[:1] == (self.size,) and all(form.shape == shape[1:] for form in forms):
                 given = [out[rank, ...] for rank in range(self.size)]
             elif shape[:1] == (sum(lengths),):
-                ends = np.cumsum(lengths).tolist()
+                ends = itertools.accumulate(lengths)
                 given = [out[end - n : end] for n, end in zip(lengths, ends, strict=True)]
             else:
                 shapes = ", ".join(str(list(form.shape)) for form in forms)

@@ -16,7 +16,7 @@ from spark_dist.collective import pipelines
 from spark_dist.collective.buffers import Buffer, Combine, bytes_of, combiner, flat
 from spark_dist.collective.channel import Channel
 from spark_dist.collective.errors import CollectiveMismatch
-from spark_dist.collective.topology import Move, by_host, chain_from, fewest_hops, rings_of
+from spark_dist.collective.topology import by_host, chain_from, fewest_hops, rings_of
 
 # Up to here, fewer hops matter more than fewer bytes.
 SMALL_BYTES = 96 * 1024
@@ -42,7 +42,7 @@ class TcpBackend:
         self._steps = fewest_hops(self._teams, channel.rank)
         self._rings = rings_of(self._teams, channel.rank)
         self._ring = list(itertools.chain.from_iterable(self._teams))
-        self._their_tag = bytearray(_TAG_BYTES)
+        self._their_tag = memoryview(bytearray(_TAG_BYTES))
 
     def agree(self, call: str) -> None:
         """Return once every rank has made the same call."""
@@ -99,7 +99,9 @@ class TcpBackend:
     def broadcast(self, call: str, data: Buffer, src: int) -> None:
         raw, sending = flat(data).view(np.uint8), self.channel.rank == src
         if raw.nbytes <= SMALL_BYTES:
-            found = self._open(call, raw if sending else np.zeros_like(raw), np.bitwise_or)
+            found = self._open(
+                call, raw if sending else np.zeros(len(raw), np.uint8), np.bitwise_or
+            )
             if not sending:
                 raw[:] = found
             return
@@ -143,23 +145,23 @@ class TcpBackend:
         channel, tag, their_tag = self.channel, _tag_of(call), self._their_tag
 
         def check(piece: int) -> None:
-            if piece == 0 and their_tag != tag:
-                theirs = their_tag.decode(errors="replace").rstrip()
+            if piece == 0 and their_tag.tobytes() != tag:
+                theirs = their_tag.tobytes().decode(errors="replace").rstrip()
                 raise CollectiveMismatch(
                     f"rank {channel.links.rank} called {call} "
                     f"while rank {channel.members[peer]} called {theirs}"
                 )
 
-        for move, peer in self._steps:
-            outgoing = (tag + own.tobytes(),) if move is Move.SWAP or move is Move.SEND else ()
-            if move is Move.SEND:
+        for peer, sends, receives, adds in self._steps:
+            outgoing = (tag + own.tobytes(),) if sends else ()
+            if not receives:
                 channel.move(call, peer, outgoing, peer, ())
                 continue
-            theirs = np.empty_like(own)
-            incoming = (memoryview(their_tag), bytes_of(theirs))
+            theirs = np.empty(len(own), own.dtype)
+            incoming = (their_tag, bytes_of(theirs))
             channel.move(call, peer, outgoing, peer, incoming, check)
             # The same operand order on both sides, or min(0.0, -0.0) could differ between them.
-            if move is not Move.TAKE:
+            if adds:
                 combine(*((own, theirs) if channel.rank < peer else (theirs, own)), out=theirs)
             own = theirs
         return own

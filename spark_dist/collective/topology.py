@@ -1,20 +1,16 @@
 """Who talks to whom. Ranks of one host combine their parts before anything crosses hosts."""
 
 from collections.abc import Hashable, Sequence
-from enum import Enum
 from typing import NamedTuple
 
 
-class Move(Enum):
-    SEND = "send what this rank has"
-    ADD = "receive a part and combine it"
-    SWAP = "both at once"
-    TAKE = "receive the result"
-
-
 class Step(NamedTuple):
-    move: Move
+    """A rank `sends` what it has, and `adds` what it `receives`, or takes that as the result."""
+
     peer: int
+    sends: bool = False
+    receives: bool = False
+    adds: bool = False
 
 
 def by_host(hosts: Sequence[Hashable]) -> list[list[int]]:
@@ -44,11 +40,11 @@ def fewest_hops(teams: list[list[int]], rank: int) -> list[Step]:
             parent = leaders[place - cube]
         else:
             children += leaders[place + cube : place + cube + 1]
-            swaps = [Step(Move.SWAP, leaders[place ^ bit]) for bit in _powers_below(cube)]
+            swaps = [Step(leaders[place ^ bit], True, True, True) for bit in _powers_below(cube)]
     return [
-        *(Step(Move.ADD, child) for child in children),
-        *(swaps if parent is None else [Step(Move.SEND, parent), Step(Move.TAKE, parent)]),
-        *(Step(Move.SEND, child) for child in reversed(children)),
+        *(Step(child, receives=True, adds=True) for child in children),
+        *(swaps if parent is None else [Step(parent, sends=True), Step(parent, receives=True)]),
+        *(Step(child, sends=True) for child in reversed(children)),
     ]
 
 

@@ -40,13 +40,14 @@ class Outline:
     def describe(self) -> dict[str, str]:
         cluster, version = self.cluster, ".".join(map(str, self.cluster.version))
         executors = cluster.executors
-        size = f"{_span(executor.cores for executor in executors)} cores"
+        size = f"{len(executors)} executor(s) of {_span(e.cores for e in executors)} cores"
+        slots = _span(map(cluster.slots_of, executors))
         for kind, addresses in self.executor.devices.items():
             size += f", {len(addresses)} {kind}"
         topics = {
-            "Cluster": f"Spark {version} on {cluster.master}: {len(executors)} executor(s) of {size}",
+            "Cluster": f"Spark {version} on {cluster.master}: {size}",
             "Scheduling": self._scheduling(),
-            "ETL": f"{_span(map(cluster.slots_of, executors))} task(s) per executor, {cluster.slots} in all",
+            "ETL": f"{slots} task(s) per executor, {cluster.slots} in all",
         }
         if self.plan:
             topics |= {"Training": self._training(self.plan), "Memory": self._memory()}

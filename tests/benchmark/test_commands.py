@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from spark_dist.benchmark import fits
+from spark_dist.benchmark import collectives, fits
 from spark_dist.bridge.registry import estimators
 from spark_dist.cli import main
 
@@ -29,3 +29,11 @@ def test_kernels(engine, tmp_path, capsys):
 def test_an_unknown_estimator(capsys):
     assert main(["bench", "Kmeans"]) == 1
     assert "no case is called Kmeans" in capsys.readouterr().err
+
+
+def test_collectives(spark, monkeypatch):
+    monkeypatch.setattr(collectives, "SIZES", {"1 KiB": (1024, 2)})
+    results = collectives.compare(spark, 2, 1)
+    assert [case["call"] for case in results["cases"]] == ["all_reduce", "broadcast", "all_gather"]
+    assert all(case["ratio"] == case["gloo"] / case["tcp"] for case in results["cases"])
+    assert "1 KiB" in collectives.describe(results)

@@ -144,3 +144,14 @@ def test_containers_without_our_estimators_stay_in_the_jvms_format(spark, tmp_pa
     Pipeline(stages=[StandardScaler(), mllib.LogisticRegression()]).save(str(tmp_path / "stock"))
     in_jvm = spark._jvm.org.apache.spark.ml.Pipeline.load(str(tmp_path / "stock"))
     assert len(in_jvm.getStages()) == 2
+
+
+@pytest.mark.parametrize("part", ["metadata", "data", "spark_dist"])
+def test_a_missing_part_is_named(spark, tmp_path, part):
+    LogisticRegression(featuresCols=["a"], maxIter=1).fit(plain_iris(spark)).save(
+        str(tmp_path / "m")
+    )
+    for file in tmp_path.glob(f"m/{part}/part-*"):
+        file.unlink()
+    with pytest.raises(SparkDistError, match=f"its '{part}' part is missing"):
+        LogisticRegressionModel.load(str(tmp_path / "m"))

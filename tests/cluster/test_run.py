@@ -37,7 +37,9 @@ def test_threads_are_set_and_put_back(spark):
 
         return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
 
-    ((threads, seen),) = spark_dist.run(lambda ctx: (ctx.threads, pools()), num_workers=1)
+    ((threads, seen),) = spark_dist.run(
+        lambda ctx: (ctx.threads, pools()), num_workers=1, backend="gloo"
+    )
     assert seen == {threads}
     afterwards = spark.sparkContext.parallelize(range(16), 16).map(pools).collect()
     assert set().union(*afterwards) == {1}

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from spark_dist.collective import Credentials, Endpoint, Group, PeerLost
 from spark_dist.engines import Device, HostBlock, Rows, create_engine
+from spark_dist.snapshots import Snapshots
 
 DEVICE = os.environ.get("SPARK_DIST_TEST_DEVICE", "cpu")
 
@@ -55,6 +56,7 @@ def fit(algorithm, x, y=None, w=None, *, engine="numpy", ranks=1, layout="dense"
     """Rank 0's result. Of three or more ranks, the first has no rows."""
     threads, height = options.pop("threads", 1), options.pop("height", 97)
     progress = options.pop("progress", lambda *_: None)
+    snapshots = options.pop("snapshots", lambda rank: Snapshots())
     empty = int(ranks > 2)
     cuts = np.r_[[0] * empty, np.linspace(0, x.shape[0], ranks - empty + 1)].astype(int)
     y, w = (None if column is None else np.asarray(column, float) for column in (y, w))
@@ -65,6 +67,8 @@ def fit(algorithm, x, y=None, w=None, *, engine="numpy", ranks=1, layout="dense"
             made.use_threads(threads)
             blocks = blocks_of(own.features, own.label, own.weight, layout, height)
             rows = Rows.load(made, x.shape[1], blocks)
-            return algorithm.fit(rows, group, algorithm.Options(**options), progress)
+            return algorithm.fit(
+                rows, group, algorithm.Options(**options), progress, snapshots(group.rank)
+            )
 
     return on_ranks(work, ranks)[0]

@@ -1,0 +1,177 @@
+"""Fits that are killed, stopped, cancelled or cut off from the driver."""
+
+import _thread
+import contextlib
+import os
+import signal
+import threading
+import time
+
+import psutil
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.sql import functions as F
+
+import spark_dist
+from spark_dist.cluster import channel
+from spark_dist.errors import (
+    Cancelled,
+    DataError,
+    RankError,
+    RankLost,
+    RecoveryWarning,
+    SettingError,
+)
+from tests.support import faults
+from tests.support.cases import CASES, ours
+from tests.support.frames import dataset
+
+
+def assert_ends(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.1)  # the test's own timeout is the deadline
+
+
+@pytest.mark.parametrize(
+    ("name", "rank", "action"),
+    [("KMeans", 1, faults.kill_worker), ("LogisticRegression", 0, faults.stop_worker)],
+)
+def test_a_fit_resumes_after_a_lost_worker(spark, tmp_path, name, rank, action):
+    spark.conf.set("spark.dist.silenceTimeout", "2")
+    frame, log = dataset(spark, CASES[name].data), tmp_path / "iterations"
+    estimator = faults.sabotaged(
+        name, faults.once(tmp_path / "pid", action), log, rank, numWorkers=2
+    )
+    with pytest.warns(RecoveryWarning, match=f"attempt 2 of 3: rank {rank} on "):
+        model = estimator.fit(frame)
+    expected = ours(name, numWorkers=2).fit(frame)
+    assert_allclose(
+        CASES[name].numbers(model), CASES[name].numbers(expected), rtol=1e-9, atol=1e-12
+    )
+    assert model.fitReport.attempts == 2
+    iterations = [int(line) for line in log.read_text().split()]
+    assert iterations == sorted(iterations) and len(iterations) <= len(set(iterations)) + 1
+    assert_ends((tmp_path / "pid").read_text())
+
+
+def test_retries_are_bounded(spark):
+    spark.conf.set("spark.dist.retries", "1")
+    estimator = faults.sabotaged("KMeans", faults.kill_worker, numWorkers=1)
+    with (
+        pytest.warns(RecoveryWarning) as warned,
+        pytest.raises(RankLost, match="rank 0 on ") as raised,
+    ):
+        estimator.fit(dataset(spark, "iris").union(dataset(spark, "iris")))
+    assert sum(one.category is RecoveryWarning for one in warned) == 1
+    assert raised.value.rank == 0 and raised.value.host
+
+
+def test_a_lone_rank_that_stops_is_named(spark):
+    spark.conf.set("spark.dist.silenceTimeout", "1")
+    assert spark_dist.run(lambda ctx: time.sleep(4) or "slow", num_workers=1) == ["slow"]
+    with pytest.raises(RankLost, match=r"rank 0 on .* has not responded for 1 s"):
+        spark_dist.run(
+            lambda ctx: (time.sleep(0.2), os.kill(os.getpid(), signal.SIGSTOP)), num_workers=1
+        )
+
+
+def test_run_is_retried_only_when_asked(spark):
+    def work(ctx):
+        return ctx.attempt or os.kill(os.getpid(), signal.SIGKILL)
+
+    with pytest.warns(RecoveryWarning):
+        assert spark_dist.run(work, num_workers=1, retries=1) == [1]
+
+
+@pytest.mark.parametrize("error", [DataError, ZeroDivisionError])
+def test_errors_in_data_or_code_are_not_retried(spark, tmp_path, error):
+    def fail():
+        with open(tmp_path / "failures", "a") as file:
+            file.write("x")
+        raise error("the real cause")
+
+    with pytest.raises((DataError, RankError), match=r"rank 1 on .*the real cause") as raised:
+        faults.sabotaged("KMeans", fail, call=2, numWorkers=2).fit(dataset(spark, "digits"))
+    assert (tmp_path / "failures").read_text() == "x"
+    assert raised.value.rank == 1 and "in fail" in raised.value.traceback
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "KMeans"])
+def test_an_upstream_error_is_typed_and_names_its_partition(spark, name):
+    def broken(number):
+        return 1 / (number - 441)
+
+    frame = dataset(spark, "diabetes", partitions=8)
+    for column, cause in (
+        (F.udf(broken, "double")("id"), "ZeroDivisionError"),
+        (F.expr("if(id = 441, raise_error('no such rate'), 1d)"), "no such rate"),
+    ):
+        with pytest.raises(RankError, match=f"(?s){cause}") as raised:
+            ours(name).fit(frame.withColumn("weight", F.abs(column)))
+        assert raised.value.rank == 7 and cause in raised.value.traceback
+
+
+@pytest.mark.parametrize("how", ["job group", "ctrl-c"])
+def test_cancelling_frees_every_task(spark, tmp_path, how):
+    def work(ctx):
+        (tmp_path / str(os.getpid())).touch()
+        return time.sleep(1000) if ctx.rank else ctx.group.barrier()
+
+    def cancel():
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
+        context.cancelJobGroup("doomed") if how == "job group" else _thread.interrupt_main()
+
+    context = spark.sparkContext
+    context.setJobGroup("doomed", "")
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=cancel, daemon=True).start()
+    try:
+        with pytest.raises(Cancelled if how == "job group" else KeyboardInterrupt):
+            spark_dist.run(work, num_workers=2, retries=2)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        context._jsc.clearJobGroup()
+    for path in tmp_path.iterdir():
+        assert_ends(path.name)
+    assert spark_dist.run(lambda ctx: ctx.rank) == [0, 1, 2, 3]
+
+
+def test_the_fit_goes_on_when_the_drivers_channel_drops(spark, monkeypatch):
+    start = channel.Inbox.__init__
+
+    def short_lived(inbox, *arguments):
+        *others, hear = arguments
+        start(inbox, *others, lambda *message: (hear(*message), inbox.close()))
+
+    frame, numbers = dataset(spark, "digits"), CASES["KMeans"].numbers
+    expected = ours("KMeans", numWorkers=2).fit(frame)
+    monkeypatch.setattr(channel.Inbox, "__init__", short_lived)
+    assert_array_equal(numbers(ours("KMeans", numWorkers=2).fit(frame)), numbers(expected))
+    assert spark_dist.run(lambda ctx: [print(n) for n in range(20_000)] and 1, num_workers=1) == [1]
+
+
+@pytest.mark.parametrize("packer", ["jvm", "arrow"])
+def test_rows_beyond_the_budget_are_spilled(spark, packer):
+    spark.conf.set("spark.dist.packer", packer)
+    frame, numbers = dataset(spark, "digits"), CASES["KMeans"].numbers
+    expected = ours("KMeans").fit(frame)
+    spark.conf.set("spark.dist.hostMemory", "300k")
+    model = ours("KMeans").fit(frame)
+    assert_array_equal(numbers(model), numbers(expected))
+    assert model.fitReport.ranks[0].spilled_bytes > 600_000 and "spilled MB" in str(model.fitReport)
+    (rows,) = spark_dist.run(
+        lambda ctx: [b["id"].to_pylist() for b in ctx.batches()], frame, num_workers=1
+    )
+    assert [number for batch in rows for number in batch] == list(range(1797))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("ports", "9-1"), ("hostMemory", "lots"), ("retries", "-1"), ("silenceTimeout", "0")],
+)
+def test_bad_settings_are_refused_before_any_row_is_read(spark, name, value):
+    spark.conf.set(f"spark.dist.{name}", value)
+    with pytest.raises(SettingError, match=rf"spark\.dist\.{name} must be"):
+        ours("KMeans").fit(dataset(spark, "digits").where(F.raise_error("evaluated").isNull()))

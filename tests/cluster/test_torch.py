@@ -1,0 +1,133 @@
+"""Unmodified torch.distributed code under `run`, and the loader that feeds it."""
+
+import logging
+import os
+import sys
+
+import numpy as np
+import psutil
+import pytest
+import torch
+import torch.distributed as dist
+from numpy.testing import assert_array_equal
+from pyspark.sql import functions as F
+from torch.testing import assert_close
+
+import spark_dist
+from spark_dist.errors import DataError, RankError
+from tests.support.frames import arrays, dataset
+
+
+def train(batches, wrap=lambda model: model):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        torch.nn.Linear(4, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3)
+    ).double()
+    wrapped, optimiser = wrap(model), torch.optim.SGD(model.parameters(), lr=0.05)
+    for _ in range(3):
+        for x, y in batches:
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(wrapped(x), y.long()).backward()
+            optimiser.step()
+    return [parameter.detach() for parameter in model.parameters()]
+
+
+def test_ddp_gives_the_single_process_result_and_leaves_nothing(spark):
+    def work(ctx):
+        assert not dist.is_initialized()
+        dist.init_process_group("gloo")
+        assert (dist.get_rank(), dist.get_world_size()) == (ctx.rank, 2)
+        assert (os.environ["LOCAL_RANK"], os.environ["LOCAL_WORLD_SIZE"]) == (str(ctx.rank), "2")
+        loader = ctx.loader("features", "label", batch_size=16, dtype=torch.float64)
+        return train(loader, torch.nn.parallel.DistributedDataParallel)
+
+    def leftovers(_):
+        listening = [c for c in psutil.Process().net_connections("tcp") if c.status == "LISTEN"]
+        distributed = sys.modules.get("torch.distributed")
+        return (
+            "MASTER_PORT" in os.environ,
+            bool(distributed and distributed.is_initialized()),
+            len(listening),
+        )
+
+    x, y = (torch.tensor(values).split(32) for values in arrays("iris")[:2])
+    expected = train(list(zip(x, y, strict=True)))
+    for _ in range(2):
+        found = spark_dist.run(
+            work, dataset(spark, "iris", "mixed", 1), num_workers=2, backend="gloo"
+        )
+        assert_close(found, [expected] * 2, rtol=1e-10, atol=1e-12)
+    assert set(spark.sparkContext.parallelize(range(16), 16).map(leftovers).collect()) == {
+        (False, False, 0)
+    }
+
+
+def test_the_real_cause_is_shown_and_not_gloos_echo(spark):
+    def work(ctx):
+        dist.init_process_group("gloo")
+        if ctx.rank == 1:
+            raise KeyError("the real cause")
+        dist.all_reduce(torch.ones(1))
+
+    with pytest.raises(RankError, match=r"rank 1 .* KeyError: 'the real cause'"):
+        spark_dist.run(work, num_workers=2, backend="gloo")
+
+
+def test_every_rank_takes_as_many_steps(spark):
+    def work(ctx):
+        shuffled = ctx.loader("id", batch_size=5, shuffle=True)
+        loaders = [shuffled, shuffled, ctx.loader("id", batch_size=4, drop_last=True)]
+        pair, nested = next(iter(ctx.loader(["id", "Half"], "pair", batch_size=2)))
+        assert (pair.dtype, nested.dtype, nested.shape) == (torch.float32, torch.int64, (2, 2))
+        assert torch.equal(pair[:, 0] / 2, pair[:, 1])
+        return [[batch.tolist() for batch in loader] for loader in loaders]
+
+    frame = spark.range(31, numPartitions=2).selectExpr(
+        "id", "id / 2 AS half", "array(id, 1) AS pair"
+    )
+    first, second, dropped = zip(*spark_dist.run(work, frame, num_workers=3), strict=True)
+    assert [len(steps) for steps in first + dropped] == [3, 3, 3, 2, 2, 2] and first != second
+    rows = np.concatenate([batch for steps in first for batch in steps])
+    assert_array_equal(np.unique(rows), np.arange(31))
+    assert len(rows) == 33
+
+
+@pytest.mark.parametrize(
+    ("column", "text"),
+    [
+        ("string(id)", "must hold numbers"),
+        ("nullif(id, 3)", "holds a null"),
+        ("array_repeat(1d, int(id))", "different lengths"),
+    ],
+)
+def test_columns_that_make_no_tensor(spark, column, text):
+    frame = spark.range(4, numPartitions=1).select(F.expr(column).alias("x"))
+    with pytest.raises(DataError, match=f"column 'x' .*{text}"):
+        spark_dist.run(lambda ctx: ctx.loader("x", batch_size=2), frame, num_workers=1)
+
+
+def test_prints_and_logs_reach_the_driver(spark, capsys):
+    def work(ctx):
+        for number in range(500):
+            print("line", number)
+        logging.basicConfig()
+        logging.getLogger("training").warning("logged by %d", ctx.rank)
+        print("no newline", end="")
+
+    for workers in (2, 1):  # a handler from the first run is still there in the second
+        spark_dist.run(work, num_workers=workers)
+        out, err = capsys.readouterr()
+        for rank in range(workers):
+            own = [line[9:] for line in out.splitlines() if line.startswith(f"[rank {rank}] ")]
+            assert own == [*(f"line {number}" for number in range(500)), "no newline"]
+            assert f"[rank {rank}] WARNING:training:logged by {rank}\n" in err
+
+
+def test_objects_of_the_drivers_own_classes_travel(spark):
+    class Note:
+        pass
+
+    def work(ctx):
+        return [isinstance(note, Note) for note in ctx.group.all_gather_object(Note())]
+
+    assert spark_dist.run(work, num_workers=2) == [[True, True]] * 2

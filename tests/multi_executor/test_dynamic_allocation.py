@@ -1,0 +1,66 @@
+"""Dynamic allocation forbids barrier stages. Every estimator still fits."""
+
+import pytest
+from numpy.testing import assert_allclose
+
+import spark_dist
+from spark_dist.bridge.registry import estimators
+from spark_dist.errors import RecoveryWarning, UnsupportedError
+from tests.support import faults, sessions
+from tests.support.cases import CASES, ours
+from tests.support.frames import dataset
+
+
+@pytest.fixture
+def spark():
+    settings = {
+        "spark.dynamicAllocation.enabled": "true",
+        "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+    }
+    session = sessions.shared("local-cluster[1,2,1024]", **settings)
+    yield session
+    sessions.reset(session)
+
+
+def assert_same(name, one, other):
+    expected = CASES[name].numbers(other)
+    assert_allclose(CASES[name].numbers(one), expected, 1e-6, 1e-6 * abs(expected).mean())
+
+
+@pytest.mark.parametrize("name", list(estimators()))
+def test_every_route_gives_the_same_model(spark, name):
+    frame, few = dataset(spark, CASES[name].data), {"maxIter": 4} if name == "KMeans" else {}
+    default, rounds = (ours(name, **few, **more).fit(frame) for more in ({}, {"numWorkers": 2}))
+    one_pass = name in ("LinearRegression", "PCA")
+    assert default.fitReport.route == ("one-pass" if one_pass else "single-task")
+    assert (rounds.fitReport.route, len(rounds.fitReport.ranks)) == ("rounds", 2)
+    assert rounds.fitReport.rows == frame.count() and rounds.fitReport.rounds
+    assert_same(name, rounds, default)
+
+
+def test_data_too_large_for_one_task_goes_in_rounds(spark):
+    frame, params = (
+        dataset(spark, "diabetes"),
+        {"loss": "huber", "elasticNetParam": 0.0, "maxIter": 2},
+    )
+    expected = ours("LinearRegression", **params).fit(frame)
+    spark.conf.set("spark.dist.hostMemory", "10k")
+    model = ours("LinearRegression", **params).fit(frame)
+    assert model.fitReport.route == "rounds" and model.fitReport.ranks[0].spilled_bytes
+    assert_same("LinearRegression", model, expected)
+
+
+def test_a_single_task_resumes(spark, tmp_path):
+    frame, log = dataset(spark, "digits"), tmp_path / "iterations"
+    with pytest.warns(RecoveryWarning):
+        model = faults.sabotaged(
+            "KMeans", faults.once(tmp_path / "pid", faults.kill_worker), log
+        ).fit(frame)
+    assert log.read_text().split()[:6] == ["1", "2", "3", "4", "4", "5"]
+    assert_same("KMeans", model, ours("KMeans").fit(frame))
+
+
+def test_run_needs_a_barrier_for_several_ranks(spark):
+    with pytest.raises(UnsupportedError, match=r"Set spark\.dynamicAllocation\.enabled=false"):
+        spark_dist.run(lambda ctx: None, num_workers=2)
+    assert "rounds of ordinary tasks" in str(spark_dist.doctor(spark))

@@ -1,0 +1,125 @@
+"""A `local-cluster` with made-up NPUs, encryption, a small result limit, and executors that die."""
+
+import json
+import os
+import ssl
+import urllib.request
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from pyspark.ml.linalg import Vectors
+
+import spark_dist
+from spark_dist.collective import RankTable
+from spark_dist.errors import RecoveryWarning, SettingError
+from spark_dist.feature import PCA
+from tests.support import faults, sessions
+from tests.support.cases import CASES, ours
+from tests.support.frames import dataset
+
+
+@pytest.fixture(scope="module")
+def session(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("npus")
+    script = folder / "npus.sh"
+    script.write_text("""#!/bin/sh\necho '{"name": "npu", "addresses": ["4", "6"]}'\n""")
+    script.chmod(0o755)
+    settings = {
+        "spark.worker.resource.npu.amount": "2",
+        "spark.worker.resource.npu.discoveryScript": str(script),
+        "spark.executor.resource.npu.amount": "2",
+        "spark.task.resource.npu.amount": "0.5",
+        "spark.executorEnv.ASCEND_RT_VISIBLE_DEVICES": "1,4,6",
+        "spark.driver.maxResultSize": "3m",
+        "spark.ui.enabled": "true",
+        "spark.authenticate": "true",
+        "spark.authenticate.secret": "for this test only",
+        "spark.network.crypto.enabled": "true",
+    }
+    return sessions.shared("local-cluster[2,2,1024]", **settings)
+
+
+@pytest.fixture
+def spark(session):
+    yield session
+    sessions.reset(session)
+
+
+def test_ranks_get_npus_and_torchruns_variables(spark, tmp_path):
+    def work(ctx):
+        ctx.rank_table().write(tmp_path / str(ctx.rank))
+        return str(ctx.device), os.environ["LOCAL_RANK"], ctx.group.backend, ctx.devices
+
+    found = spark_dist.run(work, num_workers=1)
+    assert found[0][:3] in (("npu:4", "1", "hccl"), ("npu:6", "2", "hccl"))
+    assert RankTable.read(tmp_path / "0").entries == (("127.0.0.1", int(found[0][0][-1]), ""),)
+    devices = spark_dist.run(lambda ctx: [str(device) for device in ctx.devices])
+    assert devices == devices[:1] * 4 and sorted(devices[0]) == ["npu:4", "npu:4", "npu:6", "npu:6"]
+
+
+def test_real_npus_are_needed_only_to_compute_on(spark):
+    frame = dataset(spark, "digits")
+    assert (
+        ours("KMeans", device="npu", engine="numpy").fit(frame).fitReport.ranks[0].device.kind
+        == "npu"
+    )
+    with pytest.raises(SettingError, match=r"device npu:\d needs the package torch_npu"):
+        ours("KMeans").fit(frame)
+
+
+def test_traffic_is_encrypted_when_sparks_is(spark):
+    def work(ctx):
+        ctx.group.barrier()
+        return {isinstance(link, ssl.SSLSocket) for link in ctx.group._world.links.opened.values()}
+
+    with pytest.raises(SettingError, match="gloo backend cannot encrypt"):
+        spark_dist.run(work, num_workers=2, backend="gloo")
+    with pytest.warns(UserWarning, match="hccl backend cannot encrypt"):
+        assert spark_dist.run(work, num_workers=2) == [{True}] * 2
+
+
+def test_the_secret_is_in_no_log_and_no_page(spark, capfd):
+    def work(ctx):
+        return ctx.group._world.links._endpoint._credentials.secret
+
+    secret = spark_dist.run(work, num_workers=2)[0]
+    context = spark.sparkContext
+    api = f"{context.uiWebUrl}/api/v1/applications/{context.applicationId}"
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    texts = [
+        opener.open(f"{api}/{page}").read()
+        for page in ("environment", "jobs", "stages?details=true")
+    ]
+    executors = json.load(opener.open(f"{api}/executors"))
+    logs = [url for executor in executors for url in executor["executorLogs"].values()]
+    texts += [opener.open(url).read() for url in logs] + ["".join(capfd.readouterr()).encode()]
+    assert logs and b"spark_dist run(work)" in texts[1]
+    for spelling in (secret, secret.hex().encode(), repr(secret)[2:-1].encode()):
+        assert not any(spelling in text for text in texts)
+
+
+def test_a_model_near_the_result_limit_returns_once(spark):
+    draws = np.random.default_rng(0)
+    rows = [(Vectors.sparse(100_000, [1, 50, 99_999], draws.normal(size=3)),) for _ in range(40)]
+    frame = spark.createDataFrame(rows, ["x"]).localCheckpoint()
+    estimator = PCA(k=3, inputCol="x", numWorkers=2, device="cpu")
+    assert estimator.fit(frame).explainedVariance.toArray().sum() == pytest.approx(1)
+    with pytest.raises(SettingError, match=r"Raise spark\.driver\.maxResultSize"):
+        spark_dist.run(lambda ctx: os.urandom(4 << 20), num_workers=1)
+
+
+def test_a_fit_survives_a_lost_executor(spark, tmp_path):
+    dataset(spark, "digits").write.parquet(str(tmp_path / "rows"))
+    frame, log, numbers = (
+        spark.read.parquet(str(tmp_path / "rows")),
+        tmp_path / "log",
+        CASES["KMeans"].numbers,
+    )
+    expected = ours("KMeans", device="cpu").fit(frame)
+    action = faults.once(tmp_path / "pid", faults.kill_executor)
+    with pytest.warns(RecoveryWarning):
+        model = faults.sabotaged("KMeans", action, log, numWorkers=4, device="cpu").fit(frame)
+    assert_allclose(numbers(model), numbers(expected), rtol=1e-9, atol=1e-12)
+    assert model.fitReport.attempts > 1 and model.fitReport.rows == 1797
+    assert log.read_text().split().count("1") == 1

@@ -1,0 +1,71 @@
+"""Estimators whose ranks do something untoward in the middle of a fit."""
+
+import os
+import signal
+import time
+from dataclasses import replace
+
+import psutil
+
+from tests.support.cases import ours
+
+
+def once(marker, action):
+    def act():
+        if not marker.exists():
+            marker.write_text(str(os.getpid()))
+            action()
+
+    return act
+
+
+def kill_worker():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def stop_worker():
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def kill_executor():
+    """Only for local-cluster, where the nearest JVM above a worker is a test's own executor."""
+    executor = next(parent for parent in psutil.Process().parents() if parent.name() == "java")
+    assert "CoarseGrainedExecutorBackend" in " ".join(executor.cmdline())
+    executor.kill()
+    kill_worker()
+
+
+def sabotaged(name, action, log=None, rank=1, call=14, **params):
+    """`action` runs on that rank in place of its all_reduce number `call`, or its 4th iteration if
+    it is alone. Rank 0 writes the iterations that it runs to `log`.
+    """
+    estimator = ours(name, **params)
+    job_of = estimator._job
+
+    def job(*arguments):
+        plain = job_of(*arguments)
+
+        def fit(rows, group, progress, snapshots):
+            calls, all_reduce = iter(range(1000)), group.all_reduce
+
+            def counted(*args):
+                if next(calls) == call and group.rank == rank:
+                    time.sleep(0.5)  # the snapshot is sent in the background
+                    action()
+                return all_reduce(*args)
+
+            def logged(phase, iteration, objective):
+                if log and group.rank == 0 and objective is not None:
+                    with open(log, "a") as file:
+                        file.write(f"{iteration}\n")
+                if group.size == 1 and iteration == 4:
+                    time.sleep(0.5)
+                    action()
+
+            group.all_reduce = counted
+            return plain.fit(rows, group, progress=logged, snapshots=snapshots)
+
+        return replace(plain, fit=fit)
+
+    estimator._job = job
+    return estimator
