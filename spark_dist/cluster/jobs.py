@@ -49,8 +49,6 @@ def explain(error: Exception, context: SparkContext, tag: str) -> SparkDistError
     """None if it is not the failure of a job. `rank` is the failed task's partition."""
     origin = error if isinstance(error, Py4JJavaError) else error.__context__
     text = str(origin.java_exception.getMessage() if isinstance(origin, Py4JJavaError) else error)
-    if not text.startswith("Job "):  # Spark 4 throws many causes bare, without their task
-        text = _recorded_failure(context, tag) or text
     said = _JVM_FRAME.sub("", text).partition("Driver stacktrace:")[0].strip()
     if re.search(r"Job \d+ cancelled", said.partition("\n")[0]):
         return Cancelled(said)
@@ -66,22 +64,31 @@ def explain(error: Exception, context: SparkContext, tag: str) -> SparkDistError
         cause, kind = said[found.end() :].strip(), RankError if raised else RankLost
         return kind(f"ended without a result. Spark says: {cause}", int(found[1]), None, cause)
     if found := _LOST_TASK.search(said):
-        cause, kind = said[found.end() :], RankLost if _DEATH.search(said) else RankError
-        message = f"the task for partition {found[1]} on {found[2]} failed: {cause}"
-        return kind(message, int(found[1]), found[2], cause)
-    return RankError(said) if said.startswith("Job aborted") else None
+        task, cause = (int(found[1]), found[2]), said[found.end() :]
+    elif recorded := _failed_task(context, tag):  # Spark 4 throws many causes without their task
+        task, cause = recorded, said
+    else:
+        return RankError(said) if said.startswith("Job aborted") else None
+    kind = RankLost if _DEATH.search(cause) else RankError
+    return kind("the task for partition {} on {} failed: ".format(*task) + cause, *task, cause)
 
 
-def _recorded_failure(context: SparkContext, tag: str) -> str | None:
-    scala = context._jsc.sc()
-    with contextlib.suppress(*SPARK_ERRORS):  # the record is Spark's UI's, and may be behind
+def _failed_task(context: SparkContext, tag: str) -> tuple[int, str] | None:
+    """The partition and host of the last failure in the latest job with this tag."""
+    jvm: Any = context._jvm
+    scala, failed = context._jsc.sc(), [jvm.org.apache.spark.status.api.v1.TaskStatus.FAILED]
+    tracker, store = scala.statusTracker(), scala.statusStore()
+    with contextlib.suppress(*SPARK_ERRORS):  # the record is that of Spark's UI, and may be behind
         scala.listenerBus().waitUntilEmpty(2000)
-        for job in sorted(scala.statusTracker().getJobIdsForTag(tag))[-1:]:
-            for stage in scala.statusTracker().getJobInfo(job).get().stageIds():
-                if (
-                    reason := scala.statusStore().lastStageAttempt(stage).failureReason()
-                ).isDefined():
-                    return reason.get()
+        for job in sorted(tracker.getJobIdsForTag(tag))[-1:]:
+            for stage in tracker.getJobInfo(job).get().stageIds():
+                attempt = store.lastStageAttempt(stage)
+                if attempt.failureReason().isDefined():
+                    unsorted = jvm.scala.Option.empty()
+                    tasks = store.taskList(
+                        stage, attempt.attemptId(), 0, 1, unsorted, False, failed
+                    )
+                    return (tasks.head().index(), tasks.head().host()) if tasks.nonEmpty() else None
     return None
 
 

@@ -5,6 +5,7 @@ import re
 import tempfile
 
 _current = {}
+_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # the optimising compiler never pays here
 _DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
 
 
@@ -18,6 +19,8 @@ def shared(master, **settings):
         base = {
             "spark.master": master,
             "spark.driver.memory": "2g",
+            "spark.driver.extraJavaOptions": _SHORT_LIVED,
+            "spark.executor.extraJavaOptions": _SHORT_LIVED,
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
