@@ -8,6 +8,7 @@ import sys
 
 from pyspark.errors import PySparkException
 from pyspark.ml import Pipeline, evaluation
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import SparkSession
 from pyspark.sql.types import NumericType
 
@@ -46,8 +47,8 @@ def read(spark, options):
 
         load = datasets.load_diabetes if options.task == "regress" else datasets.load_digits
         features, labels = load(return_X_y=True)
-        rows = zip(features.tolist(), labels.astype(float).tolist(), strict=True)
-        return spark.createDataFrame(list(rows), "features array<double>, label double")
+        rows = zip(map(Vectors.dense, features), labels.astype(float).tolist(), strict=True)
+        return spark.createDataFrame(list(rows), ["features", "label"])
     if options.format is None:
         start = spark.read.text(options.data).head()
         options.format = "parquet" if not start or start[0].startswith("PAR1") else "libsvm"

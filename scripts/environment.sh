@@ -40,7 +40,9 @@ install_system() {
 prepare() {
   local python="${PYTHON:-python3}" stamp="$venv/installed-$1"
   if ! has_java; then
-    install_system "Java 17" default-jre-headless java-17-openjdk-headless "--cask temurin@17"
+    # Debian 13 has no 17, and Ubuntu 22.04's default is 11.
+    install_system "Java 17" "openjdk-17-jre-headless || apt-get install -y default-jre-headless" \
+      java-17-openjdk-headless "--cask temurin@17"
     has_java || fail "Spark needs Java 17 or later. Point JAVA_HOME at it."
   fi
   if [ ! -x "$venv/bin/pip" ]; then

@@ -6,12 +6,14 @@ functions that make it are wrapped. Containers with nothing of ours in them beha
 """
 
 import functools
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from pyspark.ml import Estimator
 from pyspark.ml.classification import OneVsRest, OneVsRestWriter
+from pyspark.ml.linalg import Matrix, Vector
 from pyspark.ml.pipeline import PipelineSharedReadWrite
 from pyspark.ml.tuning import _ValidatorSharedReadWrite
 from pyspark.ml.util import MetaAlgorithmReadWrite, MLWriter
@@ -54,8 +56,15 @@ def _tuner_suits_jvm(original: Callable[..., bool], tuner: Any) -> bool:
     if not original(tuner):
         return False
     ours = _ours_in(tuner.getEstimator())
-    if isinstance(tuner, Estimator):
+    values = (value for grid in tuner.getEstimatorParamMaps() for value in grid.values())
+    if isinstance(tuner, Estimator) and not any(isinstance(v, Vector | Matrix) for v in values):
         return not ours
+    if ours and isinstance(tuner, Estimator):
+        warnings.warn(
+            "pyspark saves a grid of vectors or matrices only in MLlib's format, so this tuner "
+            "will load with MLlib's estimator",
+            stacklevel=2,
+        )
     # A fitted tuner should load on stock Spark, unless that would lose a Param.
     tuned = {param.name for grid in tuner.getEstimatorParamMaps() for param in grid}
     return not ours or not (tuned.intersection(EXTRA_PARAMS) or any(map(extras_of, ours)))

@@ -18,7 +18,7 @@ from spark_dist.algorithms.moments import Moments, local_moments
 from spark_dist.bridge import containers, java, registry
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import AcceleratedModel
-from spark_dist.bridge.params import EXTRA_PARAMS, DistributionParams, value_of
+from spark_dist.bridge.params import EXTRA_PARAMS, DistributionParams, plain_columns, value_of
 from spark_dist.bridge.persistence import EstimatorReader, EstimatorWriter, stock_class
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns
@@ -69,7 +69,8 @@ class AcceleratedEstimator(DistributionParams):
 
     def _columns(self, dataset: DataFrame) -> Columns:
         return Columns(
-            features=tuple(self.getFeaturesCols() or ()) or self._features_name(),
+            features=tuple(plain_columns(self, self.model_class.features_param) or ())
+            or self._features_name(),
             label=value_of(self, "labelCol"),
             weight=value_of(self, "weightCol") or None,
         )

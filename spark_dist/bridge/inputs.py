@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from spark_dist.bridge.params import value_of
+from spark_dist.bridge.params import plain_columns, value_of
 from spark_dist.cluster.columns import Finder, Found, is_vector
 
 
@@ -30,7 +30,7 @@ class Inputs:
         self.renamed: dict[str, str] = {}
 
     def add_features(self, takes_arrays: bool) -> None:
-        if names := value_of(self._owner, "featuresCols"):
+        if names := plain_columns(self._owner, self._features_param):
             self._assemble(names)
             return
         name = self._owner.getOrDefault(self._features_param)

@@ -14,7 +14,7 @@ from spark_dist.bridge import containers, java
 from spark_dist.bridge.inputs import Inputs, helper_column
 from spark_dist.bridge.params import HasFeaturesCols
 from spark_dist.bridge.persistence import ModelReader, ModelWriter, stock_class
-from spark_dist.cluster.columns import quote
+from spark_dist.cluster.columns import Finder, quote
 from spark_dist.cluster.report import FitReport
 
 
@@ -32,6 +32,8 @@ class AcceleratedModel(HasFeaturesCols):
     def _finish(self, dataset: DataFrame, result: Any) -> None:
         """Called once the Params are in place."""
         self._transfer_params_to_java()
+        finder = Finder(dataset)
+        self._paths = {name: finder.find(name).quoted for name in self.getFeaturesCols() or ()}
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         inputs = Inputs(self, self.features_param, dataset)
@@ -60,9 +62,14 @@ class AcceleratedModel(HasFeaturesCols):
     def _with_assembler(self) -> PipelineModel:
         """What stock Spark needs in order to read `featuresCols`."""
         features = helper_column(self, self.features_param)
-        names = [quote(name) if "." in name else name for name in self.getFeaturesCols() or ()]
+        names = [self._path_of(name) for name in self.getFeaturesCols() or ()]
         assembler = VectorAssembler(inputCols=names, outputCol=features)
         return PipelineModel([assembler, self._stock({self.features_param: features})])
+
+    def _path_of(self, name: str) -> str:
+        """As the fit found it. Otherwise a dot is taken to be part of the name."""
+        path = vars(self).get("_paths", {}).get(name) or (name if "`" in name else quote(name))
+        return path.strip("`") if "." not in path and "``" not in path else path
 
     def _to_java(self) -> Any:
         """Called when a pipeline or a tuner that holds this model is saved."""

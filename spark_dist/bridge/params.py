@@ -27,6 +27,17 @@ def value_of(instance: Params, name: str) -> Any:
     return instance.getOrDefault(name) if defined else None
 
 
+def plain_columns(instance: Params, features_param: str) -> list[str] | None:
+    """`featuresCols`, unless the Param that it replaces is set as well."""
+    names = value_of(instance, "featuresCols")
+    if names and instance.isSet(features_param) and value_of(instance, features_param):
+        raise SettingError(
+            f"set {features_param} or featuresCols, not both. (OneVsRest sets featuresCol, so give "
+            "it a vector column.)"
+        )
+    return names
+
+
 def extras_of(instance: Params) -> dict[str, Any]:
     """The added Params that are set."""
     values = {name: value_of(instance, name) for name in EXTRA_PARAMS}

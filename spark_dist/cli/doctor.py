@@ -13,6 +13,7 @@ from spark_dist.errors import SettingError
 
 _SETTINGS_OF_FLAGS = {
     "--master": "spark.master",
+    "--deploy-mode": "spark.submit.deployMode",
     "--executor-cores": "spark.executor.cores",
     "--executor-memory": "spark.executor.memory",
     "--num-executors": "spark.executor.instances",
@@ -23,7 +24,7 @@ _SETTINGS_OF_FLAGS = {
     "--files": "spark.files",
 }
 # So that a whole spark-submit line can be pasted.
-_IGNORED_FLAGS = """--deploy-mode --name --class --jars --packages --exclude-packages --repositories
+_IGNORED_FLAGS = """--name --class --jars --packages --exclude-packages --repositories
 --py-files --driver-cores --driver-java-options --driver-library-path --driver-class-path
 --proxy-user --principal --keytab""".split()  # noqa: SIM905
 
@@ -42,7 +43,7 @@ def add_commands(commands: Any) -> None:
     add("--spark-version", help="the cluster's (default: that of the installed pyspark)")
     add("--data-size", help="of the features, such as 40g")
     add("--probe", action="store_true", help="also start the application, and test its ranks")
-    add("application", nargs="*", help="ignored")
+    add("application", nargs=argparse.REMAINDER, help="ignored")
 
     script = commands.add_parser("discovery-script", help="print the path of a discovery script")
     script.set_defaults(run=lambda options: print(discovery_script(options.kind)))
@@ -62,6 +63,7 @@ def _run_doctor(options: argparse.Namespace) -> int:
     if options.probe and not found.impossible:
         if conf.get("spark.master", "local").startswith("local"):
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        conf.pop("spark.submit.deployMode", None)  # this process is the probe's driver
         quiet = {"spark.log.level": "ERROR", "spark.ui.showConsoleProgress": "false"}
         builder = SparkSession.builder.appName("spark-dist doctor").config(map={**quiet, **conf})
         with builder.getOrCreate() as spark:

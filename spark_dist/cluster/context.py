@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from spark_dist.cluster import output, torchrun
+from spark_dist.cluster.memory import free_bytes
 from spark_dist.cluster.rank import Seat, Shift, Work
 from spark_dist.collective import RankTable
 from spark_dist.engines import SpillFile
@@ -52,7 +53,16 @@ class Context(Seat):
         dtype = dtype or sys.modules["torch"].get_default_dtype()
         device = self.device.torch_device() if device is None else device
         return Loader(
-            self.batches, self.group, columns, batch_size, shuffle, seed, drop_last, dtype, device
+            self.batches,
+            self.group,
+            free_bytes(self.local_world_size),
+            columns,
+            batch_size,
+            shuffle,
+            seed,
+            drop_last,
+            dtype,
+            device,
         )
 
     def rank_table(self) -> RankTable:
@@ -87,5 +97,7 @@ class UserWork(Work):
         assert shift.outbox
         if seat.group.backend != "tcp":
             shift.cleanup.enter_context(torchrun.launched(seat, self.ports, named=bool(self.named)))
+        else:
+            shift.cleanup.callback(torchrun.reset_torch, seat.device, sys.excepthook)
         with output.forwarded(shift.outbox):
             return self.function(Context(**vars(seat), _blocks=loaded))

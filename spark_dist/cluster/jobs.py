@@ -112,6 +112,14 @@ class BackgroundJob:
 
         threading.Thread(target=collect, name="spark-dist-job", daemon=True).start()
 
+    def has_started(self) -> bool:
+        tracker = self._context.statusTracker()
+        jobs = map(
+            tracker.getJobInfo, self._context._jsc.sc().statusTracker().getJobIdsForTag(self._tag)
+        )
+        stages = (tracker.getStageInfo(stage) for job in jobs if job for stage in job.stageIds)
+        return any(stage and stage.numActiveTasks for stage in stages)
+
     def explain(self, error: Exception) -> SparkDistError | None:
         return explain(error, self._context, self._tag)
 

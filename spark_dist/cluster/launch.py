@@ -1,6 +1,7 @@
 """The driver's side of a training stage, and of trying it again."""
 
 import contextlib
+import math
 import pickle
 import warnings
 import weakref
@@ -13,7 +14,7 @@ from pyspark.resource import ResourceProfile, ResourceProfileBuilder, TaskResour
 
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.network import Network
-from spark_dist.cluster.plan import Plan, capacity, make_plan
+from spark_dist.cluster.plan import Cluster, Plan, capacity, make_plan
 from spark_dist.cluster.progress import ProgressDisplay
 from spark_dist.cluster.rank import Outcome, RankTask, Work
 from spark_dist.cluster.report import RankReport
@@ -31,6 +32,12 @@ _running: set[Watch] = set()
 _profiles: "weakref.WeakKeyDictionary[Any, dict[tuple, ResourceProfile]]" = (
     weakref.WeakKeyDictionary()
 )
+
+
+class SlotsBusy(RankError):
+    def __init__(self, message: str, idle: Cluster | None = None) -> None:
+        super().__init__(message)
+        self.idle = idle
 
 
 @dataclass(frozen=True)
@@ -58,17 +65,21 @@ def choose_backend(asked: str, plan: Plan, settings: Settings) -> str:
     return "tcp"
 
 
-def memory_limits(settings: Settings) -> MemoryLimits:
-    return MemoryLimits(settings.size("hostMemory"), settings.size("deviceMemory"))
+def memory_limits(settings: Settings, cluster: Cluster) -> MemoryLimits:
+    allowance = settings.python_bytes() if cluster.master.startswith("yarn") else math.inf
+    return MemoryLimits(settings.size("hostMemory"), settings.size("deviceMemory"), allowance)
 
 
 @dataclass
 class Launcher:
+    """`patience` is the seconds to wait for slots that other jobs are using."""
+
     context: SparkContext
     settings: Settings
     store: BlockStore | None
     backend: str
     deadlines: Deadlines
+    patience: float
     display: ProgressDisplay | None = None
     saved: Saved | None = None
 
@@ -116,7 +127,7 @@ class Launcher:
                 else max(1, min(len(_running), cluster.slots // plan.ranks)),
                 sizes=[(share.rows, share.nbytes) for share in shares],
                 # A rank may have been killed for its memory.
-                memory=replace(memory_limits(settings), caution=0.5**attempt),
+                memory=replace(memory_limits(settings, cluster), caution=0.5**attempt),
                 network=Network(
                     watch.driver_host, settings.text("interface"), settings.ports("ports")
                 ),
@@ -152,15 +163,29 @@ class Launcher:
             finally:
                 _running.discard(watch)
 
-    def _slot_check(self, plan: Plan) -> Callable[[], None]:
-        """Spark would wait for ever for slots that went after the plan was made."""
+    def _slot_check(self, plan: Plan) -> Callable[[float], None]:
+        """Spark would wait for ever for slots that have gone, or that other jobs hold."""
+        full_since = 0.0
 
-        def check() -> None:
-            if plan.cluster.is_local or plan.cluster.dynamic_allocation:
+        def check(waited: float) -> None:
+            nonlocal full_since
+            if plan.cluster.dynamic_allocation:
                 return
-            left = plan.seats_left(survey(self.context, plan.device, 0))
-            if left < plan.ranks:
+            now = survey(self.context, plan.device, 0)
+            if (left := plan.seats_left(now)) < plan.ranks:
                 raise RankLost(f"executors were lost: {left} of {plan.ranks} ranks can still run")
+            idle = now.idle_part()
+            free = plan.seats_left(idle)
+            if free >= plan.ranks or any(other.has_started for other in _running.copy()):
+                full_since = waited  # launches of our own end by themselves
+            elif waited - full_since > self.patience:
+                raise SlotsBusy(
+                    f"other jobs have held the slots for {self.patience:g} s: {free} of the "
+                    f"{plan.ranks} that the ranks need at once are free",
+                    idle,
+                )
+            if self.display:
+                self.display.update(f"waiting for {plan.ranks} slots")
 
         return check
 

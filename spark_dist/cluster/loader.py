@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 
-from spark_dist.cluster.memory import free_bytes
 from spark_dist.cluster.settings import positive
 from spark_dist.collective import Group
 from spark_dist.errors import DataError, SettingError
 
 Column = str | Sequence[str]
 _VECTOR_FIELDS = ["type", "size", "indices", "values"]
-_COPIES = 3  # while rows are dealt out
+_COPIES = 4  # while rows are dealt out
 
 
 class Loader:
@@ -28,6 +27,7 @@ class Loader:
         self,
         batches: Callable[[], Iterable[pa.RecordBatch]],
         group: Group,
+        free_bytes: float,
         columns: Sequence[Column],
         batch_size: int,
         shuffle: bool,
@@ -46,8 +46,9 @@ class Loader:
             raise DataError(f"{sum(counts)} rows are too few for {group.size} ranks")
         first = sum(counts[: group.rank])
         precision = np.float64 if dtype == torch.float64 else np.float32
+        room = free_bytes / _COPIES
         self._tables = [
-            torch.from_numpy(_deal(_read(batches(), column, precision), column, first, group))
+            torch.from_numpy(_deal(_read(batches(), column, precision, room), column, first, group))
             for column in columns
         ]
         share = sum(counts) / group.size
@@ -81,14 +82,17 @@ class Loader:
         return rows.to(self._device, self._dtype if rows.is_floating_point() else rows.dtype)
 
 
-def _read(batches: Iterable[pa.RecordBatch], column: Column, precision: type) -> list[np.ndarray]:
+def _read(
+    batches: Iterable[pa.RecordBatch], column: Column, precision: type, room: float
+) -> list[np.ndarray]:
     def of(batch: pa.RecordBatch) -> np.ndarray:
         if isinstance(column, str):
-            return _numbers(_find(batch, column), column, precision)
-        parts = [_numbers(_find(batch, name), name, precision) for name in column]
-        return np.column_stack(parts).astype(precision, copy=False)
+            return _numbers(_find(batch, column), column, precision, room)
+        parts = [_numbers(_find(batch, name), name, precision, room) for name in column]
+        whole = all(part.dtype == np.int64 for part in parts)
+        return np.column_stack(parts).astype(np.int64 if whole else precision, copy=False)
 
-    parts, room = [], free_bytes() / _COPIES
+    parts = []
     for batch in batches:
         parts.append(of(batch))
         room -= parts[-1].nbytes
@@ -124,15 +128,15 @@ def _find(batch: pa.RecordBatch, name: str) -> pa.Array:
     raise DataError(f"the frame must have one column '{name}'. It has: {', '.join(names)}")
 
 
-def _numbers(array: pa.Array, name: str, precision: type) -> np.ndarray:
+def _numbers(array: pa.Array, name: str, precision: type, room: float) -> np.ndarray:
     kind = array.type
     if array.null_count:
         raise DataError(f"column '{name}' holds a null")
     if pa.types.is_struct(kind) and [field.name for field in kind] == _VECTOR_FIELDS:
-        return _vectors(array, name, precision)
+        return _vectors(array, name, precision, room)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         width = _one_length(pc.list_value_length(array), name)
-        values = _numbers(array.flatten(), name, precision)
+        values = _numbers(array.flatten(), name, precision, room)
         return values.reshape(len(array), width, *values.shape[1:])
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return array.cast(pa.int64()).to_numpy()
@@ -141,11 +145,11 @@ def _numbers(array: pa.Array, name: str, precision: type) -> np.ndarray:
     raise DataError(f"column '{name}' must hold numbers, arrays or vectors, not {kind}")
 
 
-def _vectors(array: pa.StructArray, name: str, precision: type) -> np.ndarray:
+def _vectors(array: pa.StructArray, name: str, precision: type, room: float) -> np.ndarray:
     _, size, indices, values = array.flatten()
     lengths = pc.list_value_length(values)
     width = _one_length(pc.coalesce(size, lengths), name)
-    if len(array) * width * np.dtype(precision).itemsize > free_bytes() / _COPIES:
+    if len(array) * width * np.dtype(precision).itemsize > room:
         raise _too_large(name)
     rows = np.repeat(np.arange(len(array)), lengths)
     columns = np.arange(len(rows)) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import logging
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -59,10 +60,12 @@ class _Writer(io.TextIOBase):
         self._name, self._original = name, original
         self._outbox: Outbox | None = outbox
         self._unfinished, self._lock = "", threading.RLock()
+        self._process = os.getpid()
 
     def write(self, text: str) -> int:
-        if self._outbox is None:
-            return self._original.write(text)
+        if self._outbox is None or os.getpid() != self._process:  # a fork has no sender
+            print(text, end="", file=self._original, flush=True)
+            return len(text)
         with self._lock:
             lines, newline, rest = (self._unfinished + text).rpartition("\n")
             self._unfinished = rest[rest.rfind("\r", 0, -1) + 1 :]  # a progress bar's last state
@@ -83,6 +86,8 @@ class _Writer(io.TextIOBase):
     def fileno(self) -> int:
         return self._original.fileno()
 
-    @property
-    def buffer(self) -> Any:
-        return self._original.buffer
+    def reconfigure(self, **_: Any) -> None:
+        """Lines are sent as they end, whatever is asked."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import SettingError, UnsupportedError
@@ -18,6 +18,7 @@ class Executor:
     host: str
     cores: int
     devices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    active_tasks: int = 0
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,17 @@ class Cluster:
             for kind, amount in self.task_devices.items()
         )
         return min([int(executor.cores / self.task_cpus + 1e-9), *by_devices])
+
+    def idle_part(self) -> "Cluster":
+        """What the running tasks leave free. Any of them may hold a share of any device."""
+
+        def idle(e: Executor) -> Executor:
+            cores = max(0, int(e.cores - e.active_tasks * self.task_cpus))
+            return replace(
+                e, cores=cores, devices={} if e.active_tasks and self.task_devices else e.devices
+            )
+
+        return replace(self, executors=tuple(map(idle, self.executors)))
 
     def device_kind(self, asked: str) -> str:
         if asked != "auto":

@@ -7,12 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark import TaskContext, cloudpickle
+from pyspark import TaskContext
 
 from spark_dist.cluster.channel import Outbox
 from spark_dist.cluster.failures import Failure
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.network import Network
+from spark_dist.cluster.pickling import dumps
 from spark_dist.cluster.plan import Plan
 from spark_dist.cluster.rendezvous import Rendezvous, threads_for
 from spark_dist.cluster.report import RankReport, Stopwatch
@@ -121,7 +122,8 @@ class RankTask:
             raise RankLost("its first task ended without a result")
         with watch.phase("load"):
             device = rendezvous.start(self.credentials, self.network)
-            budget = self.memory.budget(len(rendezvous.neighbours) * self.rivals, rows, rank)
+            sharers = len(rendezvous.neighbours) * self.rivals, rendezvous.colleagues * self.rivals
+            budget = self.memory.budget(sharers[0], rows, rank, sharers[1])
             shift = Shift(device, budget, cleanup, outbox, self.saved)
             loaded = self.work.load(shift, blocks)
         with watch.phase("meet"):
@@ -133,7 +135,8 @@ class RankTask:
             backend=self.backend,
             timeout=self.deadlines.timeout,
             silence=self.deadlines.silence,
-            dumps=cloudpickle.dumps,
+            dumps=dumps,
+            device=None if device.kind == "cpu" else device.torch_device,
         )
         seat = Seat(
             rank=rank,
@@ -149,7 +152,7 @@ class RankTask:
         )
         with watch.phase("compute"), group, thread_limit(seat.threads):
             # Pickled here, so that a value which cannot be is this rank's failure.
-            value = cloudpickle.dumps(self.work.run(shift, seat, loaded))
+            value = dumps(self.work.run(shift, seat, loaded))
         report = RankReport(
             *(rank, socket.gethostname(), device, seat.threads, rows, data_bytes),
             *(peak_memory(), watch.seconds, shift.spilled_bytes, shift.streamed_bytes),

@@ -62,6 +62,7 @@ class Rendezvous:
         self.rank = self._tasks.index(task)
         hosts = list(map(_host_of, self._executors))
         self.neighbours = [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
+        self.colleagues = self._executors.count(self._executors[self.rank])
         self._cards: Future[list[Card]] | None = None
         self.endpoint: Endpoint | None = None
 

@@ -127,9 +127,8 @@ class RoundTask:
 
     def _device(self) -> Device:
         task = TaskContext.get()
-        if self.device == "cpu" or task is None:
-            return Device()
-        return Device(self.device, task.resources()[self.device].addresses[0])
+        handed = task and task.resources().get(self.device)
+        return Device(self.device, handed.addresses[0]) if handed else Device()
 
 
 class Rounds(_Calls):

@@ -45,6 +45,8 @@ def run(
     """
     if not callable(fn):
         raise TypeError(f"fn must be a function of one argument, not {type(fn).__name__}")
+    if df is not None and not hasattr(df, "sparkSession"):
+        raise TypeError(f"df must be a DataFrame, not {type(df).__name__}")
     spark = SparkSession.active() if df is None else df.sparkSession
     context, settings = context_of(spark), Settings(spark.conf)
     if df is not None and df.isStreaming:
@@ -70,5 +72,5 @@ def run(
                 store = cleanup.enter_context(BlockStore(context, pack_frame(df), helpers))
                 store.store()
         with named_jobs(context, f"{name}: {plan.ranks} ranks"):
-            launcher = Launcher(context, settings, store, backend, deadlines)
+            launcher = Launcher(context, settings, store, backend, deadlines, deadlines.timeout)
             return launcher.launch(plan, work, retries).values

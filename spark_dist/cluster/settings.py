@@ -1,7 +1,8 @@
 """The `spark.dist.*` settings. They are read at each fit, so `spark.conf.set` takes effect."""
 
+import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from spark_dist.collective import Deadlines
@@ -17,6 +18,10 @@ CHOICES = {
 }
 """The first of each is its default."""
 
+_NAMES = (
+    *(*CHOICES, "numWorkers", "timeout", "silenceTimeout", "retries"),
+    *("hostMemory", "deviceMemory", "interface", "ports", "driverPorts"),
+)
 _ENCRYPTION = (
     "spark.network.crypto.enabled",
     "spark.authenticate.enableSaslEncryption",
@@ -54,6 +59,20 @@ def size_in_bytes(name: str, text: Any, unit: str = "b") -> int:
     if not found:
         raise SettingError(f"{name} must be a size such as 512m or 2g, not {text!r}")
     return int(found[1]) * 1024 ** "bkmgtp".index(found[2] or found[3] or unit)
+
+
+def settings_of(spark: Any) -> dict[str, str]:
+    """A session's `spark.dist.*` settings."""
+    names = spark._jsparkSession.conf().getAll().keySet().mkString("\n").split("\n")
+    return {name: spark.conf.get(name) for name in names if name.startswith("spark.dist.")}
+
+
+def misspelt(names: Iterable[str]) -> Iterator[str]:
+    known = [f"spark.dist.{name}" for name in _NAMES]
+    for name in names:
+        if name.startswith("spark.dist.") and name not in known:
+            (nearest,) = difflib.get_close_matches(name, known, 1, 0)
+            yield f"{name} is not a setting, and has no effect. The nearest is {nearest}."
 
 
 class Settings:
@@ -112,9 +131,14 @@ class Settings:
             size_in_bytes(name, self._conf.get(name, default), "m")
             for name, default in names.items()
         )
-        name = "spark.executor.memoryOverheadFactor"
-        factor = positive(name, self._conf.get(name, "0.1"), float)
-        return python + (overhead or max(384 << 20, int(factor * heap)))
+        conf, name = self._conf, "spark.executor.memoryOverheadFactor"
+        in_pod = conf.get("spark.master", "").startswith("k8s")
+        roomy = in_pod and conf.get("spark.submit.deployMode", "client") == "cluster"
+        usual = conf.get("spark.kubernetes.memoryOverheadFactor", "0.4" if roomy else "0.1")
+        factor = positive(name, conf.get(name, usual if in_pod else "0.1"), float)
+        name = "spark.executor.minMemoryOverhead"
+        least = size_in_bytes(name, conf.get(name, "384m"), "m")
+        return python + (overhead or max(least, int(factor * heap)))
 
     def task_bytes(self) -> int:
         """The most data that is sent to a single task under dynamic allocation."""
@@ -123,5 +147,7 @@ class Settings:
 
     def check(self) -> None:
         """Raises for a bad value now, rather than after the ETL."""
+        for name in CHOICES:
+            self.choice(name)
         self.deadlines(), self.retries(), self.ports("ports"), self.ports("driverPorts")
         self.size("hostMemory"), self.size("deviceMemory")

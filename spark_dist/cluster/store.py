@@ -115,4 +115,4 @@ class BlockStore:
 
 
 def _inventory(blocks: Iterable[bytes]) -> list[bytes]:
-    return [b"\n" + b"".join(block[: wire.HEADER_BYTES] for block in blocks)]
+    return [b"\n" + b"".join(map(wire.inventory_header, blocks))]

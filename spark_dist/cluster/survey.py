@@ -103,6 +103,7 @@ def _executors(context: SparkContext) -> tuple[Executor, ...]:
             entry["hostPort"].rpartition(":")[0],
             entry["totalCores"],
             {kind: tuple(info["addresses"]) for kind, info in entry["resources"].items()},
+            entry["activeTasks"],
         )
         for entry in json.loads(listed)
         if entry["id"] != "driver" and entry["totalCores"] and not entry.get("isExcluded")
@@ -121,7 +122,10 @@ def _expected_executors(context: SparkContext) -> int:
 def _local_executor(context: SparkContext, device: str) -> Executor:
     cores = context._jsc.sc().schedulerBackend().totalCores()
     declared = {kind: tuple(info.addresses) for kind, info in context.resources.items()}
-    return Executor("driver", "localhost", cores, local_devices(declared, device))
+    active = sum(
+        info.numRunningTasks() for info in context._jsc.sc().statusTracker().getExecutorInfos()
+    )
+    return Executor("driver", "localhost", cores, local_devices(declared, device), active)
 
 
 def local_devices(declared: dict[str, tuple[str, ...]], device: str) -> dict[str, tuple[str, ...]]:

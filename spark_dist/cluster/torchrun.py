@@ -71,7 +71,7 @@ def launched(seat: Seat, ports: range, *, named: bool) -> Iterator[None]:
         cleanup.enter_context(environment(variables))
         if named:
             cleanup.callback(_leave_store, store, seat)
-        cleanup.callback(_reset_torch, seat.device, sys.excepthook)
+        cleanup.callback(reset_torch, seat.device, sys.excepthook)
         yield
 
 
@@ -109,11 +109,11 @@ def _leave_store(store: Any, seat: Seat) -> None:
             done = store.add(_DONE, 0)
 
 
-def _reset_torch(device: Device, excepthook: Any) -> None:
+def reset_torch(device: Device, excepthook: Any) -> None:
     sys.excepthook = excepthook  # init_process_group wraps it each time
     if (torch := sys.modules.get("torch")) is None:
         return
-    if torch.distributed.is_initialized():
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
     gc.collect()  # a model in a cycle keeps its process group's sockets, and device memory
     module = device.kind != "cpu" and getattr(torch, DEVICE_KINDS[device.kind].torch_type, None)

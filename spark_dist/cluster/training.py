@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,15 +16,15 @@ from spark_dist.cluster.columns import select_for_packing
 from spark_dist.cluster.fit_work import FitWork
 from spark_dist.cluster.jobs import named_jobs
 from spark_dist.cluster.jvm import helpers_for
-from spark_dist.cluster.launch import Launcher, choose_backend, memory_limits
+from spark_dist.cluster.launch import Launcher, SlotsBusy, choose_backend, memory_limits
 from spark_dist.cluster.one_pass import OnePass, summarise_partitions
 from spark_dist.cluster.packing import pack_features
 from spark_dist.cluster.partials import Tree
-from spark_dist.cluster.plan import Cluster, Plan, plan_fit
+from spark_dist.cluster.plan import Cluster, Plan, capacity, make_plan, plan_fit
 from spark_dist.cluster.progress import ProgressDisplay
 from spark_dist.cluster.report import FitReport, Stopwatch
 from spark_dist.cluster.rounds import Rounds, RoundTask
-from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.settings import Settings, misspelt, settings_of
 from spark_dist.cluster.store import BlockStore
 from spark_dist.cluster.survey import context_of, survey
 from spark_dist.engines import DEVICE_KINDS
@@ -31,6 +32,8 @@ from spark_dist.errors import DataError
 
 # Each task of each round has a fixed cost, so small partitions are joined up to this size.
 _BYTES_PER_ROUND_TASK = 128 << 20
+# How long a barrier stage waits for slots that other jobs are using.
+PATIENCE_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,11 @@ class _Training:
                 cluster = survey(self._context, job.device, job.num_workers)
                 device, engine = hardware(cluster, job.device, job.engine)
                 self._settings.check()
-                plan_fit(cluster, device, job.num_workers, 0, 0)  # refuse before the ETL, not after
+                for text in misspelt(settings_of(self._frame.sparkSession)):
+                    warnings.warn(text, stacklevel=2)
+                plan_fit(
+                    cluster, device, job.num_workers, 1 << 60, 0
+                )  # refuse before the ETL, not after
                 helpers = helpers_for(self._context, self._settings.choice("packer"))
             with self._phase("pack"):
                 on_host = (device, engine, job.num_workers) == ("cpu", "numpy", None)
@@ -141,26 +148,41 @@ class _Training:
         cluster = survey(self._context, device, job.num_workers)  # it may have changed
         data_bytes = sum(header.nbytes for header in store.headers)
         route, plan = plan_fit(cluster, device, job.num_workers, data_bytes, settings.task_bytes())
-        if route == "rounds":
-            count = job.num_workers or max(cluster.slots, data_bytes // _BYTES_PER_ROUND_TASK)
-            blocks = store.cached(count)
-            sharers = max(map(cluster.slots_of, cluster.executors))
-            task = RoundTask(
-                *(work, device, task_threads(cluster), sharers),
-                *(memory_limits(settings), 1 + blocks.getNumPartitions()),
-            )
-            rounds = Rounds(blocks, task, self._tree)
-            result = rounds.fit(self._display.update)
-            return result, FitReport(route, ranks=rounds.reports, rounds=rounds.count)
-        backend = backend_of_fit(plan, engine, settings)
-        carrier = "tcp" if backend == "none" else backend
+        while route != "rounds":
+            try:
+                return self._on_ranks(store, work, route, plan)
+            except SlotsBusy as busy:
+                # Ordinary tasks need not run at once, so they get on wherever MLlib's would.
+                free = sum(capacity(busy.idle, device).values()) if busy.idle else 0
+                if busy.idle and job.num_workers is None and 2 * free >= plan.ranks:
+                    plan = make_plan(busy.idle, device, min(free, plan.ranks))
+                else:
+                    route = "rounds"
+        return self._in_rounds(store, work, cluster, device, data_bytes)
+
+    def _on_ranks(self, store: BlockStore, work: FitWork, route: str, plan: Plan) -> tuple:
+        settings = self._settings
+        backend = backend_of_fit(plan, work.engine, settings)
         launcher = Launcher(
-            self._context, settings, store, carrier, settings.deadlines(), self._display
+            *(self._context, settings, store, "tcp" if backend == "none" else backend),
+            *(settings.deadlines(), PATIENCE_SECONDS, self._display),
         )
         done = launcher.launch(plan, work, settings.retries())
-        return done.values[0], FitReport(
-            route, backend=backend, ranks=done.reports, attempts=done.attempts
+        report = FitReport(route, backend=backend, ranks=done.reports, attempts=done.attempts)
+        return done.values[0], report
+
+    def _in_rounds(
+        self, store: BlockStore, work: FitWork, cluster: Cluster, device: str, data_bytes: int
+    ) -> tuple:
+        usual = max(cluster.slots, data_bytes // _BYTES_PER_ROUND_TASK)
+        blocks = store.cached(self._job.num_workers or usual)
+        task = RoundTask(
+            *(work, device, task_threads(cluster), max(map(cluster.slots_of, cluster.executors))),
+            *(memory_limits(self._settings, cluster), 1 + blocks.getNumPartitions()),
         )
+        rounds = Rounds(blocks, task, self._tree)
+        result = rounds.fit(self._display.update)
+        return result, FitReport("rounds", ranks=rounds.reports, rounds=rounds.count)
 
     @contextlib.contextmanager
     def _phase(self, name: str) -> Iterator[None]:

@@ -34,6 +34,7 @@ class Watch:
         self._ranks: dict[int, int] = {}
         self._hosts: dict[int, str] = {}
         self._failures: list[Failure] = []
+        self.has_started = False
         self._failed_at = float("inf")
         self.credentials = Credentials.new(encrypted=settings.encrypted())
         self.driver_host = context._conf.get("spark.driver.host", "localhost")
@@ -44,15 +45,21 @@ class Watch:
     def close(self) -> None:
         self.inbox.close()
 
-    def collect(self, stage: RDD, check_slots: Callable[[], None]) -> list[Any]:
-        """The stage's results, or the first real cause of its failure."""
-        job, surveyed = BackgroundJob(stage), time.monotonic()
+    def collect(self, stage: RDD, check_slots: Callable[[float], None]) -> list[Any]:
+        """The stage's results, or the first real cause of its failure.
+
+        Until its tasks start, `check_slots` is told now and then how long they have waited.
+        """
+        job = BackgroundJob(stage)
+        began = surveyed = time.monotonic()
         try:
             while not concurrent.futures.wait([job.future], _LOOK_SECONDS).done:
                 now = time.monotonic()
                 self._check_ranks(now)
                 if not self._ranks and now > surveyed + _SURVEY_SECONDS:
-                    check_slots()
+                    self.has_started = job.has_started()
+                    if not self.has_started:
+                        check_slots(now - began)
                     surveyed = now
             results = job.future.result()
         except SPARK_ERRORS as error:
@@ -88,6 +95,7 @@ class Watch:
     def _hear(self, task: int, kind: str, value: Any) -> None:
         if kind == "hello":
             self._ranks[task], self._hosts[value[0]] = value
+            self.has_started = True
         elif kind == "output":
             output.show(self._ranks[task], *value)
         elif kind == "failure":

@@ -1,6 +1,6 @@
 """The bytes of a block, as both packers write them. Blocks never outlive a fit.
 
-    header    8 int32: kind, rows, width, three details, 0, total bytes
+    header    8 int32: kind, rows, width, three details, 0 (in an inventory, a CRC), total bytes
     labels    float64 x rows, if flagged
     weights   float64 x rows, if flagged
     dense     values, row by row
@@ -11,6 +11,7 @@ and two numbers. An Arrow block's body is an IPC stream.
 """
 
 import struct
+import zlib
 from collections.abc import Iterator
 from enum import IntEnum, IntFlag
 from typing import Any, NamedTuple
@@ -25,7 +26,7 @@ MAX_WIDTH = 1 << 26
 DENSE_SHARE = 0.25
 """A block with at least this share of non-zeros is stored dense."""
 
-_HEADER = struct.Struct("=6i4xi")
+_HEADER = struct.Struct("=6iIi")
 HEADER_BYTES = _HEADER.size
 _SLAB_BYTES = 32 << 20
 
@@ -77,19 +78,25 @@ class Header(NamedTuple):
     width: int
     details: tuple[int, int, int]
     nbytes: int
+    checksum: int = 0
 
 
 def read_headers(data: Any) -> list[Header]:
-    return [Header(f[0], f[1], f[2], f[3:6], f[6]) for f in _HEADER.iter_unpack(data)]
+    return [Header(f[0], f[1], f[2], f[3:6], f[7], f[6]) for f in _HEADER.iter_unpack(data)]
 
 
 def header_of(block: Any) -> Header:
     return read_headers(block[:HEADER_BYTES])[0]
 
 
+def inventory_header(block: bytes) -> bytes:
+    *fields, _, nbytes = _HEADER.unpack(block[:HEADER_BYTES])
+    return _HEADER.pack(*fields, zlib.crc32(block), nbytes)
+
+
 def assemble(kind: Kind, rows: int, width: int, details: tuple[int, ...], *parts: Any) -> bytes:
     nbytes = HEADER_BYTES + sum(memoryview(part).nbytes for part in parts)
-    return b"".join([_HEADER.pack(kind, rows, width, *(*details, 0, 0, 0)[:3], nbytes), *parts])
+    return b"".join([_HEADER.pack(kind, rows, width, *(*details, 0, 0, 0)[:3], 0, nbytes), *parts])
 
 
 def encode(block: HostBlock) -> bytes:

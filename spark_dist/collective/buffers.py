@@ -99,7 +99,7 @@ class Result:
     """Where a call writes: straight into `given` if that suits the backend, else a new buffer."""
 
     def __init__(self, form: Form, host: bool, given: Any = None) -> None:
-        self._form, self._given = form, given
+        self.form, self._given = form, given
         if type(given) is np.ndarray and _is_ready(given, form):  # the usual case, kept short
             self.buffer: Buffer = given
             self._given = None
@@ -127,14 +127,15 @@ class Result:
             copy(self.buffer, self._given)
         if given is not None:
             return given
-        if self._form.place == "number":
+        if self.form.place == "number":
             return self.buffer[()]
-        return self.buffer if self._form.place == "array" else self.buffer.to(self._form.place)
+        return self.buffer if self.form.place == "array" else self.buffer.to(self.form.place)
 
 
 def _is_ready(array: np.ndarray, form: Form) -> bool:
     flags, dtype = array.flags, array.dtype
     alike = array.shape == form.shape and _name_of(dtype) == form.dtype and dtype.isnative
+    alike = alike and (array.size != 1 or min(array.strides, default=0) >= 0)  # torch refuses those
     return alike and flags.c_contiguous and flags.writeable and form.device_type == "cpu"
 
 
@@ -148,7 +149,8 @@ def copy(source: Buffer, target: Any) -> None:
 def as_tensor(buffer: Buffer) -> Any:
     if is_tensor(buffer):
         return buffer
-    return sys.modules["torch"].from_numpy(buffer if buffer.flags.writeable else buffer.copy())
+    usable = buffer.flags.writeable and min(buffer.strides, default=0) >= 0
+    return sys.modules["torch"].from_numpy(buffer if usable else buffer.copy())
 
 
 def flat(buffer: Buffer) -> np.ndarray:
@@ -168,7 +170,7 @@ def bytes_of(array: np.ndarray) -> memoryview:
 
 def combiner(op: str, buffer: Buffer) -> Combine:
     """`combine(a, b, out=...)` for pieces of `flat(buffer)`."""
-    if type(buffer) is np.ndarray or _name_of(buffer.dtype) in np.sctypeDict:
+    if type(buffer) is np.ndarray or _name_of(flat(buffer).dtype) == _name_of(buffer.dtype):
         return _UFUNCS[op]
     torch = sys.modules["torch"]
 

@@ -31,7 +31,7 @@ class Group(Reductions, Movements, Objects, Messages):
         self, world: World | None = None, ranks: Sequence[int] | None = None, name: object = None
     ) -> None:
         world = world or World(Links(None, 0, [("127.0.0.1", 0)], Deadlines()), "tcp", pickle.dumps)
-        super().__init__(world, ranks or range(len(world.links.addresses)), name)
+        super().__init__(world, range(len(world.links.addresses)) if ranks is None else ranks, name)
         self._is_world = name is None
         self._offspring = itertools.count()
 
@@ -46,10 +46,11 @@ class Group(Reductions, Movements, Objects, Messages):
         timeout: float = Deadlines.timeout,
         silence: float = Deadlines.silence,
         dumps: Callable[[Any], bytes] = pickle.dumps,
+        device: Callable[[], Any] | None = None,
     ) -> "Group":
         """Join the ranks that listen at `addresses`. Those with one IP address share a host."""
         links = Links(endpoint, rank, addresses, Deadlines(timeout, silence))
-        return cls(World(links, backend, dumps))
+        return cls(World(links, backend, dumps, device))
 
     def __enter__(self) -> "Group":
         return self
@@ -73,6 +74,8 @@ class Group(Reductions, Movements, Objects, Messages):
     def split(self, color: Any, key: int = 0) -> "Group | None":
         """The members that pass an equal `color`, ordered by `key`, then rank. None stays out."""
         own = color, operator.index(key)
+        if pickle.loads(self._world.dumps(color)) != color:
+            raise ValueError(f"color must equal its copies, as numbers and strings do: {color!r}")
         name = self._agree_on("split")
         everyone = self.all_gather_object(own)
         if color is None:
@@ -96,8 +99,7 @@ class Group(Reductions, Movements, Objects, Messages):
         elif not self._closed:
             self._closed = True
             if not failed:
-                for lane in (self._route, *((route, "send") for route in self._pairs.values())):
-                    self._world.drain(lane)
+                self._world.drain(self)
                 for route in (self._route, *self._pairs.values()):
                     route.close()
 

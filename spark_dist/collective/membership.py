@@ -15,14 +15,16 @@ from spark_dist.collective.world import World
 class Route:
     """A channel and its backends. The torch one is made when data first needs it."""
 
-    def __init__(self, world: World, members: Sequence[int], name: object) -> None:
-        self._world = world
+    def __init__(
+        self, world: World, members: Sequence[int], name: object, *, single_use: bool = False
+    ) -> None:
+        self._world, self.single_use = world, single_use
         self.channel = Channel(world.links, members, name)
         self.tcp = TcpBackend(self.channel)
         self._torch: Backend | None = None
 
     def is_tcp(self, form: Form) -> bool:
-        return not carries(self._world.backend, form)
+        return self.single_use or not carries(self._world.backend, form)
 
     def backend_for(self, form: Form) -> Backend:
         if self.is_tcp(form):
@@ -62,9 +64,14 @@ class Membership:
     ) -> Any:
         if self._closed:
             raise CollectiveError(f"rank {self.ranks[self.rank]} made a call on a closed group")
-        if form and form.device_type != "cpu":
-            job = _on_callers_stream(job, form.place)
-        return self._world.perform(lane or self._route, self.ranks, job, async_op, owed=owed)
+        lane = lane or self._route
+        if async_op or not self._world.is_idle(lane):
+            place = self._world.device_in_use() if form is None else None
+            if place := form.place if form and form.device_type != "cpu" else place:
+                from spark_dist.collective.torch_backend import on_side_stream
+
+                job = on_side_stream(job, place)
+        return self._world.perform(lane, self.ranks, job, async_op, self if owed else None)
 
     def _member(self, name: str, value: Any) -> int:
         try:
@@ -73,18 +80,3 @@ class Membership:
         except TypeError:
             pass
         raise ValueError(f"{name} is {value!r}, but the group's ranks are 0 to {self.size - 1}")
-
-    def _others(self) -> list[int]:
-        return [rank for rank in range(self.size) if rank != self.rank]
-
-
-def _on_callers_stream(job: Callable[[], Any], place: str) -> Callable[[], Any]:
-    from spark_dist.collective.torch_backend import callers_stream
-
-    enter = callers_stream(place)
-
-    def placed() -> Any:
-        with enter():
-            return job()
-
-    return placed

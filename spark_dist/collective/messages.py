@@ -1,8 +1,13 @@
-"""The calls of `Group` between two ranks. Each sender, receiver and tag has its own channel."""
+"""The calls of `Group` between two ranks.
 
+Each direction between two ranks has a lasting channel. A message with a tag gets one of its own, for
+its duration, since programs may use any number of tags.
+"""
+
+import collections
 import operator
 import queue
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from spark_dist.collective.buffers import (
@@ -29,26 +34,27 @@ class Messages(Membership):
     def __init__(self, world: World, ranks: Sequence[int], name: object) -> None:
         super().__init__(world, ranks, name)
         self._pairs: dict[tuple[int, int, int], Route] = {}
+        self._tagged: collections.Counter[tuple] = collections.Counter()
         self._own_mail: dict[int, queue.SimpleQueue[tuple[Buffer, Form]]] = {}
 
     def send(self, data: Any, dst: int, tag: int = 0) -> None:
         """May wait for the matching `recv`. Ranks that send to each other should use `isend`."""
-        self._send(data, dst, tag, False)
+        self._send(data, dst, _users(tag), False)
 
     def isend(self, data: Any, dst: int, tag: int = 0) -> Work[None]:
-        return self._send(data, dst, tag, True)
+        return self._send(data, dst, _users(tag), True)
 
     def recv(self, data: Any = None, src: int | None = None, tag: int = 0) -> Any:
         """What `src` sent: in `data` if that is given, otherwise in the form it was sent in."""
-        return self._recv(data, src, tag, False)
+        return self._recv(data, src, _users(tag), False)
 
     def irecv(self, data: Any = None, src: int | None = None, tag: int = 0) -> Work[Any]:
-        return self._recv(data, src, tag, True)
+        return self._recv(data, src, _users(tag), True)
 
     def _send(self, data: Any, dst: int, tag: int, async_op: bool) -> Any:
-        dst, tag, (source, form) = self._member("dst", dst), operator.index(tag), read(data)
+        dst, (source, form) = self._member("dst", dst), read(data)
         call, header = self._describe("send to", dst, tag), form.encode()
-        route = self._pair(self.rank, dst, tag)
+        route = self._pair(self.rank, dst, tag, "send")
 
         def job() -> None:
             if dst == self.rank:
@@ -61,13 +67,13 @@ class Messages(Membership):
                 route.channel.send(call, 1, header)
                 route.backend_for(form).broadcast(self._transfer(route), source, 0)
 
-        return self._perform(job, async_op, form, (route, "send"))
+        return self._perform(_releasing(route, job), async_op, form, (self, "send", dst, tag))
 
     def _recv(self, given: Any, src: int | None, tag: int, async_op: bool) -> Any:
         if src is None:
             raise TypeError("name the sender, as in recv(src=0)")
-        src, tag = self._member("src", src), operator.index(tag)
-        call, route = self._describe("recv from", src, tag), self._pair(src, self.rank, tag)
+        src = self._member("src", src)
+        call, route = self._describe("recv from", src, tag), self._pair(src, self.rank, tag, "recv")
         expected = None if given is None else form_of_target(given)
 
         def job() -> Any:
@@ -76,7 +82,7 @@ class Messages(Membership):
                 mail, form = self._collect(call, tag)
             else:
                 route.channel.receive(call, 0, memoryview(header))
-                form = Form.decode(header)
+                form = self._world.placed(Form.decode(header))
             if expected and expected.describe() != form.describe():
                 raise CollectiveMismatch(
                     f"rank {self.ranks[src]} sent {form.describe()}, "
@@ -91,12 +97,18 @@ class Messages(Membership):
                 route.backend_for(form).broadcast(self._transfer(route), result.buffer, 0)
             return result.value(given)
 
-        return self._perform(job, async_op, expected, (route, "recv"), owed=False)
+        return self._perform(
+            _releasing(route, job), async_op, expected, (self, "recv", src, tag), owed=False
+        )
 
-    def _pair(self, src: int, dst: int, tag: int) -> Route:
+    def _pair(self, src: int, dst: int, tag: int, role: str) -> Route:
+        members, name = [self.ranks[src], self.ranks[dst]], (self._route.channel.id, tag)
+        if tag > 0:
+            self._tagged[src, dst, tag, role] += 1
+            number = self._tagged[src, dst, tag, role]
+            return Route(self._world, members, (name, number), single_use=True)
         if (src, dst, tag) not in self._pairs:
-            members = [self.ranks[src], self.ranks[dst]]
-            self._pairs[src, dst, tag] = Route(self._world, members, (self._route.channel.id, tag))
+            self._pairs[src, dst, tag] = Route(self._world, members, name)
         return self._pairs[src, dst, tag]
 
     def _describe(self, verb: str, peer: int, tag: int) -> str:
@@ -118,3 +130,18 @@ class Messages(Membership):
                     links.stalled(call, [links.rank], None)
         finally:
             links.moving()
+
+
+def _users(tag: int) -> int:
+    if operator.index(tag) < 0:  # those are the pipelines'
+        raise ValueError(f"tag must be 0 or more, not {tag}")
+    return operator.index(tag)
+
+
+def _releasing(route: Route, job: Callable[[], Any]) -> Callable[[], Any]:
+    def released() -> Any:
+        result = job()
+        route.close()
+        return result
+
+    return released if route.single_use else job

@@ -132,7 +132,10 @@ class Movements(Membership):
         sends = {rank: np.frombuffer(form.encode(), np.uint8) for rank, form in forms.items()}
         heard = {rank: np.empty(FORM_BYTES, np.uint8) for rank in senders if rank != self.rank}
         self._route.tcp.exchange(call + self._within, sends, heard)
-        return [Form.decode(heard[rank]) if rank in heard else forms[rank] for rank in senders]
+        return [
+            self._world.placed(Form.decode(heard[rank])) if rank in heard else forms[rank]
+            for rank in senders
+        ]
 
     def _exchange(
         self, call: str, form: Form, sources: Mapping[int, Buffer], results: Mapping[int, Result]

@@ -44,7 +44,9 @@ class Reductions(Membership):
         self, parts: Any, op: str = "sum", *, out: Any = None, async_op: bool = False
     ) -> Any:
         """Rank i gets the combination of every rank's part i. Parts are alike in shape."""
-        operands = [_operand(part, op) for part in split_evenly(parts, self.size, "parts")]
+        operands = [
+            _operand(part, op, self.size) for part in split_evenly(parts, self.size, "parts")
+        ]
         form = operands[0][1]
         if len(kinds := {form.describe() for _, form in operands}) > 1:
             raise ValueError(
@@ -66,7 +68,7 @@ class Reductions(Membership):
         return self._perform(job, async_op, form)
 
     def _reduce(self, data: Any, op: str, dst: int | None, inplace: bool, async_op: bool) -> Any:
-        source, form = _operand(data, op, inplace)
+        source, form = _operand(data, op, self.size, inplace)
         host, receives = self._route.is_tcp(form), dst is None or dst == self.rank
         given = data if inplace and receives else None
         result = Result(form, host, given)
@@ -85,17 +87,19 @@ class Reductions(Membership):
         return self._perform(job, async_op, form)
 
     def _finish(self, result: Result, op: str, given: Any) -> Any:
-        if op == "avg":
+        if op == "avg" and result.form.dtype != "float16":
             result.buffer /= self.size
         return result.value(given)
 
 
-def _operand(data: Any, op: str, inplace: bool = False) -> tuple[Buffer, Form]:
+def _operand(data: Any, op: str, size: int, inplace: bool = False) -> tuple[Buffer, Form]:
     if op not in OPS:
         raise ValueError(f"op must be one of {', '.join(OPS)}, not {op!r}")
     source, form = read(data)
     if op in ("min", "max") and "complex" in form.dtype:
         raise TypeError(f"complex numbers have no {op}")
+    if op == "avg" and form.dtype == "float16":  # whose sum may overflow; `_finish` knows
+        return read(source / size)[0], form
     if op != "avg" or "float" in form.dtype or "complex" in form.dtype:
         return source, form
     if inplace:

@@ -3,7 +3,6 @@
 The process groups are private: torch's default group stays free for users' own code.
 """
 
-import contextlib
 import socket
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -19,7 +18,6 @@ from spark_dist.collective.errors import CollectiveError
 from spark_dist.collective.handshake import listen
 from spark_dist.collective.tcp import TcpBackend
 
-_LONGEST_TIMEOUT = 365 * 24 * 3600
 _native: Any = torch._C._distributed_c10d  # the stubs leave out the backends' options
 
 
@@ -94,7 +92,7 @@ class TorchBackend:
 
     def _create(self) -> Any:
         channel = self._channel
-        timeout = timedelta(seconds=min(channel.links.deadlines.timeout, _LONGEST_TIMEOUT))
+        timeout = timedelta(seconds=channel.links.deadlines.timeout)
         port = np.zeros(1, np.int64)
         if channel.rank == 0:
             self._store = serve_store(listen(channel.hosts[0]), timeout)
@@ -135,18 +133,27 @@ def serve_store(server: socket.socket, timeout: timedelta) -> dist.TCPStore:
     )
 
 
-def callers_stream(place: str) -> Callable[[], contextlib.AbstractContextManager]:
-    """Lets another thread queue device work as this one would."""
+def on_side_stream(job: Callable[[], Any], place: str) -> Callable[[], Any]:
+    """For a background thread. The job sees what the caller has queued so far, and the caller's
+    stream never waits for it: ranks start such jobs in different orders, and would deadlock.
+    """
     device = torch.device(place)
     module = getattr(torch, device.type)
-    stream = module.current_stream(device)
+    callers = module.current_stream(device)
+    queued = callers.record_event()
 
-    @contextlib.contextmanager
-    def enter() -> Any:
-        with module.device(stream.device), module.stream(stream):
-            yield
+    def placed() -> Any:
+        side = module.Stream(device)
+        with module.device(device), module.stream(side):
+            side.wait_event(queued)
+            result = job()
+            side.synchronize()
+        for part in result if isinstance(result, list) else [result]:
+            if isinstance(part, torch.Tensor) and part.device == callers.device:
+                part.record_stream(callers)
+        return result
 
-    return enter
+    return placed
 
 
 def _flat(buffer: Buffer) -> torch.Tensor:

@@ -21,6 +21,7 @@ from spark_dist.collective.handshake import UNREACHABLE_SECONDS, Unreachable
 
 LOOK_SECONDS = 1.0
 _RAREST_QUESTION_SECONDS = 5.0
+_YEAR = 365 * 24 * 3600.0
 _serials = itertools.count()
 
 Status = dict[str, Any]
@@ -32,6 +33,10 @@ class Deadlines:
 
     timeout: float = 1800.0
     silence: float = 120.0
+
+    def __post_init__(self) -> None:
+        for name, seconds in vars(self).items():  # sockets cannot wait for ever
+            object.__setattr__(self, name, min(seconds, _YEAR))
 
 
 class Activity:

@@ -1,12 +1,16 @@
 """What all groups of one rank share: its connections, and the calls that run in the background."""
 
+import collections
 import concurrent.futures
 import contextlib
+import functools
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from spark_dist.collective.backend import BACKENDS, Backend
+from spark_dist.collective.backend import BACKENDS, TORCH_BACKENDS, Backend
+from spark_dist.collective.buffers import Form
 from spark_dist.collective.errors import CollectiveError
 from spark_dist.collective.links import Links
 from spark_dist.collective.waiting import Activity
@@ -44,17 +48,44 @@ class Work(Generic[T]):
 
 
 class World:
-    """Calls in one lane run in the order they were made; lanes run side by side."""
+    """Calls in one lane run in the order they were made; lanes run side by side.
 
-    def __init__(self, links: Links, backend: str, dumps: Callable[[Any], bytes]) -> None:
+    A lane has a thread only while it has calls. `device` gives this rank's torch device.
+    """
+
+    def __init__(
+        self,
+        links: Links,
+        backend: str,
+        dumps: Callable[[Any], bytes],
+        device: Callable[[], Any] | None = None,
+    ) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
-        self.links, self.backend, self.dumps = links, backend, dumps
+        self.links, self.backend, self.dumps, self._device = links, backend, dumps, device
         self.backends: list[Backend] = []
         self.closed = False
-        self._threads: dict[Hashable, concurrent.futures.ThreadPoolExecutor] = {}
-        self._last: dict[Hashable, Work] = {}
-        self._owed: set[Hashable] = set()
+        self._lock = threading.Lock()
+        self._lanes: dict[Hashable, collections.deque] = {}
+        self._owed: dict[Work, object] = {}
+
+    def placed(self, form: Form) -> Form:
+        """Where this rank puts a tensor that another has sent."""
+        if form.device_type == "cpu" or self._device is None:
+            return form
+        return form._replace(place=str(self._device()))
+
+    def device_in_use(self) -> str | None:
+        """This rank's device, if torch has begun to use any."""
+        torch = sys.modules.get("torch")
+        kinds = {kind.device_type for kind in TORCH_BACKENDS.values()} - {"cpu"}
+        begun = any(
+            hasattr(torch, kind) and getattr(torch, kind).is_initialized() for kind in kinds
+        )
+        return str(self._device()) if begun and self._device else None
+
+    def is_idle(self, lane: Hashable) -> bool:
+        return lane not in self._lanes
 
     def perform(
         self,
@@ -62,43 +93,58 @@ class World:
         members: Sequence[int],
         job: Callable[[], Any],
         async_op: bool,
-        *,
-        owed: bool = True,
+        debtor: object = None,
     ) -> Any:
-        """`job`'s result, or its `Work`. Closing waits for jobs that are `owed` to peers."""
+        """`job`'s result, or its `Work`. Closing the `debtor` waits for it."""
         self.links.activity.callers.add(threading.get_ident())
-        last = self._last.get(lane)
-        if not async_op and (last is None or last.is_completed()):
+        if not async_op and self.is_idle(lane):
             return self._run(job, members)
         if self.closed:
             raise CollectiveError(f"rank {self.links.rank} made a call on a closed group")
-        if lane not in self._threads:
-            self._threads[lane] = concurrent.futures.ThreadPoolExecutor(1, "spark-dist-collective")
-        future = self._threads[lane].submit(self._run, job, members)
-        work = self._last[lane] = Work(future, self.links.activity)
-        if owed:
-            self._owed.add(lane)
+        future: concurrent.futures.Future = concurrent.futures.Future()
+        work = Work(future, self.links.activity)
+        with self._lock:
+            if debtor is not None:
+                self._owed[work] = debtor
+            if lane not in self._lanes:
+                self._lanes[lane] = collections.deque()
+                threading.Thread(target=self._serve, args=(lane,), daemon=True).start()
+            self._lanes[lane].append((job, members, future, work))
         return work if async_op else work.wait()
 
-    def drain(self, lane: Hashable) -> None:
-        """Wait for a lane's calls, and raise an error that nobody has seen."""
-        if (last := self._last.get(lane)) and not last.awaited:
-            last.wait()
+    def drain(self, debtor: object = None) -> None:
+        """Wait for what one group, or any, owes its peers. Raises an error that nobody has seen."""
+        for work, owner in self._owed.copy().items():
+            if debtor in (None, owner) and not work.awaited:
+                work.wait()
 
     def close(self, failed: bool) -> None:
         if self.closed:
             return
         try:
-            for lane in () if failed else self._owed:
-                self.drain(lane)
+            if not failed:
+                self.drain()
         finally:
             self.closed, failed = True, failed or self.links.failure is not None
             self.links.fail(CollectiveError(f"rank {self.links.rank} closed its group"))
-            for thread in self._threads.values():
-                thread.shutdown(wait=False)
             while self.backends:
                 self.backends.pop().close(failed)
             self.links.close()
+
+    def _serve(self, lane: Hashable) -> None:
+        more = True
+        while more:
+            with self._lock:
+                job, members, future, work = self._lanes[lane].popleft()
+            try:
+                finish = functools.partial(future.set_result, self._run(job, members))
+                self._owed.pop(work, None)
+            except BaseException as error:
+                finish = functools.partial(future.set_exception, error)
+            with self._lock:
+                finish()
+                if not (more := bool(self._lanes[lane])):
+                    del self._lanes[lane]
 
     def _run(self, job: Callable[[], T], members: Sequence[int]) -> T:
         links, thread = self.links, threading.get_ident()

@@ -10,7 +10,7 @@ import pyspark
 from pyspark.sql import SparkSession
 
 from spark_dist.cluster.plan import Cluster
-from spark_dist.cluster.settings import Settings, size_in_bytes
+from spark_dist.cluster.settings import Settings, settings_of, size_in_bytes
 from spark_dist.cluster.survey import context_of, survey
 from spark_dist.diagnosis.findings import Finding, examine
 from spark_dist.diagnosis.imagined import imagine
@@ -61,10 +61,7 @@ def doctor(
     """
     spark = spark or SparkSession.active()
     context, device = context_of(spark), Settings(spark.conf).choice("device")
-    conf = dict(context._conf.getAll())
-    jvm_settings = spark._jsparkSession.conf().getAll()
-    names = re.findall(r"spark\.dist\.\w+", jvm_settings.keySet().toString())
-    conf |= {name: jvm_settings.apply(name) for name in names}
+    conf = dict(context._conf.getAll()) | settings_of(spark)
     found = _diagnose(survey(context, device), conf, data_size)
     if not probe or found.impossible:
         return found

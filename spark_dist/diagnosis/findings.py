@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from spark_dist.cluster.plan import capacity
+from spark_dist.cluster.settings import misspelt
 from spark_dist.diagnosis.outline import Outline
 from spark_dist.engines.devices import DEVICE_KINDS, discovery_script
 
@@ -20,6 +21,7 @@ class Finding:
 
 
 def examine(outline: Outline) -> Iterator[Finding]:
+    yield from map(Finding, misspelt(outline.conf))
     if outline.cluster.task_cpus > outline.executor.cores:
         text = f"A task asks for {outline.cluster.task_cpus:g} cores, and no executor has so many."
         yield Finding(text, {"spark.task.cpus": "1"}, impossible=True)
@@ -44,6 +46,9 @@ def _declarations(outline: Outline, kind: str) -> Iterator[Finding]:
     if wanted > owned:
         text = f"A task asks for {wanted:g} {kind}, and an executor has {owned}."
         yield Finding(text, {f"{prefix}.amount": str(math.ceil(wanted))}, impossible=True)
+    elif wanted > 1 and wanted % 1:
+        text = f"Spark refuses a task's amount of {wanted:g} {kind}: above 1, it must be whole."
+        yield Finding(text, {f"spark.task.resource.{kind}.amount": "1"}, impossible=True)
     if not (outline.has_container and (owned or wanted)):
         return
     if not (conf.get(f"{prefix}.discoveryScript") or conf.get("spark.resources.discoveryPlugin")):

@@ -44,6 +44,10 @@ def imagine(conf: Mapping[str, str], version: tuple[int, ...]) -> tuple[Cluster,
         assumed.append(f"{cores} core(s) for each executor (set --executor-cores)")
     if most := number("spark.cores.max"):
         count = most // max(cores, 1)
+        if not count:
+            raise SettingError(
+                f"spark.cores.max={most} leaves no room for {cores} cores an executor"
+            )
     if not count:
         count = 2
         assumed.append("2 executors (set --num-executors or --total-executor-cores)")

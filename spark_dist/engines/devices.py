@@ -60,6 +60,7 @@ class Device:
 
     def torch_device(self) -> Any:
         """The `torch.device`. This is the first call that touches the hardware."""
+        os.environ.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")  # as discovery scripts count
         torch = self._require("torch")
         if self.kind == "cpu":
             return torch.device("cpu")

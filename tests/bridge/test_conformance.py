@@ -125,7 +125,13 @@ def test_arrays_and_plain_columns(name, frame, model):
     plain = as_arrays.select(
         "id", "label", "weight", *(F.col("features")[i].alias(n) for i, n in enumerate(names))
     )
-    for rows, params in ((as_arrays, {}), (plain, {"featuresCols": names})):
+    for rows, params in (
+        (as_arrays, {}),
+        (
+            plain,
+            {"featuresCols": names, "inputCol": None} if name == "PCA" else {"featuresCols": names},
+        ),
+    ):
         other = ours(name, **params).fit(rows)
         assert_same_model(name, other, model, rtol=1e-12)
         added = model.transform(frame).columns[len(frame.columns) :]

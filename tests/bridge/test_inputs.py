@@ -72,6 +72,11 @@ def test_bad_values_of_the_added_params(spark, params):
         LogisticRegression(**params)
 
 
+def test_featuresCol_and_featuresCols_together_are_refused(frame):
+    with pytest.raises(SettingError, match="not both"):
+        fit(frame, featuresCols=["id"], featuresCol="features")
+
+
 def test_session_defaults_give_way_to_params(spark, frame):
     spark.conf.set("spark.dist.numWorkers", "2")
     assert len(fit(frame).fitReport.ranks) == 2

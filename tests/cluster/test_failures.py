@@ -13,7 +13,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.sql import functions as F
 
 import spark_dist
-from spark_dist.cluster import channel
+from spark_dist.cluster import channel, plan, training, wire
+from spark_dist.cluster.jvm import helpers_for
+from spark_dist.cluster.packing import pack_features
+from spark_dist.cluster.store import BlockStore
 from spark_dist.errors import (
     Cancelled,
     DataError,
@@ -175,3 +178,48 @@ def test_bad_settings_are_refused_before_any_row_is_read(spark, name, value):
     spark.conf.set(f"spark.dist.{name}", value)
     with pytest.raises(SettingError, match=rf"spark\.dist\.{name} must be"):
         ours("KMeans").fit(dataset(spark, "digits").where(F.raise_error("evaluated").isNull()))
+
+
+def test_a_misspelt_setting_is_named(spark):
+    spark.conf.set("spark.dist.numworkers", "2")
+    with pytest.warns(UserWarning, match=r"The nearest is spark\.dist\.numWorkers"):
+        ours("PCA").fit(dataset(spark, "digits"))
+
+
+def test_a_fit_gets_on_while_another_job_holds_slots(spark, tmp_path, monkeypatch):
+    def hold(number):
+        (tmp_path / str(number)).touch()
+        while not (tmp_path / "done").exists():
+            time.sleep(0.1)
+
+    frame, numbers = dataset(spark, "diabetes"), CASES["LinearRegression"].numbers
+    expected = ours("LinearRegression").fit(frame)
+    monkeypatch.setattr(training, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(plan, "_BYTES_PER_CPU_RANK", 1)
+    other = threading.Thread(target=spark.sparkContext.parallelize([0, 1], 2).foreach, args=(hold,))
+    other.start()
+    try:
+        while len(list(tmp_path.iterdir())) < 2:
+            time.sleep(0.05)
+        shrunk = ours("LinearRegression").fit(frame.coalesce(3))
+        in_rounds = ours("LinearRegression", numWorkers=4).fit(frame)
+        with pytest.raises(RankError, match="2 of the 4 that the ranks need at once are free"):
+            spark_dist.run(lambda ctx: None, timeout=1)
+    finally:
+        (tmp_path / "done").touch()
+        other.join()
+    for model, route, count in ((shrunk, "barrier", 2), (in_rounds, "rounds", 4)):
+        assert (model.fitReport.route, len(model.fitReport.ranks)) == (route, count)
+        assert_allclose(numbers(model), numbers(expected), rtol=1e-6)
+
+
+@pytest.mark.parametrize("packer", ["jvm", "arrow"])
+def test_rows_that_differ_when_packed_again_are_noticed(spark, packer):
+    context, drawn = spark.sparkContext, F.expr("java_method('java.lang.Math', 'random')")
+    for values, same in ((F.col("id") + 1, True), (drawn.cast("double"), False)):
+        frame = spark.range(9, numPartitions=1).select(F.array(values * 1.0).alias("features"))
+        helpers = helpers_for(context, packer)
+        with BlockStore(context, pack_features(frame, helpers, wire.KEPT_BLOCKS), helpers) as store:
+            store.store()
+            store._kept.unpersist(True)
+            assert store.restore() == same

@@ -80,6 +80,7 @@ def test_every_rank_takes_as_many_steps(spark):
         pair, nested = next(iter(ctx.loader(["id", "Half"], "pair", batch_size=2)))
         assert (pair.dtype, nested.dtype, nested.shape) == (torch.float32, torch.int64, (2, 2))
         assert torch.equal(pair[:, 0] / 2, pair[:, 1])
+        assert next(iter(ctx.loader(["id", "id"], batch_size=1))).dtype == torch.int64
         return [[batch.tolist() for batch in loader] for loader in loaders]
 
     frame = spark.range(31, numPartitions=2).selectExpr(
@@ -108,6 +109,7 @@ def test_columns_that_make_no_tensor(spark, column, text):
 
 def test_prints_and_logs_reach_the_driver(spark, capsys):
     def work(ctx):
+        sys.stdout.reconfigure(line_buffering=True)
         for number in range(500):
             print("line", number)
         logging.basicConfig()

@@ -277,3 +277,25 @@ def test_what_is_available():
     assert collective.is_available("nccl") == torch.distributed.is_nccl_available()
     assert not collective.is_available("mpi")
     assert collective.get_backend(Group()) == "tcp"
+
+
+def test_tags_leave_no_sockets_or_threads_behind(backend):
+    def work(group):
+        peer = 1 - group.rank
+        for tag in range(1, 40):
+            sent = [group.isend(tag * turn, peer, tag) for turn in (1, 2)]
+            assert [group.recv(src=peer, tag=tag) for _ in sent] == [tag, 2 * tag]
+            assert [work.wait() for work in sent] == [None, None]
+        return len(group._world.links.opened), len(group._world._lanes) <= 1
+
+    assert on_ranks(work, 2, backend=backend) == [(0, True)] * 2
+
+
+def test_narrow_floats(monkeypatch, backend):
+    monkeypatch.setitem(np.sctypeDict, "bfloat16", np.void)  # as importing ml_dtypes does
+
+    def work(group):
+        halves = group.all_reduce(np.full(1, 40_000, np.float16)[::-1], "avg")
+        return halves.tolist(), group.all_reduce(torch.tensor([1, -3]).bfloat16()).tolist()
+
+    assert on_ranks(work, 2, backend=backend) == [([40_000], [2, -6])] * 2

@@ -19,7 +19,7 @@ TASK_GPUS = "spark.task.resource.gpu.amount"
 def test_twelve_cores_and_one_gpu(capsys):
     flags = "--master spark://master:7077 --executor-cores 12 --deploy-mode client"
     confs = f"--conf spark.executor.resource.gpu.amount=1 --conf {TASK_GPUS}=1"
-    assert main(["doctor", *flags.split(), *confs.split(), "job.py"]) == 0
+    assert main(["doctor", *flags.split(), *confs.split(), "job.py", "--master", "local"]) == 0
     shown = capsys.readouterr().out
     assert "only 1 of 12 ETL tasks" in shown and f"--conf {TASK_GPUS}=0.0833\n" in shown
     mended = diagnosis.of_settings({**GPU, TASK_GPUS: "0.0833"})

@@ -1,11 +1,11 @@
 """One Spark session at a time, kept for as long as tests ask for the same one."""
 
 import os
-import re
 import tempfile
 
 _current = {}
-_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"  # the optimising compiler never pays here
+# The optimising compiler never pays here. OpenBLAS's threaded LU overflows Java's default stack.
+_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xss8m"
 _DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
 
 
@@ -34,9 +34,9 @@ def shared(master, **settings):
 
 
 def reset(session):
-    for name in re.findall(
-        r"(spark\.dist\.\w+) ->", session._jsparkSession.conf().getAll().toString()
-    ):
+    from spark_dist.cluster.settings import settings_of
+
+    for name in settings_of(session):
         session.conf.unset(name)
     for name, value in _DEFAULTS.items():
         session.conf.set(name, value)

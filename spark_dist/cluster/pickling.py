@@ -1,0 +1,26 @@
+"""Pickles for other processes, which may have another device or none."""
+
+import io
+import sys
+from typing import Any
+
+from pyspark import cloudpickle
+
+from spark_dist.collective.buffers import is_tensor
+
+
+def dumps(value: Any) -> bytes:
+    """As Spark pickles functions, but tensors on a device arrive on the host."""
+    with io.BytesIO() as file:
+        _Pickler(file).dump(value)
+        return file.getvalue()
+
+
+class _Pickler(cloudpickle.CloudPickler):
+    def reducer_override(self, value: Any) -> Any:
+        if not is_tensor(value) or value.device.type in ("cpu", "meta"):
+            return super().reducer_override(value)
+        moved, torch = value.detach().cpu(), sys.modules["torch"]
+        if isinstance(value, torch.nn.Parameter):
+            return torch.nn.Parameter, (moved, value.requires_grad)
+        return moved.__reduce_ex__(2)
