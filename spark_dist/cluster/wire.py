@@ -117,7 +117,7 @@ def encode(block: HostBlock) -> bytes:
 
 def decode(data: Any) -> HostBlock:
     """Views into `data`, which holds a dense or CSR block."""
-    kind, rows, width, (count, flags, _), _ = header_of(data)
+    kind, rows, width, (count, flags, _), *_ = header_of(data)
     position = HEADER_BYTES
 
     def read(dtype: type, length: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The calls of `Group` between two ranks.
 
-Each direction between two ranks has a lasting channel. A message with a tag gets one of its own, for
-its duration, since programs may use any number of tags.
+Each direction between two ranks has a lasting channel. A message with a tag gets one of its own,
+for its duration, since programs may use any number of tags.
 """
 
 import collections
