@@ -7,18 +7,25 @@ from pyspark.ml import classification as mllib
 from pyspark.sql import DataFrame
 
 from spark_dist.algorithms import logistic_regression
-from spark_dist.bridge import java, linear
+from spark_dist.bridge import java, linear, metadata, trees
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
 from spark_dist.cluster.checks import Columns
-from spark_dist.cluster.columns import Finder
 
-__all__ = ["LogisticRegression", "LogisticRegressionModel"]
+__all__ = [
+    "DecisionTreeClassificationModel",
+    "DecisionTreeClassifier",
+    "GBTClassificationModel",
+    "GBTClassifier",
+    "LogisticRegression",
+    "LogisticRegressionModel",
+    "RandomForestClassificationModel",
+    "RandomForestClassifier",
+]
 
-MAX_CLASSES = 100_000
 _BOUNDS = {
     "lower_coefficients": "lowerBoundsOnCoefficients",
     "upper_coefficients": "upperBoundsOnCoefficients",
@@ -60,7 +67,7 @@ class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
     )
 
     def _columns(self, dataset: DataFrame) -> Columns:
-        classes = self._declared_classes(dataset) or MAX_CLASSES
+        classes = self._declared_classes(dataset) or metadata.MAX_CLASSES
         return replace(super()._columns(dataset), classes=classes)
 
     def _options(self, dataset: DataFrame) -> logistic_regression.Options:
@@ -76,11 +83,7 @@ class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
         )
 
     def _declared_classes(self, dataset: DataFrame) -> int | None:
-        """From the label's metadata, as StringIndexer and Binarizer write it."""
-        label = Finder(dataset).number(self.getLabelCol()).field.metadata.get("ml_attr", {})
-        if label.get("type") == "binary":
-            return 2
-        return label.get("num_vals") or len(label.get("vals", ())) or None
+        return metadata.classes_of(dataset, self.getLabelCol())
 
     def _java_model(self, result: logistic_regression.Result) -> Any:
         return java.spark_package().ml.classification.LogisticRegressionModel(
@@ -90,3 +93,56 @@ class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
             result.classes,
             result.multinomial,
         )
+
+
+class DecisionTreeClassificationModel(trees.TreeModel, mllib.DecisionTreeClassificationModel):
+    """MLlib's model, with `fitReport` and `contributionsCol`."""
+
+
+class DecisionTreeClassifier(trees.TreeEstimator, mllib.DecisionTreeClassifier):
+    """`pyspark.ml.classification.DecisionTreeClassifier`, trained by spark_dist."""
+
+    model_class = DecisionTreeClassificationModel
+    spec = trees.spec_of("classification", trees.CLASSIFYING, maxDepth=8)
+
+
+class RandomForestClassificationModel(  # type: ignore[misc]
+    trees.TreeModel, PredictiveModel, mllib.RandomForestClassificationModel
+):
+    """MLlib's model, with `fitReport` and `contributionsCol`."""
+
+    def _java_summary(self, stock: Any, inputs: Inputs, result: Any) -> Any:
+        predictions = self._predictions(stock, inputs, "probabilityCol", "predictionCol")
+        binary = result.classes <= 2
+        name = f"{'Binary' * binary}RandomForestClassificationTrainingSummaryImpl"
+        return getattr(java.spark_package().ml.classification, name)(
+            *(predictions, *[stock.getProbabilityCol()] * binary, stock.getPredictionCol()),
+            *(stock.getLabelCol(), inputs.column("weightCol"), java.doubles([0])),
+        )
+
+
+class RandomForestClassifier(trees.TreeEstimator, mllib.RandomForestClassifier):
+    """`pyspark.ml.classification.RandomForestClassifier`, trained by spark_dist."""
+
+    model_class = RandomForestClassificationModel
+    spec = trees.spec_of(
+        "classification", trees.CLASSIFYING + trees.FOREST, numTrees=20, maxDepth=8
+    )
+
+
+class GBTClassificationModel(trees.TreeModel, mllib.GBTClassificationModel):
+    """MLlib's model, with `fitReport` and `contributionsCol`."""
+
+    def evaluateEachIteration(self, dataset: DataFrame) -> list[float]:
+        """MLlib's loss on other data, after each tree."""
+        inputs = self._labelled(dataset)
+        return self._stock(inputs.renamed).evaluateEachIteration(inputs.frame)
+
+
+class GBTClassifier(trees.BoostingEstimator, mllib.GBTClassifier):
+    """`pyspark.ml.classification.GBTClassifier`, trained by spark_dist."""
+
+    model_class = GBTClassificationModel
+    spec = trees.spec_of(
+        "classification", trees.CLASSIFYING + trees.BOOSTING, maxIter=20, maxDepth=5
+    )

@@ -7,14 +7,23 @@ from pyspark.ml import regression as mllib
 from pyspark.sql import DataFrame
 
 from spark_dist.algorithms import linear_regression
-from spark_dist.bridge import java, linear
+from spark_dist.bridge import java, linear, trees
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.registry import Spec
 from spark_dist.cluster.one_pass import OnePass
 
-__all__ = ["LinearRegression", "LinearRegressionModel"]
+__all__ = [
+    "DecisionTreeRegressionModel",
+    "DecisionTreeRegressor",
+    "GBTRegressionModel",
+    "GBTRegressor",
+    "LinearRegression",
+    "LinearRegressionModel",
+    "RandomForestRegressionModel",
+    "RandomForestRegressor",
+]
 
 
 class LinearRegressionModel(PredictiveModel, mllib.LinearRegressionModel):
@@ -65,3 +74,41 @@ class LinearRegression(AcceleratedEstimator, mllib.LinearRegression):
         return java.spark_package().ml.regression.LinearRegressionModel(
             self.uid, coefficients, float(result.intercept), float(result.scale)
         )
+
+
+class DecisionTreeRegressionModel(trees.TreeModel, mllib.DecisionTreeRegressionModel):
+    """MLlib's model, with `fitReport` and `contributionsCol`."""
+
+
+class DecisionTreeRegressor(trees.TreeEstimator, mllib.DecisionTreeRegressor):
+    """`pyspark.ml.regression.DecisionTreeRegressor`, trained by spark_dist."""
+
+    model_class = DecisionTreeRegressionModel
+    spec = trees.spec_of("regression", ("varianceCol",), maxDepth=8)
+
+
+class RandomForestRegressionModel(trees.TreeModel, mllib.RandomForestRegressionModel):  # type: ignore[misc]
+    """MLlib's model, with `fitReport` and `contributionsCol`."""
+
+
+class RandomForestRegressor(trees.TreeEstimator, mllib.RandomForestRegressor):
+    """`pyspark.ml.regression.RandomForestRegressor`, trained by spark_dist."""
+
+    model_class = RandomForestRegressionModel
+    spec = trees.spec_of("regression", trees.FOREST, numTrees=20, maxDepth=8)
+
+
+class GBTRegressionModel(trees.TreeModel, mllib.GBTRegressionModel):
+    """MLlib's model, with `fitReport` and `contributionsCol`."""
+
+    def evaluateEachIteration(self, dataset: DataFrame, loss: str) -> list[float]:
+        """MLlib's loss on other data, after each tree."""
+        inputs = self._labelled(dataset)
+        return self._stock(inputs.renamed).evaluateEachIteration(inputs.frame, loss)
+
+
+class GBTRegressor(trees.BoostingEstimator, mllib.GBTRegressor):
+    """`pyspark.ml.regression.GBTRegressor`, trained by spark_dist."""
+
+    model_class = GBTRegressionModel
+    spec = trees.spec_of("regression", trees.BOOSTING, maxIter=20, maxDepth=5)

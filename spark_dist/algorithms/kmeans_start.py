@@ -5,12 +5,12 @@ however the data is ordered, partitioned or stored. Equal rows are drawn at most
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from scipy import sparse
 
 from spark_dist.algorithms.nearest import CentreSearch
+from spark_dist.algorithms.randomness import per_row, uniform
 from spark_dist.algorithms.teamwork import Progress, sum_over_rows
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
@@ -36,7 +36,7 @@ class Lottery:
         """Up to `count` new rows, the same on every rank. `rows` may be the first, rescaled."""
         # An exponential race: the smallest of Exp(1) / chance win.
         salt = self.generator.integers(2**64, dtype=np.uint64)
-        waits = -np.log(_uniform(self._prints.view(np.uint64) + salt))
+        waits = -np.log(uniform(self._prints.view(np.uint64) + salt))
         eligible = (chances > 0) & ~np.isin(self._prints, self._drawn)
         times = np.divide(waits, chances, out=np.full(len(waits), np.inf), where=eligible)
         own = _first_distinct(times, self._prints, count)
@@ -57,12 +57,6 @@ class Lottery:
             taken = rows.blocks[index].features.take(within).filled()
             drawn[places[owners == index]] = rows.engine.to_host(taken)
         return self._group.all_reduce(drawn)
-
-
-def per_row(rows: Rows, compute: Callable[[Block], Array], dtype: str = "f8") -> np.ndarray:
-    """One number for each of this rank's rows, on the host."""
-    parts = rows.map(lambda block: rows.engine.to_host(compute(block)))
-    return np.concatenate([np.empty(0, dtype), *parts])
 
 
 def random_start(rows: Rows, lottery: Lottery, k: int) -> np.ndarray:
@@ -187,10 +181,3 @@ def _first_distinct(times: np.ndarray, prints: np.ndarray, count: int) -> np.nda
         if len(distinct) >= count or len(some) < pool:
             return distinct[:count]
         pool *= 16
-
-
-def _uniform(keys: np.ndarray) -> np.ndarray:
-    """SplitMix64's output function, mapped into (0, 1)."""
-    keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (((keys ^ (keys >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52

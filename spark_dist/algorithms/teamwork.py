@@ -1,6 +1,7 @@
-"""The two ways in which ranks work together: summing over rows, and following rank 0."""
+"""The ways in which ranks work together: summing over rows, and following rank 0."""
 
 import math
+import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -106,3 +107,30 @@ def follow_rank_zero(
     while (order := group.broadcast(order))[0]:
         passes[int(order[0]) - 1](order[3:], *order[2 : 2 + int(order[1])])
     return None
+
+
+def follow_orders(
+    group: Group,
+    passes: Sequence[Callable[[Any], Any]],
+    lead: Callable[..., T],
+    snapshots: Snapshots,
+) -> T:
+    """As `follow_rank_zero`, for passes that take any one object. Every rank gets the result."""
+    if group.size == 1:
+        return lead(*passes)
+
+    def order(message: Any = None) -> Any:
+        snapshots.mark()
+        data = np.frombuffer(pickle.dumps(message), np.uint8)
+        length = group.broadcast(len(data))
+        data = group.broadcast(data if group.rank == 0 else np.empty(length, np.uint8))
+        return message if group.rank == 0 else pickle.loads(data)
+
+    def announced(which: int) -> Callable[[Any], Any]:
+        return lambda argument: passes[which](order((which, argument))[1])
+
+    if group.rank == 0:
+        return order((None, lead(*map(announced, range(len(passes))))))[1]
+    while (heard := order())[0] is not None:
+        passes[heard[0]](heard[1])
+    return heard[1]

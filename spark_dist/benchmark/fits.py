@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from spark_dist import __version__
 from spark_dist.benchmark.data import sample
 from spark_dist.benchmark.quality import MEASURES
+from spark_dist.benchmark.rivals import xgboost_like
 from spark_dist.bridge.persistence import stock_class
 from spark_dist.bridge.registry import estimators
 from spark_dist.cluster.report import table
@@ -24,6 +25,9 @@ _WARM_UP_SHARE = 10
 _WARM_UP_SECONDS = 10
 _MOST_WARM_UPS = 10
 
+VARIANTS = {"DeepForest": ("RandomForestClassifier", {"numTrees": 50, "maxDepth": 13})}
+"""Further cases: an estimator, and what differs from its usual Params."""
+
 
 @dataclass(frozen=True)
 class Side:
@@ -33,9 +37,12 @@ class Side:
     all_seconds: list[float]
     quality: float
     jvm_peak_heap: int | None
+    first_warm_up_seconds: float | None
 
 
-def make_frame(spark: SparkSession, rows: int, width: int, partitions: int) -> DataFrame:
+def make_frame(
+    spark: SparkSession, rows: int, width: int, partitions: int, first: int = 0
+) -> DataFrame:
     """Cached, with `features`, a real `target` and a binary `label`."""
 
     def generate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -48,7 +55,7 @@ def make_frame(spark: SparkSession, rows: int, width: int, partitions: int) -> D
                 features = pa.ListArray.from_arrays(offsets, part.features.reshape(-1))
                 yield pa.record_batch([features, part.target, part.label], ["x", "target", "label"])
 
-    made = spark.range(rows, numPartitions=partitions).mapInArrow(
+    made = spark.range(first, first + rows, numPartitions=partitions).mapInArrow(
         generate, "x array<double>, target double, label double"
     )
     frame = made.select(array_to_vector(F.col("x")).alias("features"), "target", "label").cache()
@@ -60,7 +67,10 @@ def compare(
     spark: SparkSession, names: Sequence[str], rows: int, width: int, partitions: int, repeats: int
 ) -> dict[str, Any]:
     frame = make_frame(spark, rows, width, partitions)
-    warm_up = make_frame(spark, max(rows // _WARM_UP_SHARE, min(rows - 1, 1000)), width, partitions)
+    # Other rows, which also serve as the held-out ones.
+    warm_up = make_frame(
+        spark, max(rows // _WARM_UP_SHARE, min(rows, 1000)), width, partitions, rows
+    )
     try:
         cases = [_case(name, frame, warm_up, repeats) for name in names]
     finally:
@@ -78,14 +88,19 @@ def compare(
 
 
 def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict[str, Any]:
-    ours = estimators()[name]
-    params = dict(ours.spec.benchmark)
-    if ours.spec.task == "regression":
+    estimator_name, more = VARIANTS.get(name, (name, {}))
+    ours = estimators()[estimator_name]
+    params = {**ours.spec.benchmark, **more}
+    if "regression" in ours.spec.task:
         params["labelCol"] = "target"
     measure, quality = MEASURES[ours.spec.task]
+    judged_on = warm_up if measure.startswith("held-out") else frame
+    contenders = {"mllib": stock_class(ours)(**params), "ours": ours(**params)}
+    if rival := xgboost_like(contenders["mllib"], frame.sparkSession):
+        contenders["xgboost"] = rival
     sides, models = {}, {}
-    for side, estimator in (("mllib", stock_class(ours)(**params)), ("ours", ours(**params))):
-        _warm_up(estimator, warm_up)
+    for side, estimator in contenders.items():
+        first = _warm_up(estimator, warm_up)
         pools = _reset_heap(frame.sparkSession)
         seconds = []
         for _ in range(repeats):
@@ -93,7 +108,9 @@ def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict
             models[side] = estimator.fit(frame)
             seconds.append(time.perf_counter() - start)
         heap = sum(pool.getPeakUsage().getUsed() for pool in pools) or None
-        sides[side] = Side(statistics.median(seconds), seconds, quality(models[side], frame), heap)
+        sides[side] = Side(
+            statistics.median(seconds), seconds, quality(models[side], judged_on), heap, first
+        )
     report = models["ours"].fitReport
     return {
         "estimator": name,
@@ -105,13 +122,15 @@ def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict
     }
 
 
-def _warm_up(estimator: Any, frame: DataFrame) -> None:
-    """The JVM compiles a path only after it has run for a while."""
-    deadline = time.monotonic() + _WARM_UP_SECONDS
+def _warm_up(estimator: Any, frame: DataFrame) -> float | None:
+    """The JVM compiles a path only after it has run for a while. Returns the first fit's time."""
+    start, first = time.monotonic(), None
     for _ in range(_MOST_WARM_UPS):
         estimator.fit(frame)
-        if time.monotonic() > deadline:
-            return
+        first = first or time.monotonic() - start
+        if time.monotonic() > start + first + _WARM_UP_SECONDS or first > 3 * _WARM_UP_SECONDS:
+            break
+    return first
 
 
 def _reset_heap(spark: SparkSession) -> list[Any]:
@@ -148,6 +167,19 @@ def describe(results: dict[str, Any]) -> str:
                 *(f"{mllib['quality']:.8g}", f"{ours['quality']:.8g}"),
             ]
         )
+        if rival := case.get("xgboost"):
+            ratio = f"{rival['seconds'] / ours['seconds']:.1f}x"
+            times.append(
+                [
+                    "(xgboost.spark)",
+                    f"{rival['seconds']:.2f}",
+                    "",
+                    ratio,
+                    "",
+                    f"{rival['quality']:.8g}",
+                    "",
+                ]
+            )
         report = case["fit_report"]
         rank: dict = max(report["ranks"], key=lambda rank: rank["peak_memory"], default={})
         sizes = rank.get("data_bytes"), rank.get("peak_memory")

@@ -17,7 +17,7 @@ def _variances(frame: DataFrame, column: str) -> np.ndarray:
 
 
 def _rmse(model: Any, frame: DataFrame) -> float:
-    return RegressionEvaluator(labelCol=model.getLabelCol()).evaluate(model.transform(frame))
+    return RegressionEvaluator(labelCol="target").evaluate(model.transform(frame))
 
 
 def _penalised_log_loss(model: Any, frame: DataFrame) -> float:
@@ -29,6 +29,13 @@ def _penalised_log_loss(model: Any, frame: DataFrame) -> float:
     share = model.getElasticNetParam()
     penalty = share * abs(scaled).sum() + (1 - share) / 2 * (scaled**2).sum()
     return evaluator.evaluate(model.transform(frame)) + model.getRegParam() * float(penalty)
+
+
+def _log_loss(model: Any, frame: DataFrame) -> float:
+    chance = F.element_at(vector_to_array(F.col("probability")), F.col("label").cast("int") + 1)
+    return (
+        model.transform(frame).agg(F.avg(-F.log(F.greatest(chance, F.lit(1e-15))))).collect()[0][0]
+    )
 
 
 def _mean_squared_distance(model: Any, frame: DataFrame) -> float:
@@ -52,6 +59,8 @@ def _unexplained_variance(model: Any, frame: DataFrame) -> float:
 MEASURES: dict[str, tuple[str, Callable[[Any, DataFrame], float]]] = {
     "regression": ("RMSE", _rmse),
     "classification": ("objective", _penalised_log_loss),
+    "tree regression": ("held-out RMSE", _rmse),
+    "tree classification": ("held-out log loss", _log_loss),
     "clustering": ("cost per row", _mean_squared_distance),
     "projection": ("variance left", _unexplained_variance),
 }

@@ -18,7 +18,7 @@ from pyspark.ml.pipeline import PipelineSharedReadWrite
 from pyspark.ml.tuning import _ValidatorSharedReadWrite
 from pyspark.ml.util import MetaAlgorithmReadWrite, MLWriter
 
-from spark_dist.bridge.params import EXTRA_PARAMS, DistributionParams, extras_of
+from spark_dist.bridge.params import PYTHON_PARAMS, DistributionParams, extras_of, value_of
 
 saving: ContextVar[bool] = ContextVar("saving", default=False)
 """True while a Python writer runs: a model saved then is part of something larger."""
@@ -49,7 +49,8 @@ def _ours_in(stage: Any) -> list[DistributionParams]:
 
 
 def _pipeline_suits_jvm(original: Callable[..., bool], stages: list[Any]) -> bool:
-    return original(stages) and not any(isinstance(stage, DistributionParams) for stage in stages)
+    ours = (isinstance(s, DistributionParams) or value_of(s, "contributionsCol") for s in stages)
+    return original(stages) and not any(ours)
 
 
 def _tuner_suits_jvm(original: Callable[..., bool], tuner: Any) -> bool:
@@ -67,7 +68,7 @@ def _tuner_suits_jvm(original: Callable[..., bool], tuner: Any) -> bool:
         )
     # A fitted tuner should load on stock Spark, unless that would lose a Param.
     tuned = {param.name for grid in tuner.getEstimatorParamMaps() for param in grid}
-    return not ours or not (tuned.intersection(EXTRA_PARAMS) or any(map(extras_of, ours)))
+    return not ours or not (tuned.intersection(PYTHON_PARAMS) or any(map(extras_of, ours)))
 
 
 def _one_vs_rest_writer(original: Callable[..., MLWriter], one_vs_rest: OneVsRest) -> MLWriter:

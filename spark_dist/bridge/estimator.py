@@ -18,7 +18,7 @@ from spark_dist.algorithms.moments import Moments, local_moments
 from spark_dist.bridge import containers, java, registry
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import AcceleratedModel
-from spark_dist.bridge.params import EXTRA_PARAMS, DistributionParams, plain_columns, value_of
+from spark_dist.bridge.params import PYTHON_PARAMS, DistributionParams, plain_columns, value_of
 from spark_dist.bridge.persistence import EstimatorReader, EstimatorWriter, stock_class
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns
@@ -97,7 +97,7 @@ class AcceleratedEstimator(DistributionParams):
         start = time.perf_counter()
         context_of(dataset.sparkSession)
         for param in self._paramMap:
-            if not (self.spec.knows(param.name) or param.name in EXTRA_PARAMS):
+            if not (self.spec.knows(param.name) or param.name in PYTHON_PARAMS):
                 raise UnsupportedError(f"spark_dist does not know the Param {param.name}")
         self._check_with_mllib(dataset)
         result, report = train(dataset, self._job(dataset, settings))
@@ -191,5 +191,10 @@ def _signature(cls: type) -> inspect.Signature:
     stock = list(inspect.signature(stock_class(cls)).parameters.values())
     keyword = inspect.Parameter.KEYWORD_ONLY
     return inspect.Signature(
-        stock + [inspect.Parameter(name, keyword, default=None) for name in EXTRA_PARAMS]
+        stock
+        + [
+            inspect.Parameter(name, keyword, default=None)
+            for name in PYTHON_PARAMS
+            if hasattr(cls, name)
+        ]
     )

@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 
 from spark_dist.bridge import containers, java
 from spark_dist.bridge.inputs import Inputs, helper_column
-from spark_dist.bridge.params import HasFeaturesCols
+from spark_dist.bridge.params import HasFeaturesCols, extras_of
 from spark_dist.bridge.persistence import ModelReader, ModelWriter, stock_class
 from spark_dist.cluster.columns import Finder, quote
 from spark_dist.cluster.report import FitReport
@@ -76,11 +76,12 @@ class AcceleratedModel(HasFeaturesCols):
         return self._with_assembler()._to_java() if self.getFeaturesCols() else super()._to_java()
 
     def write(self) -> Any:
-        if not self.getFeaturesCols():
+        if not extras_of(self):
             return super().write()  # type: ignore[misc]
-        if containers.saving.get():
+        nested = containers.saving.get()
+        if nested and list(extras_of(self)) == ["featuresCols"]:
             return JavaMLWriter(self)  # type: ignore[arg-type]
-        return ModelWriter(self, self._stock({}).write())
+        return ModelWriter(self, self._stock({}).write(), nested)
 
     @classmethod
     def read(cls) -> Any:

@@ -10,6 +10,8 @@ from spark_dist.cluster.settings import CHOICES, one_of, positive
 from spark_dist.errors import SettingError
 
 EXTRA_PARAMS = ("numWorkers", "device", "engine", "featuresCols")
+"""Every estimator has these."""
+PYTHON_PARAMS = (*EXTRA_PARAMS, "contributionsCol")
 
 P = TypeVar("P", bound=Params)
 
@@ -40,7 +42,7 @@ def plain_columns(instance: Params, features_param: str) -> list[str] | None:
 
 def extras_of(instance: Params) -> dict[str, Any]:
     """The added Params that are set."""
-    values = {name: value_of(instance, name) for name in EXTRA_PARAMS}
+    values = {name: value_of(instance, name) for name in PYTHON_PARAMS}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -61,7 +63,7 @@ class HasFeaturesCols(JavaParams):
         return self._set(featuresCols=value)
 
     def clear(self, param: Param) -> None:
-        if param.name in EXTRA_PARAMS:
+        if param.name in PYTHON_PARAMS:
             Params.clear(self, param)
         else:
             super().clear(param)
@@ -69,7 +71,7 @@ class HasFeaturesCols(JavaParams):
     def _transfer_params_to_java(self) -> None:
         java: Any = self._java_obj
         for param, value in self._paramMap.items():
-            if param.name in EXTRA_PARAMS:
+            if param.name in PYTHON_PARAMS:
                 continue
             if value is None:
                 java.clear(java.getParam(param.name))

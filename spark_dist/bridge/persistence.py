@@ -14,6 +14,7 @@ from spark_dist.errors import SparkDistError
 FORMAT_VERSION = 1
 _VERSION_KEY = "sparkDistFormat"
 _MODEL_EXTRAS = "spark_dist"
+_NESTED_MODEL = "model"
 
 
 def stock_class(cls: type) -> Any:
@@ -90,10 +91,14 @@ def _from_json(value: Any) -> Any:
 
 
 class ModelWriter(MLWriter):
-    """MLlib's own files, and beside them the Params that MLlib does not have."""
+    """MLlib's own files, and beside them the Params that MLlib does not have.
 
-    def __init__(self, model: Any, stock_writer: Any) -> None:
+    A container finds a stage's class in its metadata, so a `nested` model has metadata of its own.
+    """
+
+    def __init__(self, model: Any, stock_writer: Any, nested: bool) -> None:
         super().__init__()
+        self._model, self._nested = model, nested
         self._extras = {_VERSION_KEY: FORMAT_VERSION, "paramMap": extras_of(model)}
         self._stock_writer = stock_writer
 
@@ -107,6 +112,10 @@ class ModelWriter(MLWriter):
         return writer.overwrite() if self.shouldOverwrite else writer
 
     def saveImpl(self, path: str) -> None:
+        if self._nested:
+            marks = {_VERSION_KEY: FORMAT_VERSION}
+            DefaultParamsWriter.saveMetadata(self._model, path, _context(self), marks, {})
+            path = posixpath.join(path, _NESTED_MODEL)
         self._stock_writer.session(self.sparkSession).save(path)
         text = self.sparkSession.range(1, numPartitions=1).select(F.lit(json.dumps(self._extras)))
         text.write.text(posixpath.join(path, _MODEL_EXTRAS))
@@ -118,6 +127,8 @@ class ModelReader(MLReader):
         self._class = cls
 
     def load(self, path: str) -> Any:
+        if self._files_in(nested := posixpath.join(path, _NESTED_MODEL)):
+            path = nested
         for part in ("metadata", "data"):
             self._require(path, part)
         stock = stock_class(self._class).read().session(self.sparkSession).load(path)

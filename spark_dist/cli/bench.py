@@ -17,7 +17,9 @@ from spark_dist.errors import SettingError
 def add_commands(commands: Any) -> None:
     fits = commands.add_parser("bench", help="time fits, collectives and DDP beside their rivals")
     fits.set_defaults(run=_run_fits)
-    fits.add_argument("cases", nargs="*", help="estimators, collectives or ddp (default: all)")
+    fits.add_argument(
+        "cases", nargs="*", help="estimators, DeepForest, collectives or ddp (default: all)"
+    )
     fits.add_argument("--ranks", type=count, default=2, help="for collectives and ddp")
     fits.add_argument("--partitions", type=count, default=8)
     fits.add_argument("--master", default="local[*]")
@@ -50,13 +52,13 @@ def _run_fits(options: argparse.Namespace) -> None:
     from spark_dist.bridge.registry import estimators
 
     others: dict[str, Any] = {"collectives": collectives, "ddp": ddp}
-    known = [*estimators(), *others]
+    known = [*estimators(), *fits.VARIANTS, *others]
     if unknown := [name for name in options.cases if name not in known]:
         raise SettingError(f"no case is called {unknown[0]}; there are {', '.join(known)}")
     has_torch = is_available("gloo")
     if not has_torch and set(options.cases) & set(others):
         raise SettingError("the collectives and ddp cases need PyTorch")
-    chosen = options.cases or (known if has_torch else list(estimators()))
+    chosen = options.cases or (known if has_torch else known[: -len(others)])
     spark, texts, results = _session(options), [], {}
     if names := [name for name in chosen if name not in others]:
         sizes = options.rows, options.features, options.partitions, options.repeats

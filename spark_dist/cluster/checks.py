@@ -11,18 +11,23 @@ from spark_dist.cluster.wire import Fault, Header, Kind
 from spark_dist.engines import HostBlock
 from spark_dist.errors import DataError
 
+BAD_MARK = -1.2345e308
+"""The weight of a row whose `held_out` is null. A negative weight is then -infinity."""
+
 
 @dataclass(frozen=True)
 class Columns:
     """The columns of a fit. `features` is one vector or array column, or several plain ones.
 
-    With `classes`, labels must be whole numbers from 0 to below it.
+    With `classes`, labels must be whole numbers from 0 to below it. Rows for which the boolean
+    column `held_out` is true arrive with their weight negated.
     """
 
     features: str | tuple[str, ...]
     label: str | None = None
     weight: str | None = None
     classes: int | None = None
+    held_out: str | None = None
 
     def feature(self, position: int | None = None) -> str:
         if isinstance(self.features, tuple):
@@ -53,6 +58,12 @@ def checked_blocks(packed: Iterable[Any], width: int, columns: Columns) -> Itera
                     f"be whole numbers from 0 to {columns.classes - 1}",
                 )
         if (weight := block.weight) is not None:
+            if columns.held_out:
+                if (weight == BAD_MARK).any():
+                    raise DataError(f"column '{columns.held_out}' holds a null")
+                if np.isneginf(weight).any():
+                    raise DataError(f"weight column '{columns.weight}' holds a negative number")
+                weight = abs(weight)
             _require(
                 np.isfinite(weight) & (weight >= 0),
                 weight,

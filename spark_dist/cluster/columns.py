@@ -7,7 +7,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.checks import BAD_MARK, Columns
 from spark_dist.errors import DataError
 
 _NAME_PART = re.compile(r"`((?:[^`]|``)*)`|([^.`]+)")
@@ -114,7 +114,21 @@ def select_for_packing(frame: DataFrame, columns: Columns) -> DataFrame:
     """`features`, then `label` and `weight` as doubles where the fit has them."""
     finder = Finder(frame)
     selected = [features_of(finder, columns.features).alias("features")]
-    for role, name in (("label", columns.label), ("weight", columns.weight)):
-        if name is not None:
-            selected.append(finder.number(name).column.cast("double").alias(role))
+    label, weight = (
+        None if name is None else finder.number(name).column.cast("double")
+        for name in (columns.label, columns.weight)
+    )
+    if columns.held_out:
+        weight = _signed(F.lit(1.0) if weight is None else weight, finder, columns.held_out)
+    selected += [
+        c.alias(role) for role, c in (("label", label), ("weight", weight)) if c is not None
+    ]
     return frame.select(*selected)
+
+
+def _signed(weight: Column, finder: Finder, name: str) -> Column:
+    held_out = finder.find(name)
+    if held_out.type != T.BooleanType():
+        raise DataError(f"column '{name}' must be boolean, not {held_out.type.simpleString()}")
+    faults = F.when(weight < 0, float("-inf")).when(held_out.column.isNull(), BAD_MARK)
+    return faults.when(held_out.column, -weight).otherwise(weight)

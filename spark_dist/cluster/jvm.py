@@ -20,18 +20,19 @@ _loaded: "weakref.WeakKeyDictionary[Any, Helpers | Exception]" = weakref.WeakKey
 
 
 class Helpers:
-    """The helper classes in one Spark application."""
+    """The classes of a folder of sources, on the driver and, if `shipped`, on the executors."""
 
-    def __init__(self, context: SparkContext) -> None:
+    def __init__(self, context: SparkContext, sources: Any, *, shipped: bool) -> None:
         self._gateway = cast(Any, context._gateway)
         jvm = self._gateway.jvm
         folder = tempfile.mkdtemp(dir=context._temp_dir)  # Spark removes it on exit
         jar = os.path.join(folder, "spark-dist-helpers.jar")
         spark_loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
         with zipfile.ZipFile(jar, "w") as archive:
-            for name, code in self._compile(spark_loader).items():
+            for name, code in self._compile(sources, spark_loader).items():
                 archive.writestr(name, bytes(code))
-        context._jsc.addJar(jar)
+        if shipped:
+            context._jsc.addJar(jar)
         urls = self._array(jvm.java.net.URL, [jvm.java.io.File(jar).toURI().toURL()])
         self._loader = jvm.java.net.URLClassLoader(urls, spark_loader)
 
@@ -39,12 +40,12 @@ class Helpers:
         constructor = self._loader.loadClass(f"spark_dist.{name}").getConstructors()[0]
         return constructor.newInstance(self._array(self._gateway.jvm.java.lang.Object, arguments))
 
-    def _compile(self, loader: Any) -> Any:
+    def _compile(self, folder: Any, loader: Any) -> Any:
         codehaus = self._gateway.jvm.org.codehaus
         tools = codehaus.commons.compiler.util.resource
         sources = [
             tools.StringResource(f"spark_dist/{source.name}", source.read_text())
-            for source in (resources.files("spark_dist.cluster") / "java").iterdir()
+            for source in folder.iterdir()
             if source.name.endswith(".java")
         ]
         classes = self._gateway.jvm.java.util.HashMap()
@@ -69,7 +70,8 @@ def helpers_for(context: SparkContext, packer: str) -> Helpers | None:
     with _lock:
         if context not in _loaded:
             try:
-                _loaded[context] = Helpers(context)
+                sources = resources.files("spark_dist.cluster") / "java"
+                _loaded[context] = Helpers(context, sources, shipped=True)
             except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
                 _loaded[context] = error
                 _log.warning("The JVM packer is unavailable, so rows go through Arrow: %s", error)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 if TYPE_CHECKING:
+    from spark_dist.engines.binned import BinnedRows, Bins
     from spark_dist.engines.rows import HostBlock
 
 Array = Any
@@ -79,6 +80,10 @@ class Matrix(ABC):
         """The rows as a dense float64 array, which may share memory. Meant for a few rows."""
 
     @abstractmethod
+    def on_host(self) -> Any:
+        """The rows as a NumPy array or a SciPy CSR matrix, which may share memory."""
+
+    @abstractmethod
     def rough_origin(self) -> np.ndarray:
         """`origin_of` the first few rows."""
 
@@ -129,6 +134,11 @@ class Engine(ABC):
     @abstractmethod
     def resize(self, blocks: Iterable["HostBlock"]) -> Iterator["HostBlock"]:
         """The same rows in the same order, in blocks of the size that suits this engine."""
+
+    def binned(self, bins: "Bins") -> "BinnedRows":
+        from spark_dist.engines.binned_numba import NumbaRows
+
+        return NumbaRows(self, bins)
 
     def rough_gram(self, rows: Array) -> Array:
         """rows.T @ rows, for uses that float32 would do for."""

@@ -91,6 +91,9 @@ class DenseMatrix(Matrix):
     def row_scaled(self, factors: Array) -> "DenseMatrix":
         return replace(self, factors=factors if self.factors is None else self.factors * factors)
 
+    def on_host(self) -> np.ndarray:
+        return self.engine.to_host(self.filled())
+
     def rough_origin(self) -> np.ndarray:
         first = self.engine.arange(min(self.height, ORIGIN_SAMPLE))
         return origin_of(self.engine.to_host(self.take(first).filled()))

@@ -67,6 +67,9 @@ class SparseMatrix(Matrix):
     def filled(self) -> np.ndarray:
         return self.ready().stored.toarray()
 
+    def on_host(self) -> sparse.csr_matrix:
+        return self.stored
+
     def rough_origin(self) -> np.ndarray:
         return csr_origin(self.stored)
 

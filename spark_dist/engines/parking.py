@@ -181,5 +181,8 @@ class _Parked(Matrix):
     def filled(self) -> Array:
         return self._here().filled()
 
+    def on_host(self) -> Any:
+        return self._here().on_host()
+
     def rough_origin(self) -> np.ndarray:
         return self._here().rough_origin()

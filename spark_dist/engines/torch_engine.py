@@ -8,6 +8,8 @@ import torch
 from scipy import sparse
 
 from spark_dist.engines.base import Engine, Matrix
+from spark_dist.engines.binned import BinnedRows, Bins
+from spark_dist.engines.binned_torch import TorchRows
 from spark_dist.engines.dense import DenseMatrix
 from spark_dist.engines.rows import HostBlock, merge_blocks
 from spark_dist.engines.torch_sparse import TorchSparseMatrix
@@ -63,6 +65,9 @@ class TorchEngine(Engine):
     def resize(self, blocks: Iterable[HostBlock]) -> Iterator[HostBlock]:
         wanted = _HOST_BLOCK_BYTES if self.device.type == "cpu" else _DEVICE_BLOCK_BYTES
         return merge_blocks(blocks, lambda _: wanted)
+
+    def binned(self, bins: Bins) -> BinnedRows:
+        return TorchRows(self, bins)
 
     def free_bytes(self) -> int | None:
         if self.device.type == "cpu":

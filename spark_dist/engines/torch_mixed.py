@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from scipy import sparse
 
-from spark_dist.engines.base import Array, Matrix
+from spark_dist.engines.base import Array, Engine, Matrix
+from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.engines.dense import DenseMatrix
 from spark_dist.engines.rows import HostBlock, merge_blocks
 from spark_dist.engines.torch_engine import TorchEngine
@@ -44,6 +45,9 @@ class MixedEngine(TorchEngine):
 
     def resize(self, blocks: Iterable[HostBlock]) -> Iterator[HostBlock]:
         return merge_blocks(blocks, lambda _: _BLOCK_BYTES)
+
+    def binned(self, bins: Bins) -> BinnedRows:
+        return Engine.binned(self, bins)  # on the host, where compiled loops are fastest
 
     def rough_gram(self, rows: Array) -> Array:
         placed = self.upload(rows)

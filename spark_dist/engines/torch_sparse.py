@@ -86,7 +86,7 @@ class TorchSparseMatrix(Matrix):
     def shifted(self, origin: torch.Tensor) -> "TorchSparseMatrix":
         if not origin.any():
             return self
-        return self.upload(self.engine, shift_csr(self._download(), self.engine.to_host(origin)))
+        return self.upload(self.engine, shift_csr(self.on_host(), self.engine.to_host(origin)))
 
     def row_scaled(self, factors: torch.Tensor) -> "TorchSparseMatrix":
         return replace(self, stored=self.stored * factors[self._row_of_values()])
@@ -98,7 +98,7 @@ class TorchSparseMatrix(Matrix):
 
     def rough_origin(self) -> np.ndarray:
         first = self.engine.arange(min(self.height, ORIGIN_SAMPLE))
-        return csr_origin(self.take(first)._download())
+        return csr_origin(self.take(first).on_host())
 
     @cached_property
     def _transposed(self) -> "TorchSparseMatrix":
@@ -123,7 +123,7 @@ class TorchSparseMatrix(Matrix):
     def _row_sums(self, values: torch.Tensor) -> torch.Tensor:
         return replace(self, stored=values).dot(self.engine.zeros(self.width) + 1)
 
-    def _download(self) -> sparse.csr_matrix:
+    def on_host(self) -> sparse.csr_matrix:
         parts = tuple(map(self.engine.to_host, (self.stored, self.columns, self.starts)))
         return sparse.csr_matrix(parts, shape=(self.height, self.width))
 

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn import datasets
 
 from spark_dist.algorithms import kmeans, linear_regression, logistic_regression, pca
+from spark_dist.algorithms.trees import boosting
 from spark_dist.collective import Group
 from spark_dist.engines import Budget, Parking, Rows
 from spark_dist.errors import SettingError
@@ -26,11 +27,14 @@ CASES = {
     "l-bfgs": (linear_regression, WIDE, {"reg_param": 0.1, "max_iter": 8}),
     "k-means": (kmeans, X, {"k": 8, "max_iter": 6}),
     "cosine": (kmeans, X, {"k": 3, "distance": "cosine", "init_mode": "random"}),
+    "boosting": (boosting, X, {"rounds": 6, "subsampling_rate": 0.7}),
     "lanczos": (pca, WIDE, {"k": 2}),
 }
 
 
 def numbers(result):
+    if hasattr(result, "trees"):
+        return np.concatenate([tree.prediction for tree in result.trees])
     return np.ravel(dataclasses.astuple(result)[0])
 
 
@@ -57,7 +61,7 @@ def test_a_fit_resumes_on_other_ranks(case, engine):
 
 
 @pytest.mark.parametrize("layout", ["dense", "mixed"])
-@pytest.mark.parametrize("case", ["newton", "k-means", "cosine"])
+@pytest.mark.parametrize("case", ["newton", "k-means", "cosine", "boosting"])
 def test_rows_beyond_the_budget(case, engine, layout, tmp_path):
     algorithm, x, options = CASES[case]
     x = np.tile(x, (12, 1)) + np.arange(7200)[:, None] % 7

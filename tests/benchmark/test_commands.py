@@ -5,13 +5,30 @@ import json
 import pytest
 
 from spark_dist.benchmark import collectives, fits
-from spark_dist.bridge.registry import estimators
 from spark_dist.cli import main
 
 
 def test_fits(spark, monkeypatch):
     monkeypatch.setattr(fits, "_MOST_WARM_UPS", 0)
-    results = json.loads(json.dumps(fits.compare(spark, list(estimators()), 2000, 8, 4, 1)))
+    monkeypatch.setattr(fits, "xgboost_like", lambda *_: None)
+    results = json.loads(
+        json.dumps(
+            fits.compare(
+                spark,
+                [
+                    "LinearRegression",
+                    "PCA",
+                    "LogisticRegression",
+                    "KMeans",
+                    "RandomForestClassifier",
+                ],
+                2000,
+                8,
+                4,
+                1,
+            )
+        )
+    )
     assert results["mllib_blas"].endswith("BLAS")
     for case in results["cases"]:
         assert case["ratio"] == case["mllib"]["seconds"] / case["ours"]["seconds"]

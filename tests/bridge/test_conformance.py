@@ -9,7 +9,7 @@ from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
 
-from spark_dist.bridge.params import EXTRA_PARAMS
+from spark_dist.bridge.params import PYTHON_PARAMS
 from spark_dist.bridge.persistence import stock_class
 from spark_dist.bridge.registry import estimators
 from spark_dist.errors import DataError
@@ -62,7 +62,10 @@ def test_it_is_mllibs_class_with_its_defaults(spark, name):
     assert type(estimator).__module__ == type(mllib).__module__.replace("pyspark.ml", "spark_dist")
     assert defaults(estimator) == defaults(mllib)
     assert estimator._paramMap == {}
-    keywords = [*inspect.signature(type(mllib)).parameters, *EXTRA_PARAMS]
+    keywords = [
+        *inspect.signature(type(mllib)).parameters,
+        *filter(estimator.hasParam, PYTHON_PARAMS),
+    ]
     assert list(inspect.signature(type(estimator)).parameters) == keywords
     with pytest.raises(TypeError, match="numWorker'"):
         type(estimator)(numWorker=2)

@@ -1,14 +1,19 @@
-"""Dynamic allocation forbids barrier stages. Every estimator still fits."""
+"""Dynamic allocation forbids barrier stages. Every algorithm still runs."""
 
 import pytest
 from numpy.testing import assert_allclose
 
 import spark_dist
-from spark_dist.bridge.registry import estimators
 from spark_dist.errors import RecoveryWarning, UnsupportedError
 from tests.support import faults, sessions
 from tests.support.cases import CASES, ours
 from tests.support.frames import dataset
+
+FEW_STEPS = {
+    "KMeans": {"maxIter": 4},
+    "GBTClassifier": {"maxIter": 2, "maxDepth": 2},
+    "RandomForestRegressor": {"maxDepth": 2, "bootstrap": True, "featureSubsetStrategy": "3"},
+}
 
 
 @pytest.fixture
@@ -27,9 +32,9 @@ def assert_same(name, one, other):
     assert_allclose(CASES[name].numbers(one), expected, 1e-6, 1e-6 * abs(expected).mean())
 
 
-@pytest.mark.parametrize("name", list(estimators()))
+@pytest.mark.parametrize("name", ["LinearRegression", "PCA", "LogisticRegression", *FEW_STEPS])
 def test_every_route_gives_the_same_model(spark, name):
-    frame, few = dataset(spark, CASES[name].data), {"maxIter": 4} if name == "KMeans" else {}
+    frame, few = dataset(spark, CASES[name].data), FEW_STEPS.get(name, {})
     default, rounds = (ours(name, **few, **more).fit(frame) for more in ({}, {"numWorkers": 2}))
     one_pass = name in ("LinearRegression", "PCA")
     assert default.fitReport.route == ("one-pass" if one_pass else "single-task")

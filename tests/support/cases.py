@@ -1,13 +1,16 @@
 """What the conformance suite fits for each registered estimator, and how it judges the model."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from pyspark.sql import SparkSession
 from scipy.special import log_softmax
 
 from spark_dist.bridge.persistence import stock_class
 from spark_dist.bridge.registry import estimators
+from tests.support.frames import frame_of
 
 CONVERGED = {"maxIter": 1000, "tol": 1e-12}
 
@@ -56,6 +59,20 @@ def variance_left(model, x, y, w):
     return x.var(axis=0).sum() - (x @ model.pc.toArray()).var(axis=0).sum()
 
 
+def nodes_of(model):
+    """Every number in the model's description: features, thresholds and predictions."""
+    lines = model.toDebugString.splitlines()[1:]
+    return np.array(re.findall(r"-?\d+\.?\d*(?:E-?\d+)?", "\n".join(lines)), float)
+
+
+def squared_error(model, x, y, w):
+    frame = frame_of(SparkSession.active(), x, y, w)
+    if model.hasParam("probabilityCol"):
+        chances = outputs(model, frame, "probability")[np.arange(len(y)), y.astype(int)]
+        return w @ (1 - chances) ** 2
+    return w @ (outputs(model, frame) - y) ** 2
+
+
 @dataclass(frozen=True)
 class Case:
     """`numbers` reads a model's parameters. `convex` problems have one optimum, MLlib's."""
@@ -96,6 +113,12 @@ CASES = {
         output="projected",
     ),
 }
+# Every distinct value has a bin, so trees without random choices are MLlib's own.
+_EXACT = {"maxBins": 600, "maxDepth": 3, "minInstancesPerNode": 10, "weightCol": "weight"}
+_FOREST = {"numTrees": 3, "bootstrap": False, "featureSubsetStrategy": "all"}
+for _task, _data in (("Regressor", "diabetes"), ("Classifier", "breast_cancer")):
+    for _kind, _more in (("DecisionTree", {}), ("RandomForest", _FOREST), ("GBT", {"maxIter": 3})):
+        CASES[_kind + _task] = Case(_data, {**_EXACT, **_more}, squared_error, nodes_of)
 
 
 def ours(name, **params):

@@ -1,0 +1,107 @@
+"""Gradient boosting as MLlib does it: F = T₀ + step × Σ Tₘ.
+
+T₀ is a regression tree of the labels, and each Tₘ one of the loss's negative gradient at F so far.
+
+    squared (y − F)²      absolute |y − F|      logistic 2 log(1 + exp(−2yF)), for y = ±1
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from spark_dist.algorithms.teamwork import Progress, silent
+from spark_dist.algorithms.trees.grower import Goal, Grower, Grown
+from spark_dist.algorithms.trees.labels import survey_labels
+from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.algorithms.trees.table import Table
+from spark_dist.algorithms.trees.tree import Ensemble
+from spark_dist.collective import Group
+from spark_dist.engines import Rows
+from spark_dist.engines.binned import Targets
+from spark_dist.errors import DataError, SettingError
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
+
+
+class _Loss(NamedTuple):
+    value: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    descent: Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+_LOSSES = {
+    "squared": _Loss(lambda y, f: (y - f) ** 2, lambda y, f: 2 * (y - f)),
+    # A leaf of equal labels predicts them but for rounding, which must not decide the sign.
+    "absolute": _Loss(
+        lambda y, f: abs(y - f), lambda y, f: np.where(y - f < -1e-13 * abs(y), -1.0, 1.0)
+    ),
+    "logistic": _Loss(
+        lambda y, f: 2 * np.logaddexp(0, -2 * y * f), lambda y, f: 4 * y * expit(-2 * y * f)
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Options(TreeOptions):
+    """With `validation_tol`, rows of negative weight are held out, and decide when to stop."""
+
+    loss: str = "squared"
+    rounds: int = 20
+    step: float = 0.1
+    validation_tol: float | None = None
+
+
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Ensemble:
+    if options.rounds < 1:
+        raise SettingError("maxIter must be at least 1: it is the number of trees")
+    if options.feature_subset.lower() == "auto":
+        options = replace(options, feature_subset="all")
+    table = Table(rows, group, options, snapshots)
+    labels = snapshots.once("labels", lambda: survey_labels(table, group))
+    loss, binary = _LOSSES[options.loss], options.loss == "logistic"
+    label, centre = (2 * table.label - 1, 0.0) if binary else (table.label, labels.centre)
+    grower = Grower(table, group, options, silent, snapshots)
+    everyone, scores = np.ones(len(label), np.uint8), np.zeros(len(label))
+    watched = table.held_out if options.validation_tol is not None else slice(None)
+
+    def add(number: int, one: Grown) -> None:
+        leaves = table.binned.leaves(table.binned.walk(everyone), one.routes)
+        scores[:] += (options.step if number else 1.0) * one.tree.prediction[leaves]
+
+    def mean_loss() -> float:
+        weight = table.weight[watched]
+        own = np.array([weight @ loss.value(label[watched], scores[watched]), weight.sum()])
+        total, weight_sum = group.all_reduce(own)
+        if not weight_sum:
+            raise DataError("validationIndicatorCol marks no row of positive weight for validation")
+        return float(total / weight_sum)
+
+    grown, best, kept = snapshots.get("trees") or ((), np.inf, 0)
+    for number, one in enumerate(grown):
+        add(number, one)
+    while (number := len(grown)) < options.rounds:
+        values = loss.descent(label, scores) if number else label - centre
+        scale = 1.0 if binary or (number and options.loss == "absolute") else labels.scale
+        goal = Goal(
+            Targets(table.weight, values, 0, labels.weighted), 0.0 if number else centre, scale
+        )
+        grown += (*grower.grow([number], goal),)
+        add(number, grown[-1])
+        error = mean_loss()
+        progress("boost", number + 1, error)
+        if options.validation_tol is not None and best - error < options.validation_tol * max(
+            error, 0.01
+        ):
+            break
+        if options.validation_tol is None or error < best:
+            best, kept = error, number + 1
+        snapshots.save("trees", (grown, best, kept))
+    weights = (1.0, *(options.step,) * (kept - 1))
+    return Ensemble(tuple(one.tree for one in grown[:kept]), weights, rows.width, 2 * binary)

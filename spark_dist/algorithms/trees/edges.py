@@ -1,0 +1,139 @@
+"""Where features are cut into bins: at quantiles of a sample of all ranks' rows, as in MLlib."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.collective import Group
+from spark_dist.engines import Block, Rows
+from spark_dist.engines.compiled import compiled
+from spark_dist.errors import DataError, SettingError
+
+_LEAST_SAMPLE = 10_000
+_MOST_SAMPLED_VALUES = 1 << 25
+# Below this share of non-zeros, five bytes for each beat one byte for every cell.
+_SPARSE_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Edges:
+    """For the features that can be split, `columns`. A value's bin counts the `edges` below it.
+
+    Each row of `edges` is padded with infinity, to a power of two. Arity 0 means continuous.
+    `rows` and `weight` are the totals of the training rows.
+    """
+
+    columns: np.ndarray
+    edges: np.ndarray
+    arities: np.ndarray
+    is_sparse: bool
+    rows: int
+    weight: float
+
+    @property
+    def counts(self) -> np.ndarray:
+        return 1 + np.isfinite(self.edges).sum(axis=1)
+
+
+def find_edges(
+    rows: Rows, group: Group, options: TreeOptions, weight: np.ndarray, chances: np.ndarray
+) -> Edges:
+    """Rows of `weight` 0 are left out. `chances` are their uniform random numbers."""
+    for feature, arity in options.arities.items():
+        if feature >= rows.width:
+            raise DataError(f"the metadata describes feature {feature}, of only {rows.width}")
+        if arity > options.max_bins:
+            raise SettingError(
+                f"maxBins is {options.max_bins}, but categorical feature {feature} has {arity} "
+                f"values. Raise maxBins to at least {arity}."
+            )
+    stored = sum(block.features.stored_values for block in rows.blocks)
+    count, total, stored, all_rows = group.all_reduce(
+        np.array([np.count_nonzero(weight), weight.sum(), stored, len(weight)], float)
+    )
+    if not count:
+        raise DataError("there are no rows of positive weight to train on")
+    wanted = max(options.max_bins**2, _LEAST_SAMPLE)
+    share = min(wanted / count, _MOST_SAMPLED_VALUES / max(stored, 1))
+    sample, weights = _sample(rows, group, (chances < share) & (weight > 0), weight)
+
+    limit = int(min(options.max_bins, count)) - 1
+    found = [
+        (
+            c,
+            _cuts(
+                sample.data[a:b], weights[sample.indices[a:b]], weights.sum(), len(weights), limit
+            ),
+        )
+        for c, (a, b) in enumerate(
+            zip(sample.indptr[:-1].tolist(), sample.indptr[1:].tolist(), strict=True)
+        )
+        if a < b and c not in options.arities
+    ]
+    found += [(c, np.arange(arity - 1) + 0.5) for c, arity in options.arities.items()]
+    usable = {c: cuts for c, cuts in sorted(found, key=lambda pair: pair[0]) if len(cuts)}
+    usable = usable or {0: np.empty(0)}  # a root still needs its totals
+    edges = np.full((len(usable), 1 << max(map(len, usable.values())).bit_length()), np.inf)
+    for row, cuts in zip(edges, usable.values(), strict=True):
+        row[: len(cuts)] = cuts
+    arities = np.array([options.arities.get(column, 0) for column in usable])
+    is_sparse = bool(stored < _SPARSE_SHARE * all_rows * len(usable))
+    return Edges(np.array(list(usable)), edges, arities, is_sparse, int(count), float(total))
+
+
+def _sample(
+    rows: Rows, group: Group, chosen: np.ndarray, weight: np.ndarray
+) -> tuple[sparse.csc_matrix, np.ndarray]:
+    starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
+
+    def pick(block: Block) -> Any:
+        own = np.flatnonzero(chosen[starts[block.index] : starts[block.index + 1]])
+        return sparse.csr_matrix(block.features.take(rows.engine.array(own)).on_host(), dtype=float)
+
+    own = sparse.vstack([sparse.csr_matrix((0, rows.width)), *rows.map(pick)], "csr")
+    sizes = np.array(group.all_gather(np.array([own.shape[0], own.nnz])))
+    (row, entry), (height, entries) = sizes[: group.rank].sum(axis=0), sizes.sum(axis=0)
+    joined = np.zeros(2 * (height + entries))  # each rank fills its own places
+    weights, lengths, values, columns = np.split(joined, [height, 2 * height, 2 * height + entries])
+    for whole, part, start in (
+        *((weights, weight[chosen], row), (lengths, np.diff(own.indptr), row)),
+        *((values, own.data, entry), (columns, own.indices, entry)),
+    ):
+        whole[start : start + len(part)] = part
+    joined[:] = group.all_reduce(joined)
+    parts = values, columns.astype(np.int32), np.append(0, lengths.cumsum()).astype(np.int32)
+    return sparse.csr_matrix(parts, shape=(height, rows.width)).tocsc(), weights.copy()
+
+
+def _cuts(
+    values: np.ndarray, weights: np.ndarray, total: float, height: int, limit: int
+) -> np.ndarray:
+    """From a column's non-zero values in the sample."""
+    if len(values) < height:
+        values, weights = np.append(values, 0.0), np.append(weights, max(total - weights.sum(), 0))
+    order = np.argsort(values)
+    return _midpoints(values[order], weights[order], total, limit)
+
+
+@compiled
+def _midpoints(values: Any, weights: Any, total: float, limit: int) -> np.ndarray:
+    """Between all distinct values if `limit` allows; else nearest to equal steps of weight."""
+    distinct, masses, count = np.empty(len(values)), np.zeros(len(values)), 0
+    for place in range(len(values)):
+        if not count or values[place] != distinct[count - 1]:
+            distinct[count] = values[place]
+            count += 1
+        masses[count - 1] += weights[place]
+    cuts, made, below, stride = np.empty(min(limit, count)), 0, 0.0, total / (limit + 1)
+    for place in range(1, count):
+        below += masses[place - 1]
+        # The margin keeps rounding, which depends on the rows' order, from settling a tie.
+        nearest = below + masses[place] / 2 > (made + 1) * stride * (1 + 1e-12)
+        if made < limit and (count - 1 <= limit or nearest):
+            middle = distinct[place - 1] / 2 + distinct[place] / 2
+            cuts[made] = middle if middle < distinct[place] else distinct[place - 1]
+            made += 1
+    return cuts[:made]

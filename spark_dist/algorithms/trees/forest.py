@@ -1,0 +1,62 @@
+"""Random forests, and single trees: independent trees on samples of the rows and features."""
+
+from dataclasses import dataclass, replace
+
+from spark_dist.algorithms.teamwork import Progress, silent
+from spark_dist.algorithms.trees.grower import Goal, Grower
+from spark_dist.algorithms.trees.labels import survey_labels
+from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.algorithms.trees.table import Table
+from spark_dist.algorithms.trees.tree import Ensemble
+from spark_dist.collective import Group
+from spark_dist.engines import Rows
+from spark_dist.engines.binned import Targets
+from spark_dist.errors import SettingError
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
+
+# Trees that grow together share their collectives. Each needs five bytes for every row.
+_WALK_BYTES = 32 << 20
+_MOST_TOGETHER = 32
+
+
+@dataclass(frozen=True)
+class Options(TreeOptions):
+    """`classes` comes from the label's metadata; `thresholds` counts the user's thresholds."""
+
+    trees: int = 1
+    bootstrap: bool = False
+    classes: int | None = None
+    thresholds: int | None = None
+
+
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Ensemble:
+    regression = options.impurity == "variance"
+    if options.feature_subset.lower() == "auto":
+        usual = "onethird" if regression else "sqrt"
+        options = replace(options, feature_subset="all" if options.trees == 1 else usual)
+    table = Table(rows, group, options, snapshots)
+    labels = snapshots.once("labels", lambda: survey_labels(table, group))
+    classes = 0 if regression else max(int(labels.largest) + 1, options.classes or 0)
+    if options.thresholds not in (None, classes):
+        raise SettingError(f"thresholds has {options.thresholds} values for {classes} classes")
+    if regression:
+        targets = Targets(table.weight, table.label - labels.centre, 0, labels.weighted)
+    else:
+        targets = Targets(table.weight, table.label, max(classes, 2), labels.weighted)
+    goal = Goal(targets, labels.centre, labels.scale)
+    grower = Grower(table, group, options, progress, snapshots)
+    together = max(1, min(_MOST_TOGETHER, _WALK_BYTES // (5 * labels.most_rows)))
+    trees = snapshots.get("trees") or ()
+    while len(trees) < options.trees:
+        numbers = range(len(trees), min(len(trees) + together, options.trees))
+        trees += tuple(grown.tree for grown in grower.grow(numbers, goal, options.bootstrap))
+        snapshots.save("trees", trees)
+    if classes == 1:
+        trees = tuple(replace(tree, stats=tree.stats[:, :1]) for tree in trees)
+    return Ensemble(trees, (1.0,) * len(trees), rows.width, classes)

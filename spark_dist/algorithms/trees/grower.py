@@ -1,0 +1,222 @@
+"""Grows some trees together, level by level.
+
+Rank 0 holds the trees and chooses the splits. It tells the others which histograms it wants, and
+all ranks sum them. Of two siblings, only the smaller is summed if the parent's histogram was kept.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spark_dist.algorithms.teamwork import Progress, follow_orders
+from spark_dist.algorithms.trees.options import MAX_NODES, TreeOptions
+from spark_dist.algorithms.trees.splits import (
+    Choice,
+    Rules,
+    Splits,
+    best_splits,
+    draw_features,
+    kinds_of,
+)
+from spark_dist.algorithms.trees.table import Table
+from spark_dist.algorithms.trees.tree import Sapling, Tree
+from spark_dist.collective import Group
+from spark_dist.engines.binned import Routes, Targets, Wanted
+from spark_dist.errors import SettingError
+from spark_dist.snapshots import Snapshots
+
+# Histograms are summed this much at a time: more only misses the cache.
+_CHUNK_BYTES = 16 << 20
+_RELATIVE_NOISE = 1e-11
+
+
+class Goal(NamedTuple):
+    """What some trees are fitted to. Labels were measured from `centre`, and are about `scale`."""
+
+    targets: Targets
+    centre: float = 0.0
+    scale: float = 1.0
+
+
+class Grown(NamedTuple):
+    tree: Tree
+    routes: Routes
+
+
+class Grower:
+    def __init__(
+        self,
+        table: Table,
+        group: Group,
+        options: TreeOptions,
+        progress: Progress,
+        snapshots: Snapshots,
+    ) -> None:
+        self.table, self._group, self.options = table, group, options
+        self.progress, self._snapshots = progress, snapshots
+        self.counts = table.edges.counts
+        self.bins, usable = int(self.counts.max()), len(self.counts)
+        self.places = np.full(table.width, -1, np.int32)
+        self.places[table.edges.columns] = np.arange(usable)
+        self.per_node = options.features_per_node(table.width)
+        every = np.arange(usable, dtype=np.int32)[None]
+        self.all_features = Choice(every, every) if self.per_node >= table.width else None
+        self.nodes = 0
+
+    def grow(self, numbers: Sequence[int], goal: Goal, bootstrap: bool = False) -> list[Grown]:
+        """The trees with these numbers, on every rank."""
+        table, targets = self.table, goal.targets
+        copies = [table.copies(n, self.options.subsampling_rate, bootstrap) for n in numbers]
+        walks = [table.binned.walk(own) for own in copies]
+
+        def histograms(asked: list[tuple]) -> np.ndarray:
+            wanted = [Wanted(walks[tree], *rest) for tree, *rest in asked]
+            return self._summed(table.binned.histograms(wanted, targets, self.bins))
+
+        def squares(routes: list[Routes]) -> np.ndarray:
+            terms = targets.weight * targets.label**2
+            parts = [
+                np.bincount(table.binned.leaves(walk, one) + 1, terms * own, len(one.child) + 1)[1:]
+                for walk, one, own in zip(walks, routes, copies, strict=True)
+            ]
+            return self._summed(np.concatenate(parts).astype(float))
+
+        def lead(*passes: Callable[[Any], np.ndarray]) -> list[Grown]:
+            return _Growth(self, numbers, goal, *passes).run()
+
+        return follow_orders(self._group, [histograms, squares], lead, self._snapshots)
+
+    def _summed(self, own: np.ndarray) -> np.ndarray:
+        return self._group.all_reduce(own) if self._group.size > 1 else own
+
+
+class _Growth:
+    """Rank 0's side. The frontier is two arrays, of trees and of their nodes, ordered by tree."""
+
+    def __init__(
+        self,
+        grower: Grower,
+        numbers: Sequence[int],
+        goal: Goal,
+        histograms: Callable,
+        squares: Callable,
+    ) -> None:
+        self._grower, self._numbers, self._goal = grower, numbers, goal
+        self._histograms, self._squares = histograms, squares
+        options, edges, targets = grower.options, grower.table.edges, goal.targets
+        self._rules = Rules(
+            *(targets.classes, options.impurity == "entropy", targets.counted),
+            float(options.min_instances),
+            options.min_weight_fraction * edges.weight * (1 - 1e-12),
+            *(float(options.min_gain), _RELATIVE_NOISE * goal.scale),
+        )
+        self._kinds = kinds_of(edges.arities, targets.classes, min(options.max_bins, edges.rows))
+        self._saplings = [Sapling(grower.bins, targets.channels) for _ in numbers]
+        self._node_bytes = (
+            8 * min(grower.per_node, len(edges.columns)) * grower.bins * targets.channels
+        )
+        # A level's histograms, its parents', and the copies in transit.
+        self._room = options.histogram_bytes // 4
+
+    def run(self) -> list[Grown]:
+        grower, options, count = self._grower, self._grower.options, len(self._numbers)
+        trees, nodes, parents = np.arange(count), np.zeros(count, np.int64), None
+        for depth in range(max(options.max_depth, 1)):
+            splits, kept = self._search(trees, nodes, parents)
+            if options.max_depth == 0:
+                splits.feature[:] = -1
+            bounds = np.searchsorted(trees, np.arange(count + 1))
+            lefts = [
+                sapling.split(nodes[a:b], Splits(*(part[a:b] for part in splits)))
+                for sapling, (a, b) in zip(self._saplings, itertools.pairwise(bounds), strict=True)
+            ]
+            made = splits.feature >= 0
+            grower.nodes += 2 * int(made.sum())
+            if grower.nodes > MAX_NODES:
+                raise SettingError(
+                    f"the model has grown past {MAX_NODES:,} nodes. Lower maxDepth or the number "
+                    "of trees, or raise minInstancesPerNode."
+                )
+            sides = np.stack([splits.left, splits.total - splits.left], axis=1)[made]
+            is_open = self._can_split(sides)
+            parents = None
+            if kept is not None and 2 * made.sum() * self._node_bytes <= self._room:
+                is_open[:] = is_open.any(axis=1, keepdims=True)
+                smaller = self._rows_in(sides).argmin(axis=1)
+                parents = kept[np.flatnonzero(made)[is_open[:, 0]]], smaller[is_open[:, 0]]
+            trees = np.repeat(trees[made], 2)[is_open.ravel()]
+            nodes = (np.concatenate(lefts)[:, None] + [0, 1])[is_open]
+            grower.progress(f"tree {self._numbers[0] + 1}, level", depth + 1, None)
+            if not len(nodes):
+                break
+        return self._finish()
+
+    def _search(self, trees: np.ndarray, nodes: np.ndarray, parents: tuple | None) -> tuple:
+        """The frontier's splits, and its histograms if they are worth keeping."""
+        grower = self._grower
+        if parents is not None:
+            before, smaller = parents
+            small = 2 * np.arange(len(smaller)) + smaller
+            sums = np.empty((len(nodes), *before.shape[1:]))
+            sums[small] = found = self._ask(trees[small], nodes[small], grower.all_features)
+            sums[small ^ 1] = before - found
+            return self._best(sums, grower.all_features), sums
+        whole = grower.all_features is not None and len(nodes) * self._node_bytes <= self._room
+        step = len(nodes) if whole else max(1, min(self._room, _CHUNK_BYTES) // self._node_bytes)
+        parts = []
+        for start in range(0, len(nodes), step):
+            some = trees[start : start + step], nodes[start : start + step]
+            choice = grower.all_features or self._draw(*some)
+            sums = self._ask(*some, choice)
+            parts.append(self._best(sums, choice))
+        return Splits(*map(np.concatenate, zip(*parts, strict=True))), sums if whole else None
+
+    def _ask(self, trees: np.ndarray, nodes: np.ndarray, choice: Any) -> np.ndarray:
+        features = choice.features
+        present, firsts = np.unique(trees, return_index=True)
+        shared = self._grower.all_features is not None
+        return self._histograms(
+            [
+                (
+                    tree,
+                    self._saplings[tree].routes,
+                    nodes[a:b],
+                    features if shared else features[a:b],
+                )
+                for tree, a, b in zip(present, firsts, [*firsts[1:], len(trees)], strict=True)
+            ]
+        )
+
+    def _best(self, sums: np.ndarray, choice: Any) -> Splits:
+        return best_splits(sums, choice, self._grower.counts, self._kinds, self._rules)
+
+    def _draw(self, trees: np.ndarray, nodes: np.ndarray) -> Choice:
+        grower = self._grower
+        seeds = ([grower.options.seed % 2**64, number, 1] for number in self._numbers)
+        salts = np.array([np.random.SeedSequence(s).generate_state(1, np.uint64)[0] for s in seeds])
+        keys = salts[trees] + nodes.astype(np.uint64) * np.uint64(0xD1342543DE82EF95)
+        return draw_features(keys, grower.places, grower.per_node)
+
+    def _rows_in(self, sums: np.ndarray) -> np.ndarray:
+        rules = self._rules
+        return sums[..., -1] if rules.counted else sums[..., : rules.classes or 1].sum(axis=-1)
+
+    def _can_split(self, sums: np.ndarray) -> np.ndarray:
+        large = self._rows_in(sums) >= 2 * self._rules.min_instances
+        classes = self._rules.classes
+        return large & (np.count_nonzero(sums[..., :classes], axis=-1) > 1) if classes else large
+
+    def _finish(self) -> list[Grown]:
+        routes, grower = [sapling.routes for sapling in self._saplings], self._grower
+        ends = np.cumsum([len(one.child) for one in routes])
+        squares = np.zeros(ends[-1]) if self._rules.classes else self._squares(routes)
+        finish = grower.table.edges, self._rules
+        return [
+            Grown(
+                sapling.finished(*finish, own, self._goal.centre, grower.options.prune),
+                sapling.routes,
+            )
+            for sapling, own in zip(self._saplings, np.split(squares, ends[:-1]), strict=True)
+        ]

@@ -1,0 +1,208 @@
+"""The best split of each node, from its histograms, by MLlib's rules.
+
+    gain = impurity − Σ over both sides of (its share of the weight) × (its impurity)
+
+Of splits whose gains differ only by rounding, the first tried wins. Drawn features are tried in
+a random order: small nodes tie often, and a forest suffers if its trees all favour the same ones.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spark_dist.engines.compiled import compiled, inlined
+
+CONTINUOUS, ORDERED, UNORDERED = range(3)
+_TIE = 1e-9
+_LEAST_CLASS_GAIN = 1e-14
+
+
+class Rules(NamedTuple):
+    """`classes` is 0 for regression, where means that differ by no more than `noise` are equal."""
+
+    classes: int
+    entropy: bool
+    counted: bool
+    min_instances: float
+    min_weight: float
+    min_gain: float
+    noise: float
+
+
+class Choice(NamedTuple):
+    """Features in ascending order, with -1 as padding, and the order to try their places in.
+
+    Each has a row for each node, or one for all.
+    """
+
+    features: np.ndarray
+    turns: np.ndarray
+
+
+class Splits(NamedTuple):
+    """By node. `feature` is -1 where no split will do; `cut` is -1 where `goes_left` decides."""
+
+    feature: np.ndarray
+    cut: np.ndarray
+    goes_left: np.ndarray
+    gain: np.ndarray
+    left: np.ndarray
+    total: np.ndarray
+
+
+def kinds_of(arities: np.ndarray, classes: int, max_bins: int) -> np.ndarray:
+    """With more than two classes, all subsets of a few categories are tried."""
+    few = math.floor(math.log2(max_bins // 2 + 1) + 1) if classes > 2 else 0
+    return np.where(arities == 0, CONTINUOUS, np.where(arities <= few, UNORDERED, ORDERED))
+
+
+def best_splits(
+    sums: np.ndarray, choice: Choice, counts: np.ndarray, kinds: np.ndarray, rules: Rules
+) -> Splits:
+    nodes, _, bins, channels = sums.shape
+    found = Splits(
+        *(np.full(nodes, -1, np.int32), np.full(nodes, -1, np.int32)),
+        *(np.zeros((nodes, bins if kinds.any() else 0), bool), np.zeros(nodes)),
+        *(np.zeros((nodes, channels)), sums[:, 0].sum(axis=1)),
+    )
+    _search(sums, *choice, counts, kinds, rules, *found)
+    return found
+
+
+@compiled
+def _search(
+    sums: Any,
+    features: Any,
+    turns: Any,
+    counts: Any,
+    kinds: Any,
+    rules: Any,
+    feature: Any,
+    cut: Any,
+    goes_left: Any,
+    gain: Any,
+    left: Any,
+    total: Any,
+) -> None:
+    _, _, bins, channels = sums.shape
+    side, order, keys = np.empty(channels), np.empty(bins, np.int64), np.empty(bins)
+    nothing = np.zeros(channels)
+    for node in range(len(sums)):
+        whole = total[node]
+        parent = _impurity(whole, nothing, rules) if rules.classes else 0.0
+        for place in turns[node % len(turns)]:
+            column = features[node % len(features), place]
+            if column < 0:
+                continue
+            own, count, kind = sums[node, place], counts[column], kinds[column]
+            if kind == ORDERED:
+                _order_categories(own[:count], rules, nothing, keys, order)
+            side[:] = 0
+            for trial in range((1 << (count - 1)) - 1 if kind == UNORDERED else count - 1):
+                if kind == UNORDERED:
+                    side[:] = 0
+                    for value in range(count):
+                        if (trial + 1) >> value & 1:
+                            for channel in range(channels):
+                                side[channel] += own[value, channel]
+                else:
+                    value, rows = order[trial] if kind == ORDERED else trial, 0.0
+                    for channel in range(channels):
+                        side[channel] += own[value, channel]
+                        rows += own[value, channel]
+                    if rows == 0 and own[value, 0] == 0:
+                        continue
+                found = _gain(side, whole, nothing, parent, rules)
+                if found > gain[node] * (1 + _TIE):
+                    gain[node], feature[node] = found, column
+                    for channel in range(channels):
+                        left[node, channel] = side[channel]
+                    cut[node] = trial if kind == CONTINUOUS else -1
+                    if kind != CONTINUOUS:
+                        goes_left[node] = False
+                        for value in range(count if kind == UNORDERED else trial + 1):
+                            if kind == ORDERED:
+                                goes_left[node, order[value]] = True
+                            else:
+                                goes_left[node, value] = (trial + 1) >> value & 1
+
+
+@compiled
+def _order_categories(own: Any, rules: Any, nothing: Any, keys: Any, order: Any) -> None:
+    """By their mean, their weight of class 1, or their impurity. Empty ones come last."""
+    for value in range(len(own)):
+        weight = _weight(own[value], rules)
+        if (own[value, -1] if rules.counted else weight) == 0:
+            key = np.inf
+        elif rules.classes > 2:
+            key = _impurity(own[value], nothing, rules)
+        else:
+            key = own[value, 1] if rules.classes else own[value, 1] / weight
+        place = value
+        while place and keys[place - 1] - key > 1e-12 * abs(key):
+            keys[place], order[place] = keys[place - 1], order[place - 1]
+            place -= 1
+        keys[place], order[place] = key, value
+
+
+@inlined
+def _weight(sums: Any, rules: Any) -> float:
+    weight = sums[0]
+    for channel in range(1, rules.classes):
+        weight += sums[channel]
+    return weight
+
+
+@inlined
+def _impurity(sums: Any, less: Any, rules: Any) -> float:
+    weight, spread = _weight(sums, rules) - _weight(less, rules), 0.0
+    for channel in range(rules.classes):
+        part = sums[channel] - less[channel]
+        if part > 0:
+            spread += part * (math.log2(weight / part) if rules.entropy else weight - part)
+    return spread / (weight if rules.entropy else weight * weight)
+
+
+@inlined
+def _gain(side: Any, whole: Any, nothing: Any, parent: float, rules: Any) -> float:
+    """0 for a split that is not allowed."""
+    weight, left = _weight(whole, rules), _weight(side, rules)
+    right = weight - left
+    rows = min(side[-1], whole[-1] - side[-1]) if rules.counted else min(left, right)
+    if rows < rules.min_instances or min(left, right) < rules.min_weight or min(left, right) <= 0:
+        return 0.0
+    if rules.classes:
+        after = left * _impurity(side, nothing, rules) + right * _impurity(whole, side, rules)
+        gain = parent - after / weight
+        real = gain > _LEAST_CLASS_GAIN
+    else:
+        gap = side[1] / left - (whole[1] - side[1]) / right
+        gain, real = (left / weight) * (right / weight) * gap * gap, abs(gap) > rules.noise
+    return gain if real and gain >= rules.min_gain else 0.0
+
+
+def draw_features(keys: np.ndarray, places: np.ndarray, count: int) -> Choice:
+    """For each key, `count` of all features, as their `places` among those that can be split."""
+    found = np.empty((len(keys), count), np.int32)
+    _shuffle(keys, places.copy(), found)
+    ascending = np.argsort(found.view(np.uint32), axis=1)[:, : int(places.max()) + 1]  # -1 last
+    turns = np.argsort(ascending, axis=1).astype(np.int32)
+    return Choice(np.take_along_axis(found, ascending, axis=1), turns)
+
+
+@compiled
+def _shuffle(keys: Any, places: Any, found: Any) -> None:
+    """The first steps of a Fisher-Yates shuffle, undone afterwards."""
+    swaps = np.empty(found.shape[1], np.int64)
+    for node in range(len(keys)):
+        state = keys[node]
+        for step in range(len(swaps)):
+            state += np.uint64(0x9E3779B97F4A7C15)
+            mixed = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+            mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+            other = step + np.int64((mixed >> np.uint64(11)) % np.uint64(len(places) - step))
+            places[step], places[other], swaps[step] = places[other], places[step], other
+            found[node, step] = places[step]
+        for step in range(len(swaps) - 1, -1, -1):
+            places[step], places[swaps[step]] = places[swaps[step]], places[step]

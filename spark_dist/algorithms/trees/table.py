@@ -1,0 +1,141 @@
+"""A rank's rows as trees need them: binned, with labels, weights and random numbers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.algorithms.randomness import per_row, uniform
+from spark_dist.algorithms.trees.edges import Edges, find_edges
+from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.collective import Group
+from spark_dist.engines import Block, Rows
+from spark_dist.engines.binned import Bins
+from spark_dist.engines.compiled import compiled
+from spark_dist.errors import DataError
+from spark_dist.snapshots import Snapshots
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+class Table:
+    """Building it empties `rows`. A negative weight marks a row `held_out` for validation."""
+
+    def __init__(
+        self, rows: Rows, group: Group, options: TreeOptions, snapshots: Snapshots
+    ) -> None:
+        self.width, self._seed = rows.width, options.seed
+        self.label = per_row(rows, lambda block: block.label)
+        signed = per_row(rows, lambda block: block.weight)
+        self.weight, self.held_out = abs(signed), signed < 0
+        self._keys = _keys_of(rows, self.label, group.rank)
+        self.edges: Edges = snapshots.once(
+            "edges", lambda: find_edges(rows, group, options, signed.clip(min=0), self._chances(-1))
+        )
+        self.binned = rows.engine.binned(_bin(rows, self.edges, options.arities))
+        rows.blocks.clear()
+
+    def copies(self, tree: int, rate: float, bootstrap: bool) -> np.ndarray:
+        """How often each row counts in this tree."""
+        if not bootstrap:
+            drawn = ~self.held_out if rate == 1 else ~self.held_out & (self._chances(tree) < rate)
+            return drawn.astype(np.uint8)
+        chances, copies = self._chances(tree), np.zeros(len(self.label), np.uint8)
+        for level in _poisson_levels(rate):
+            copies += chances > level
+        return copies * ~self.held_out
+
+    def _chances(self, draw: int) -> np.ndarray:
+        salt = np.random.default_rng([self._seed % 2**64, draw + 1]).integers(
+            2**64, dtype=np.uint64
+        )
+        return uniform(self._keys + salt)
+
+
+def _poisson_levels(rate: float) -> np.ndarray:
+    counts = np.arange(12)  # the rate is at most 1, so more copies have a chance below 1e-9
+    return np.cumsum(np.exp(-rate) * np.cumprod(np.append(1.0, rate / counts[1:])))
+
+
+def _keys_of(rows: Rows, label: np.ndarray, rank: int) -> np.ndarray:
+    """Hashes of the rows, so that draws do not depend on their order. Copies get other keys."""
+    draws = np.random.default_rng(0)
+    multipliers = rows.engine.array(draws.integers(-(2**63), 2**63, rows.width) | 1)
+    keys = per_row(rows, lambda block: block.features.fingerprints(multipliers), "i8").view(
+        np.uint64
+    )
+    keys += (uniform((label + 0.0).view(np.uint64)) * 2**52).astype(np.uint64)
+    order = np.argsort(keys)
+    repeats = order[1:][np.diff(keys[order]) == 0]
+    serials = np.arange(1, 1 + len(repeats), dtype=np.uint64) + np.uint64(rank << 40)
+    keys[repeats] += serials * np.uint64(_GOLDEN)
+    return keys
+
+
+def _bin(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
+    kind = np.uint8 if edges.edges.shape[1] <= 256 else np.uint16
+    zeros = (edges.edges < 0).sum(axis=1).astype(kind)
+    starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
+    dense = np.empty((0 if edges.is_sparse else rows.count, len(zeros)), kind)
+
+    def convert(block: Block) -> Any:
+        features, place = block.features.on_host(), slice(*starts[block.index : block.index + 2])
+        _check_categories(features, arities)
+        if not (edges.is_sparse or sparse.issparse(features)):
+            return _bin_dense(features, edges.columns, edges.edges, dense[place])
+        some = sparse.csr_matrix(features)[:, edges.columns]
+        some.sort_indices()
+        values = np.empty(some.nnz, kind)
+        _bin_entries(some.data.astype(float), some.indices.astype(np.int32), edges.edges, values)
+        if edges.is_sparse:
+            return values, some.indices.astype(np.int32), np.diff(some.indptr)
+        dense[place] = zeros
+        dense[place][some.tocoo().row, some.indices] = values
+
+    parts = rows.map(convert)
+    if not edges.is_sparse:
+        return Bins(dense, zeros)
+    nothing = np.empty(0, kind), np.empty(0, np.int32), np.zeros(1, np.int64)
+    values, columns, lengths = (np.concatenate(some) for some in zip(nothing, *parts, strict=True))
+    return Bins(values, zeros, lengths.cumsum(), columns)
+
+
+def _check_categories(features: Any, arities: Mapping[int, int]) -> None:
+    if not arities:
+        return
+    columns, limits = np.array(list(arities.items())).T
+    some = sparse.coo_matrix(features[:, columns])
+    if len(
+        bad := np.flatnonzero(
+            (some.data < 0) | (some.data >= limits[some.col]) | (some.data % 1 != 0)
+        )
+    ):
+        place = some.col[bad[0]]
+        raise DataError(
+            f"feature {columns[place]} holds {some.data[bad[0]]}, but its metadata makes it "
+            f"categorical, with whole values from 0 to {limits[place] - 1}"
+        )
+
+
+@compiled
+def _bin_dense(features: Any, columns: Any, edges: Any, out: Any) -> None:
+    """A binary search without branches, a level at a time, so that a row's searches overlap."""
+    count, size = edges.shape
+    flat, values, found = edges.reshape(-1), np.empty(count), np.empty(count, np.uintp)
+    for row in range(len(features)):
+        for j in range(count):
+            values[j], found[j] = features[row, np.uintp(columns[j])], j * size
+        half = np.uintp(size // 2)
+        while half:
+            for j in range(count):
+                found[j] += half * np.uintp(flat[found[j] + half - np.uintp(1)] < values[j])
+            half >>= np.uintp(1)
+        for j in range(count):
+            out[row, j] = found[j] & np.uintp(size - 1)
+
+
+@compiled
+def _bin_entries(values: Any, columns: Any, edges: Any, out: Any) -> None:
+    for entry in range(len(values)):
+        out[entry] = np.searchsorted(edges[columns[entry]], values[entry])

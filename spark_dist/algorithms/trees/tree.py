@@ -1,0 +1,107 @@
+"""A tree while it grows, in bins, and when it is finished, in the features' own values."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spark_dist.algorithms.trees.edges import Edges
+from spark_dist.algorithms.trees.splits import Rules, Splits
+from spark_dist.engines.binned import Routes
+
+
+@dataclass(frozen=True)
+class Tree:
+    """By node; children come after their parents, and some nodes may be unreachable.
+
+    A row goes to `child` if its `feature` is at most `threshold`, or for a node in `categories`, if
+    that mask holds its value; otherwise to the node after `child`. Leaves have child 0.
+    `stats` are MLlib's: the weight of each class, or the sums of w, wy and wy².
+    """
+
+    feature: np.ndarray
+    threshold: np.ndarray
+    categories: dict[int, np.ndarray]
+    child: np.ndarray
+    prediction: np.ndarray
+    impurity: np.ndarray
+    gain: np.ndarray
+    count: np.ndarray
+    stats: np.ndarray
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """`classes` is 0 for regression."""
+
+    trees: tuple[Tree, ...]
+    weights: tuple[float, ...]
+    width: int
+    classes: int
+
+
+class Sapling:
+    def __init__(self, bins: int, channels: int) -> None:
+        root = np.zeros(1, np.int32)
+        self.routes = Routes(root, root, root, np.zeros((0, bins), bool))
+        self.sums, self._gain = np.zeros((1, channels)), np.zeros(1)
+        self._levels: list[np.ndarray] = []
+
+    def split(self, nodes: np.ndarray, splits: Splits) -> np.ndarray:
+        """Adds one level. Returns the left children; each right one is the next node."""
+        if not self._levels:
+            self.sums[nodes] = splits.total
+        made = splits.feature >= 0
+        parents, splits = nodes[made], Splits(*(part[made] for part in splits))
+        lefts = len(self.sums) + 2 * np.arange(len(parents))
+        room = np.zeros(2 * len(parents), np.int32)
+        feature, cut, child = (np.append(part, room) for part in self.routes[:3])
+        by_set, sets = splits.cut < 0, self.routes.sets
+        feature[parents], child[parents] = splits.feature, lefts
+        cut[parents] = np.where(by_set, ~(len(sets) + np.cumsum(by_set) - 1), splits.cut)
+        if by_set.any():
+            sets = np.concatenate([sets, splits.goes_left[by_set]])
+        self.routes = Routes(feature, cut, child, sets)
+        sides = np.stack([splits.left, splits.total - splits.left], axis=1)
+        self.sums = np.concatenate([self.sums, sides.reshape(-1, self.sums.shape[1])])
+        self._gain = np.append(self._gain, room)
+        self._gain[parents] = splits.gain
+        self._levels.append(parents)
+        return lefts
+
+    def finished(
+        self, edges: Edges, rules: Rules, squares: np.ndarray, centre: float, prune: bool
+    ) -> Tree:
+        """For regression, labels were measured from `centre`, and leaves have these `squares`."""
+        feature, cut, child, sets = self.routes
+        child, squares = child.copy(), squares.copy()
+        stats = self.sums[:, : rules.classes].clip(min=0)
+        weight = stats.sum(axis=1) if rules.classes else self.sums[:, 0]
+        divisor = np.where(weight > 0, weight, 1.0)  # a sample may miss every row
+        if rules.classes:
+            shares = stats / divisor[:, None]
+            prediction = (shares >= shares.max(axis=1, keepdims=True) - 1e-12).argmax(axis=1) * 1.0
+            surprise = -np.log2(np.where(shares > 0, shares, 1)) if rules.entropy else 1 - shares
+            impurity = (shares * surprise).sum(axis=1)
+        else:
+            for parents in reversed(self._levels):
+                squares[parents] = squares[child[parents]] + squares[child[parents] + 1]
+            mean = self.sums[:, 1] / divisor
+            prediction, impurity = centre + mean, (squares / divisor - mean**2).clip(min=0)
+            stats = weight[:, None] * np.column_stack(
+                [np.ones_like(mean), prediction, impurity + prediction**2]
+            )
+        for parents in reversed(self._levels if prune else []):
+            left, right = child[parents], child[parents] + 1
+            alike = (
+                (child[left] == 0) & (child[right] == 0) & (prediction[left] == prediction[right])
+            )
+            prediction[parents[alike]], child[parents[alike]] = prediction[left[alike]], 0
+        categories = {
+            int(node): sets[~cut[node], : edges.arities[feature[node]]]
+            for node in np.flatnonzero((cut < 0) & (child > 0))
+        }
+        return Tree(
+            *(edges.columns[feature], edges.edges[feature, cut.clip(min=0)], categories, child),
+            *(prediction, impurity, self._gain),
+            *((self.sums[:, -1] if rules.counted else weight).round().astype(np.int64), stats),
+        )

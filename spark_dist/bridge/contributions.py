@@ -1,0 +1,72 @@
+"""The optional column of SHAP values of tree models."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.param import Param, Params, TypeConverters
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.algorithms.trees.contributions import Explainer
+from spark_dist.bridge import tree_tables
+from spark_dist.bridge.params import P, value_of
+from spark_dist.cluster.columns import Finder
+from spark_dist.errors import SettingError
+
+# Spark hands over 10,000 rows at a time, and Arrow cannot hold much more of them.
+MAX_VALUES = 20_000
+
+
+class HasContributionsCol(Params):
+    contributionsCol: Param[str] = Param(
+        Params._dummy(),
+        "contributionsCol",
+        "an output column of SHAP values: one for each feature, then the expected value",
+        typeConverter=TypeConverters.toString,
+    )
+
+    def getContributionsCol(self) -> str | None:
+        return value_of(self, "contributionsCol")
+
+    def setContributionsCol(self: P, value: str) -> P:
+        return self._set(contributionsCol=value)
+
+
+def with_contributions(stock: Any, frame: DataFrame, name: str) -> DataFrame:
+    classifies, width = stock.hasParam("rawPredictionCol"), stock.numFeatures
+    if name in frame.columns:
+        raise SettingError(f"contributionsCol is '{name}', and that column already exists")
+    if (values := (width + 1) * (stock.numClasses if classifies else 1)) > MAX_VALUES:
+        raise SettingError(
+            f"contributionsCol would hold {values:,} values a row, of at most {MAX_VALUES:,}"
+        )
+    explainer = _explainer(stock, classifies)
+
+    def explain(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
+        for batch in batches:
+            rows = np.concatenate([np.empty(0), *batch]).reshape(len(batch), width)
+            found = explainer.explain(rows)
+            yield pd.Series([list(row) if classifies else row[0] for row in found], dtype=object)
+
+    kind = "array<array<double>>" if classifies else "array<double>"
+    features = vector_to_array(Finder(frame).find(stock.getFeaturesCol()).column)
+    return frame.withColumn(name, F.pandas_udf(explain, kind)(features))  # type: ignore[call-overload]
+
+
+def _explainer(stock: Any, classifies: bool) -> Explainer:
+    """Its outputs are MLlib's `rawPrediction`, or for regression its `prediction`."""
+    model, boosted, forest = stock._java_obj, stock.hasParam("stepSize"), stock.hasParam("numTrees")
+    members = list(model.trees()) if boosted or forest else [model]
+    trees = [tree_tables.from_java(member.rootNode()) for member in members]
+    if classifies and not boosted:
+        covers = [tree.stats.sum(axis=1) for tree in trees]
+        # A forest adds its trees' probabilities; a single tree gives its leaf's counts.
+        divisors = [np.where(cover > 0, cover, 1)[:, None] if forest else 1 for cover in covers]
+        return Explainer(trees, [t.stats / d for t, d in zip(trees, divisors, strict=True)], covers)
+    weights = list(model.treeWeights()) if boosted else [1 / len(trees)] * len(trees)
+    signs = [-1, 1] if classifies else [1]
+    values = [np.outer(w * tree.prediction, signs) for w, tree in zip(weights, trees, strict=True)]
+    return Explainer(trees, values, [tree.stats[:, 0] for tree in trees])

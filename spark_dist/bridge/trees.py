@@ -1,0 +1,163 @@
+"""What the six tree estimators and their models share."""
+
+from dataclasses import replace
+from typing import Any
+
+from pyspark import SparkContext
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms.trees import boosting, forest
+from spark_dist.algorithms.trees.options import MAX_BINS
+from spark_dist.algorithms.trees.tree import Ensemble
+from spark_dist.bridge import java, metadata, tree_tables
+from spark_dist.bridge.contributions import HasContributionsCol, with_contributions
+from spark_dist.bridge.estimator import AcceleratedEstimator
+from spark_dist.bridge.model import AcceleratedModel
+from spark_dist.bridge.params import value_of
+from spark_dist.bridge.registry import Spec
+from spark_dist.cluster.checks import Columns
+from spark_dist.errors import SettingError, UnsupportedError
+
+CLASSIFYING = ("probabilityCol", "rawPredictionCol", "thresholds")
+FOREST = ("numTrees", "bootstrap", "subsamplingRate", "featureSubsetStrategy")
+BOOSTING = (
+    *("lossType", "maxIter", "stepSize", "subsamplingRate", "featureSubsetStrategy"),
+    *("validationIndicatorCol", "validationTol"),
+)
+
+
+def spec_of(task: str, more: tuple[str, ...], **benchmark: Any) -> Spec:
+    return Spec(
+        task=f"tree {task}",
+        honoured=(
+            *("featuresCol", "labelCol", "weightCol", "predictionCol", "leafCol", "seed"),
+            *("impurity", "maxDepth", "maxBins", "minInfoGain", "pruneTree"),
+            *("minInstancesPerNode", "minWeightFractionPerNode", *more),
+        ),
+        reinterpreted={
+            "maxMemoryInMB": "the memory for a rank's histograms",
+            "cacheNodeIds": "nothing: each row's node is always kept",
+            "checkpointInterval": "nothing: snapshots go to the driver",
+            "intermediateStorageLevel": "where packed blocks wait, always with the disk behind it",
+        },
+        benchmark={"seed": 1, **benchmark},
+    )
+
+
+class TreeModel(AcceleratedModel, HasContributionsCol):
+    def _score(self, stock: Any, frame: DataFrame) -> DataFrame:
+        scored = stock.transform(frame)
+        name = self.getContributionsCol()
+        return with_contributions(stock, scored, name) if name else scored
+
+
+class TreeEstimator(AcceleratedEstimator, HasContributionsCol):
+    """A single tree or a forest."""
+
+    algorithm: Any = forest
+
+    @property
+    def _classifies(self) -> bool:
+        return self.hasParam("probabilityCol")
+
+    def _columns(self, dataset: DataFrame) -> Columns:
+        classes = self._declared_classes(dataset) or metadata.MAX_CLASSES
+        return replace(super()._columns(dataset), classes=classes if self._classifies else None)
+
+    def _declared_classes(self, dataset: DataFrame) -> int | None:
+        return metadata.classes_of(dataset, self.getOrDefault("labelCol"))
+
+    def _options(self, dataset: DataFrame) -> Any:
+        thresholds = value_of(self, "thresholds")
+        return forest.Options(
+            **self._tree_options(dataset),
+            trees=value_of(self, "numTrees") or 1,
+            bootstrap=bool(value_of(self, "bootstrap")),
+            classes=self._declared_classes(dataset),
+            thresholds=None if thresholds is None else len(thresholds),
+        )
+
+    def _tree_options(self, dataset: DataFrame) -> dict[str, Any]:
+        if self.getOrDefault("maxBins") > MAX_BINS:
+            raise UnsupportedError(f"maxBins is more than {MAX_BINS:,}")
+        tree_tables.converter()  # fails now rather than after the fit
+        params = {
+            "max_depth": "maxDepth",
+            "max_bins": "maxBins",
+            "min_instances": "minInstancesPerNode",
+            "min_weight_fraction": "minWeightFractionPerNode",
+            "min_gain": "minInfoGain",
+            "subsampling_rate": "subsamplingRate",
+            "feature_subset": "featureSubsetStrategy",
+            "prune": "pruneTree",
+            "seed": "seed",
+        }
+        given = {field: value_of(self, name) for field, name in params.items()}
+        return {
+            **{field: value for field, value in given.items() if value is not None},
+            "impurity": self._impurity(),
+            "histogram_bytes": self.getOrDefault("maxMemoryInMB") << 20,
+            "arities": metadata.arities_of(dataset, self._columns(dataset).features),
+        }
+
+    def _impurity(self) -> str:
+        return self.getOrDefault("impurity").lower()
+
+    def _java_model(self, result: Ensemble) -> Any:
+        if not self.hasParam("numTrees"):
+            return self._java_tree(result, 0, self.uid)
+        ml, trees = java.spark_package().ml, self._java_trees(result)
+        if result.classes:
+            model = ml.classification.RandomForestClassificationModel
+            return model(self.uid, trees, result.width, result.classes)
+        return ml.regression.RandomForestRegressionModel(self.uid, trees, result.width)
+
+    def _java_tree(self, result: Ensemble, number: int, uid: str) -> Any:
+        ml, root = (
+            java.spark_package().ml,
+            tree_tables.to_java(result.trees[number], self._impurity()),
+        )
+        if self._impurity() == "variance":
+            return ml.regression.DecisionTreeRegressionModel(uid, root, result.width)
+        model = ml.classification.DecisionTreeClassificationModel
+        return model(uid, root, result.width, result.classes)
+
+    def _java_trees(self, result: Ensemble) -> Any:
+        gateway: Any = SparkContext._gateway
+        ml, nothing = java.spark_package().ml, self._empty_java_param_map()
+        kind = ml.classification.DecisionTreeClassificationModel
+        kind = ml.regression.DecisionTreeRegressionModel if self._impurity() == "variance" else kind
+        trees = gateway.new_array(kind, len(result.trees))
+        for number in range(len(result.trees)):
+            tree = self._java_tree(result, number, f"{self.uid}_{number}")
+            trees[number] = self._java_obj.copyValues(tree, nothing)
+        return trees
+
+
+class BoostingEstimator(TreeEstimator):
+    algorithm = boosting
+
+    def _columns(self, dataset: DataFrame) -> Columns:
+        held_out = value_of(self, "validationIndicatorCol") or None
+        classes = 2 if self._classifies else None
+        return replace(super()._columns(dataset), classes=classes, held_out=held_out)
+
+    def _options(self, dataset: DataFrame) -> Any:
+        validating = value_of(self, "validationIndicatorCol")
+        thresholds = value_of(self, "thresholds")
+        if thresholds is not None and len(thresholds) != 2:
+            raise SettingError(f"thresholds has {len(thresholds)} values for 2 classes")
+        return boosting.Options(
+            **self._tree_options(dataset),
+            loss=self.getOrDefault("lossType").lower(),
+            rounds=self.getOrDefault("maxIter"),
+            step=self.getOrDefault("stepSize"),
+            validation_tol=self.getOrDefault("validationTol") if validating else None,
+        )
+
+    def _java_model(self, result: Ensemble) -> Any:
+        ml = java.spark_package().ml
+        parts = self.uid, self._java_trees(result), java.doubles(result.weights), result.width
+        if result.classes:
+            return ml.classification.GBTClassificationModel(*parts, result.classes)
+        return ml.regression.GBTRegressionModel(*parts)

@@ -1,0 +1,226 @@
+"""Histograms on CPUs. Rows are sorted by node first, so that each histogram stays in the cache.
+
+Threads take different trees or features, so the bits do not depend on their number.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spark_dist.engines.base import Engine
+from spark_dist.engines.binned import BinnedRows, Bins, Routes, Targets, Wanted
+from spark_dist.engines.compiled import compiled, prefetch
+
+_AHEAD = 6
+_LINE_BYTES = 64
+_index = np.uintp  # Numba checks signed indices for wrapping round
+
+
+class NumbaRows(BinnedRows):
+    def __init__(self, engine: Engine, bins: Bins) -> None:
+        self._engine, self._bins = engine, bins
+        self._flat = bins.values.reshape(-1)
+
+    def walk(self, copies: np.ndarray) -> Any:
+        rows = np.flatnonzero(copies).astype(np.uint32)
+        return rows, np.zeros(len(rows), np.uint32), copies
+
+    def leaves(self, walk: Any, routes: Routes) -> np.ndarray:
+        found = np.full(len(walk[2]), -1, np.int32)
+        found[walk[0]] = self._advanced(walk, routes)
+        return found
+
+    def _advanced(self, walk: Any, routes: Routes) -> np.ndarray:
+        bins = self._bins
+        _advance(self._flat, bins.zeros, bins.starts, bins.columns, *walk[:2], *routes)
+        return walk[1]
+
+    def histograms(self, wanted: Sequence[Wanted], targets: Targets, bins: int) -> np.ndarray:
+        width, ends = wanted[0].features.shape[1], np.cumsum([len(one.nodes) for one in wanted])
+        sums = np.zeros((ends[-1], width, bins, targets.channels))
+        parts, lanes = np.split(sums, ends[:-1]), self._engine.lanes
+        if len(wanted) >= lanes or self._bins.is_sparse:
+
+            def lane(first: int) -> None:
+                for one, part in zip(wanted[first::lanes], parts[first::lanes], strict=True):
+                    self._add(one, self._sorted(one), targets, part, 0, width)
+
+            self._engine.run_lanes([partial(lane, n) for n in range(min(lanes, len(wanted)))])
+            return sums
+        orders = self._engine.run_lanes([partial(self._sorted, one) for one in wanted])
+        step = math.ceil(width / (lanes // len(wanted)))
+        self._engine.run_lanes(
+            [
+                partial(self._add, one, order, targets, part, start, min(start + step, width))
+                for one, order, part in zip(wanted, orders, parts, strict=True)
+                for start in range(0, width, step)
+            ]
+        )
+        return sums
+
+    def _sorted(self, one: Wanted) -> tuple[np.ndarray, np.ndarray]:
+        count = len(one.nodes)
+        slots = np.full(len(one.routes.child), count, np.uint32)  # one more, for unwanted nodes
+        slots[one.nodes] = np.arange(count)
+        return _sort_by_slot(one.walk[0], self._advanced(one.walk, one.routes), slots, count)
+
+    def _add(
+        self, one: Wanted, order: tuple, targets: Targets, sums: np.ndarray, start: int, end: int
+    ) -> None:
+        bins, shared = self._bins, (*order, one.walk[2], *targets, one.features, sums)
+        if bins.is_sparse:
+            _add_sparse(self._flat, bins.zeros, bins.starts, bins.columns, *shared)
+        else:
+            _add_dense(self._flat, len(bins.zeros), start, end, *shared)
+
+
+@compiled
+def _advance(
+    values: Any,
+    zeros: Any,
+    starts: Any,
+    columns: Any,
+    rows: Any,
+    at: Any,
+    feature: Any,
+    cut: Any,
+    child: Any,
+    sets: Any,
+) -> None:
+    width = len(zeros)
+    for turn in range(len(at)):
+        row, node = np.int64(rows[turn]), np.int64(at[turn])
+        if not len(starts) and turn + 16 < len(at):
+            prefetch(values, rows[turn + 16] * width + feature[at[turn + 16]])
+        while child[node]:
+            column = feature[node]
+            if len(starts):
+                first, end = starts[row], starts[row + 1]
+                place = first + np.searchsorted(columns[first:end], column)
+                found = place < end and columns[place] == column
+                value = np.int64(values[place] if found else zeros[column])
+            else:
+                value = np.int64(values[row * width + column])
+            limit = np.int64(cut[node])
+            left = value <= limit if limit >= 0 else sets[-1 - limit, value]
+            node = np.int64(child[node]) + 1 - np.int64(left)
+        at[turn] = node
+
+
+@compiled
+def _sort_by_slot(rows: Any, at: Any, slots: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in order of their slots, and where each slot's begin."""
+    ends = np.zeros(count + 3, np.uint32)
+    later, following = ends[2:], ends[1:]
+    for node in at:
+        later[slots[node]] += 1
+    for slot in range(count + 1):
+        later[slot] += following[slot]
+    ordered = np.empty_like(rows)
+    for turn in range(len(at)):
+        slot = slots[at[turn]]
+        ordered[following[slot]] = rows[turn]
+        following[slot] += 1
+    return ordered, ends[: count + 1].astype(np.int64)
+
+
+@compiled
+def _add_dense(
+    values: Any,
+    width: int,
+    start: int,
+    end: int,
+    rows: Any,
+    firsts: Any,
+    copies: Any,
+    weight: Any,
+    label: Any,
+    classes: int,
+    counted: bool,
+    features: Any,
+    sums: Any,
+) -> None:
+    _, _, bins, channels = sums.shape
+    count, step, stride = _index(end - start), _index(channels), _index(bins * channels)
+    line = _LINE_BYTES // values.itemsize
+    columns, lines = np.empty(count, np.uint32), np.empty(count, np.int64)
+    for slot in range(len(sums)):
+        touched = 0
+        for place in range(end - start):
+            columns[place] = max(features[slot % len(features), start + place], 0)
+            if not touched or columns[place] // line != lines[touched - 1] // line:
+                lines[touched] = columns[place]
+                touched += 1
+        own = sums[slot].reshape(-1)[start * bins * channels :]
+        for turn in range(firsts[slot], firsts[slot + 1]):
+            if turn + _AHEAD < len(rows):
+                coming = rows[turn + _AHEAD]
+                prefetch(label, coming)
+                prefetch(weight, coming)
+                for place in range(min(touched, 8)):
+                    prefetch(values, coming * width + lines[place])
+            row = rows[turn]
+            base, mass = _index(row * width), weight[row] * copies[row]
+            if classes:
+                channel = _index(label[row])
+                for j in range(count):
+                    own[j * stride + values[base + columns[j]] * step + channel] += mass
+            else:
+                moment = mass * label[row]
+                for j in range(count):
+                    cell = j * stride + values[base + columns[j]] * step
+                    own[cell] += mass
+                    own[cell + _index(1)] += moment
+            if counted:
+                channel, times = _index(channels - 1), np.float64(copies[row])
+                for j in range(count):
+                    own[j * stride + values[base + columns[j]] * step + channel] += times
+
+
+@compiled
+def _add_sparse(
+    values: Any,
+    zeros: Any,
+    starts: Any,
+    columns: Any,
+    rows: Any,
+    firsts: Any,
+    copies: Any,
+    weight: Any,
+    label: Any,
+    classes: int,
+    counted: bool,
+    features: Any,
+    sums: Any,
+) -> None:
+    _, width, bins, channels = sums.shape
+    places, total = np.full(len(zeros), -1, np.int32), np.zeros(channels)
+    for slot in range(len(sums)):
+        chosen, own = features[slot % len(features)], sums[slot]
+        for place in range(width):
+            if chosen[place] >= 0:
+                places[chosen[place]] = place
+        total[:] = 0
+        for row in rows[firsts[slot] : firsts[slot + 1]]:
+            mass, times = weight[row] * copies[row], copies[row] if counted else 0
+            channel, moment = (int(label[row]), 0.0) if classes else (0, mass * label[row])
+            total[channel] += mass
+            total[1] += moment
+            total[-1] += times
+            for entry in range(starts[row], starts[row + 1]):
+                place = places[columns[entry]]
+                if place >= 0:
+                    own[place, values[entry], channel] += mass
+                    own[place, values[entry], 1] += moment
+                    own[place, values[entry], -1] += times
+        for place in range(width):
+            column = max(chosen[place], 0)
+            places[column] = -1
+            for channel in range(channels):
+                present = 0.0
+                for value in range(bins):
+                    present += own[place, value, channel]
+                own[place, zeros[column], channel] += total[channel] - present

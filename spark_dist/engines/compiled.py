@@ -1,0 +1,61 @@
+"""Numba's compiler, with a cache on disk wherever one can be had."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.extending import intrinsic
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It releases Python's lock. The cache is beside the source, else in the user's cache folder,
+    else in a private temporary one.
+    """
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    with contextlib.suppress(RuntimeError, OSError):
+        return numba.njit(cache=True, **options)(function)
+    config: Any = numba.config
+    earlier = config.CACHE_DIR
+    try:
+        config.CACHE_DIR = _private_folder()
+        return numba.njit(cache=True, **options)(function)
+    except (RuntimeError, OSError):
+        return numba.njit(**options)(function)
+    finally:
+        config.CACHE_DIR = earlier
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For small helpers of compiled functions, where a call would cost more than the work."""
+    return numba.njit(inline="always", error_model="numpy")(function)
+
+
+def _private_folder() -> str:
+    folder = Path(tempfile.gettempdir(), f"spark-dist-kernels-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    found = folder.lstat()
+    if found.st_uid != os.getuid() or found.st_mode & 0o077:  # cached code is run as it is found
+        raise PermissionError(f"{folder} is not private")
+    return str(folder)
+
+
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Starts to bring an element of a flat array into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        call = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(call, [address, word(0), word(3), word(1)])  # for reading, all levels, data
+
+    return numba.types.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)

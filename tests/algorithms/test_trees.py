@@ -1,0 +1,238 @@
+"""The tree grower without Spark, against scikit-learn and the definitions."""
+
+import itertools
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import datasets
+from sklearn import tree as sklearn_tree
+
+from spark_dist.algorithms.trees import boosting, forest
+from spark_dist.algorithms.trees.contributions import Explainer
+from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.errors import DataError, SettingError
+from tests.support.ranks import fit
+
+
+def goes_left(tree, node, row):
+    value = row[tree.feature[node]]
+    return (
+        tree.categories[node][int(value)]
+        if node in tree.categories
+        else value <= tree.threshold[node]
+    )
+
+
+def leaves(tree, x):
+    def of(row, node=0):
+        return (
+            of(row, tree.child[node] + (not goes_left(tree, node, row)))
+            if tree.child[node]
+            else node
+        )
+
+    return np.array([of(row) for row in x])
+
+
+def predictions(model, x):
+    return np.array([tree.prediction[leaves(tree, x)] for tree in model.trees])
+
+
+def assert_same(one, other):
+    for a, b in zip(one.trees, other.trees, strict=True):
+        for field in ("child", "feature", "threshold", "count"):
+            assert_array_equal(getattr(a, field), getattr(b, field))
+        assert_allclose(a.stats, b.stats, rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("impurity", ["gini", "entropy", "variance"])
+def test_a_tree_is_scikit_learns(engine, impurity):
+    load = datasets.load_diabetes if impurity == "variance" else datasets.load_wine
+    x, y = load(return_X_y=True)
+    x, w = x.astype(np.float32), np.random.default_rng(0).uniform(0.5, 2, len(y))
+    rules = {"max_depth": 4, "min_samples_leaf": 8, "min_weight_fraction_leaf": 0.03}
+    theirs = sklearn_tree.DecisionTreeRegressor(**rules)
+    if impurity != "variance":
+        theirs = sklearn_tree.DecisionTreeClassifier(criterion=impurity, **rules)
+    theirs.fit(x, y, w)
+    options = {"max_depth": 4, "min_instances": 8, "min_weight_fraction": 0.03, "prune": False}
+    (tree,) = fit(
+        forest, x, y, w, engine=engine, ranks=3, impurity=impurity, max_bins=500, **options
+    ).trees
+    assert_allclose(tree.prediction[leaves(tree, x)], theirs.predict(x))
+    assert_allclose(
+        tree.impurity[leaves(tree, x)], theirs.tree_.impurity[theirs.apply(x)], atol=1e-9
+    )
+    assert_array_equal(tree.count[leaves(tree, x)], np.bincount(leaves(tree, x))[leaves(tree, x)])
+
+
+@given(
+    seed=st.integers(0, 1000),
+    density=st.sampled_from([0.04, 1.0]),
+    impurity=st.sampled_from(["gini", "variance"]),
+    subset=st.sampled_from(["all", "sqrt", "0.5"]),
+    weighted=st.booleans(),
+    other=st.fixed_dictionaries(
+        {
+            "engine": st.sampled_from(["numpy", "torch"]),
+            "ranks": st.integers(1, 4),
+            "threads": st.sampled_from([1, 2, 5]),
+            "layout": st.sampled_from(["sparse", "mixed"]),
+            "histogram_bytes": st.sampled_from([0, 50_000, 1 << 28]),
+        }
+    ),
+)
+def test_a_forest_does_not_depend_on_the_layout(seed, density, impurity, subset, weighted, other):
+    draws = np.random.default_rng(seed)
+    x = draws.normal(size=(400, 12)) * (draws.random((400, 12)) < density)
+    x[:, 0], x[:, 1] = draws.integers(0, 4, 400) * (x[:, 0] != 0), 0
+    x[:, 11] += 1e-3 * np.arange(400) * (density == 1)
+    y = np.digitize(x[:, 2] + x[:, 0] % 2 + draws.normal(size=400), [0, 1])
+    w = draws.uniform(0.5, 2, 400) if weighted else None
+    x, first = np.unique(x, axis=0, return_index=True)  # copies get other draws on other ranks
+    y, w = y[first], None if w is None else w[first]
+    options = {
+        "impurity": impurity,
+        "feature_subset": subset,
+        "trees": 3,
+        "bootstrap": True,
+        "max_depth": 4,
+        "arities": {0: 4},
+    }
+    by_label = np.argsort(y, kind="stable")
+    expected = fit(forest, x, y, w, layout="sparse" if density < 1 else "dense", **options)
+    assert_same(
+        fit(forest, x[by_label], y[by_label], w if w is None else w[by_label], **options, **other),
+        expected,
+    )
+
+
+def test_drawn_features_that_tie_are_chosen_alike():
+    x = np.tile(np.arange(20.0)[:, None], 4)
+    model = fit(forest, x, x[:, 0], trees=400, max_depth=1, feature_subset="3")
+    chosen = np.bincount([tree.feature[0] for tree in model.trees], minlength=4)
+    assert abs(chosen - 100).max() < 4 * math.sqrt(75)
+
+
+@pytest.mark.parametrize(("bootstrap", "rate"), [(True, 1.0), (True, 0.3), (False, 0.5)])
+def test_copies_of_a_row_are_sampled_apart(bootstrap, rate):
+    x = np.tile([[0.0], [1.0]], (5000, 1))
+    model = fit(forest, x, x[:, 0], ranks=2, trees=8, bootstrap=bootstrap, subsampling_rate=rate)
+    counts = np.array([tree.count[1:] for tree in model.trees])
+    assert abs(counts - 5000 * rate).max() < 4 * math.sqrt(5000 * rate) and counts.std() > 10
+
+
+def test_boosting_is_its_definition(engine):
+    x, y = datasets.load_diabetes(return_X_y=True)
+    x, scores = x.astype(np.float32), 0
+    for number in range(5):
+        theirs = sklearn_tree.DecisionTreeRegressor(max_depth=3, min_samples_leaf=10)
+        scores += (0.3 if number else 1) * theirs.fit(x, 2 * (y - scores) if number else y).predict(
+            x
+        )
+    options = {"rounds": 5, "step": 0.3, "max_depth": 3, "min_instances": 10, "max_bins": 400}
+    model = fit(boosting, x, y + 1e9, engine=engine, ranks=2, **options)
+    assert_allclose(model.weights @ predictions(model, x) - 1e9, scores, atol=1e-4)
+
+
+def test_wide_sparse_rows(engine):
+    draws = np.random.default_rng(0)
+    columns = np.column_stack([draws.integers(0, 2, 2000), draws.integers(2, 300_000, (2000, 5))])
+    x = sparse.csr_matrix(
+        (np.ones(12_000), (np.repeat(np.arange(2000), 6), columns.ravel())), (2000, 300_000)
+    )
+    (tree,) = fit(forest, x, columns[:, 0], engine=engine, height=1000, impurity="gini").trees
+    assert (tree.feature[0], tree.prediction[1:].tolist()) == (0, [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [
+        ("all", 10),
+        ("sqrt", 4),
+        ("log2", 4),
+        ("onethird", 4),
+        ("1", 1),
+        ("1.0", 10),
+        ("0.25", 3),
+        ("99", 10),
+    ],
+)
+def test_feature_subsets(name, count):
+    assert TreeOptions(feature_subset=name).features_per_node(10) == count
+
+
+def test_nothing_to_split():
+    for x, y, depth in (
+        (np.ones((9, 2)), np.arange(9), 5),
+        (np.eye(9), np.arange(9), 0),
+        (np.eye(9), [4] * 9, 5),
+    ):
+        (tree,) = fit(forest, x, y, max_depth=depth).trees
+        assert tree.prediction.tolist() == [4]
+
+
+def test_bad_categories():
+    x = np.array([[0.0], [1.0], [2.5]])
+    with pytest.raises(DataError, match=r"feature 0 holds 2\.5.* from 0 to 2"):
+        fit(forest, x, [0, 1, 1], arities={0: 3})
+    with pytest.raises(SettingError, match="Raise maxBins to at least 40"):
+        fit(forest, x, [0, 1, 1], arities={0: 40})
+
+
+def test_contributions_are_shapley_values():
+    draws = np.random.default_rng(0)
+    x = np.column_stack([draws.normal(size=(500, 3)), draws.integers(0, 5, 500)])
+    (tree,) = fit(
+        forest, x, x[:, 0] * x[:, 1] + x[:, 3] % 2 * x[:, 2], max_depth=7, arities={3: 5}
+    ).trees
+    assert tree.categories
+
+    def worth(row, known, node=0):
+        if not (left := tree.child[node]):
+            return tree.prediction[node]
+        if tree.feature[node] in known:
+            return worth(row, known, left + (not goes_left(tree, node, row)))
+        return (
+            sum(tree.count[side] * worth(row, known, side) for side in (left, left + 1))
+            / tree.count[node]
+        )
+
+    found = Explainer([tree], [tree.prediction[:, None]], [tree.stats[:, 0]]).explain(x[:3])
+    for row, (values,) in zip(x[:3], found, strict=True):
+        expected = np.append(np.zeros(4), worth(row, ()))
+        for order in itertools.permutations(range(4)):
+            for place, feature in enumerate(order):
+                expected[feature] += (
+                    worth(row, order[: place + 1]) - worth(row, order[:place])
+                ) / 24
+        assert_allclose(values, expected, atol=1e-12)
+
+
+def test_kernels_are_cached_where_nothing_else_is_writable(tmp_path):
+    (tmp_path / "__pycache__").touch()  # files where folders are needed stop root too
+    (tmp_path / "kernel.py").write_text(
+        "from spark_dist.engines.compiled import compiled\n"
+        "@compiled\ndef double(x):\n    return 2 * x\n"
+        "print(double(2), len(double.stats.cache_hits))"
+    )
+    nowhere = str(tmp_path / "__pycache__")
+    environment = {
+        **os.environ,
+        "HOME": nowhere,
+        "XDG_CACHE_HOME": nowhere,
+        "TMPDIR": str(tmp_path),
+    }
+    command = [sys.executable, tmp_path / "kernel.py"]
+    assert [subprocess.check_output(command, env=environment) for _ in range(2)] == [
+        b"4 0\n",
+        b"4 1\n",
+    ]
