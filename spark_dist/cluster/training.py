@@ -93,9 +93,8 @@ class _Training:
                 self._settings.check()
                 for text in misspelt(settings_of(self._frame.sparkSession)):
                     warnings.warn(text, stacklevel=2)
-                plan_fit(
-                    cluster, device, job.num_workers, 1 << 60, 0
-                )  # refuse before the ETL, not after
+                # Refuse before the ETL, not after.
+                plan_fit(cluster, device, job.num_workers, 1 << 60, 0)
                 helpers = helpers_for(self._context, self._settings.choice("packer"))
             with self._phase("pack"):
                 on_host = (device, engine, job.num_workers) == ("cpu", "numpy", None)

@@ -170,6 +170,23 @@ def test_feature_subsets(name, count):
     assert TreeOptions(feature_subset=name).features_per_node(10) == count
 
 
+def test_an_outlier_or_huge_weights_spoil_nothing():
+    x = np.append(np.arange(200.0) % 2, 5)[:, None]
+    y = np.append(x[:-1, 0] + np.random.default_rng(0).normal(0, 0.1, 200), 1e12)
+    (tree,) = fit(forest, x, y).trees
+    assert_allclose(tree.impurity[leaves(tree, x[:2])], [y[:-1:2].var(), y[1::2].var()], rtol=1e-3)
+    (tree,) = fit(forest, x, x[:, 0] > 0, np.full(201, 1e160), impurity="gini").trees
+    assert tree.prediction[1:].tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_rounding_does_not_decide_the_sign_of_absolute_loss(ranks):
+    x = np.arange(300.0)[:, None] % 3
+    y = np.random.default_rng(2).gamma(2, 100, 300) * (x[:, 0] > 0)
+    model = fit(boosting, x, y, ranks=ranks, loss="absolute", rounds=2)
+    assert model.weights @ predictions(model, x[:1]) == pytest.approx([0.1])
+
+
 def test_nothing_to_split():
     for x, y, depth in (
         (np.ones((9, 2)), np.arange(9), 5),

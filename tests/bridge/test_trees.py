@@ -140,6 +140,8 @@ def test_contributions_sum_to_the_raw_prediction(mixed, name):
     classifies = "Classifier" in name
     label = "label" if not classifies else "two" if "GBT" in name else "four"
     model = ours(name, labelCol=label, contributionsCol="why").fit(mixed)
+    unseen = frame_of(mixed.sparkSession, np.array([[7, -1, 3, 3], [0.5, 11, 9, 9]]), partitions=1)
+    mixed = mixed.unionByName(unseen.withColumn("id", F.col("id") - 2), allowMissingColumns=True)
     found = outputs(model, mixed, "why")
     assert found.shape[-1] == 5
     assert_allclose(

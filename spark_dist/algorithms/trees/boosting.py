@@ -32,10 +32,7 @@ class _Loss(NamedTuple):
 
 _LOSSES = {
     "squared": _Loss(lambda y, f: (y - f) ** 2, lambda y, f: 2 * (y - f)),
-    # A leaf of equal labels predicts them but for rounding, which must not decide the sign.
-    "absolute": _Loss(
-        lambda y, f: abs(y - f), lambda y, f: np.where(y - f < -1e-13 * abs(y), -1.0, 1.0)
-    ),
+    "absolute": _Loss(lambda y, f: abs(y - f), lambda y, f: np.where(y < f, -1.0, 1.0)),
     "logistic": _Loss(
         lambda y, f: 2 * np.logaddexp(0, -2 * y * f), lambda y, f: 4 * y * expit(-2 * y * f)
     ),
@@ -87,8 +84,10 @@ def fit(
     for number, one in enumerate(grown):
         add(number, one)
     while (number := len(grown)) < options.rounds:
-        values = loss.descent(label, scores) if number else label - centre
-        scale = 1.0 if binary or (number and options.loss == "absolute") else labels.scale
+        # A leaf of equal labels predicts them but for rounding, which must not decide a sign.
+        exact = abs(label - scores) <= 1e-13 * (abs(label) + abs(centre) + labels.spread)
+        values = loss.descent(label, np.where(exact, label, scores)) if number else label - centre
+        scale = 1.0 if binary or (number and options.loss == "absolute") else labels.spread
         goal = Goal(
             Targets(table.weight, values, 0, labels.weighted), 0.0 if number else centre, scale
         )

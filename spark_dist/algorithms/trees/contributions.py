@@ -30,9 +30,10 @@ class Explainer:
         self._trees = []
         for tree, value, cover in zip(trees, values, covers, strict=True):
             masks = list(tree.categories.values())
-            sets = np.zeros((len(masks), max(map(len, masks), default=0)), bool)
+            sets = np.zeros((len(masks), 1 + max(map(len, masks), default=0)), bool)
             which = np.full(len(tree.child), -1)
             for number, (node, mask) in enumerate(tree.categories.items()):
+                sets[number] = mask.sum() > len(mask) // 2  # MLlib's side for unknown values
                 sets[number, : len(mask)], which[node] = mask, number
             parts = tree.feature, tree.threshold, which, sets, tree.child, cover, value
             self._trees.append(tuple(map(np.ascontiguousarray, parts)))
@@ -92,7 +93,8 @@ def _add_tree(
                 if which[above] < 0:
                     left = x <= threshold[above]
                 else:
-                    left = 0 <= x < sets.shape[1] and x == int(x) and sets[which[above], int(x)]
+                    known = 0 <= x < sets.shape[1] and x == int(x)
+                    left = sets[which[above], int(x) if known else -1]
                 if left != (path[step] == child[above]):
                     follows[places[step]] = 0.0
             for point in range(needed):

@@ -1,5 +1,6 @@
 """Where features are cut into bins: at quantiles of a sample of all ranks' rows, as in MLlib."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,8 @@ from spark_dist.engines.compiled import compiled
 from spark_dist.errors import DataError, SettingError
 
 _LEAST_SAMPLE = 10_000
-_MOST_SAMPLED_VALUES = 1 << 25
+_ROWS_PER_BIN, _MOST_SAMPLE = 200, 1_000_000
+_VALUES_AT_A_TIME = 1 << 20
 # Below this share of non-zeros, five bytes for each beat one byte for every cell.
 _SPARSE_SHARE = 0.1
 
@@ -56,22 +58,15 @@ def find_edges(
     )
     if not count:
         raise DataError("there are no rows of positive weight to train on")
-    wanted = max(options.max_bins**2, _LEAST_SAMPLE)
-    share = min(wanted / count, _MOST_SAMPLED_VALUES / max(stored, 1))
-    sample, weights = _sample(rows, group, (chances < share) & (weight > 0), weight)
-
-    limit = int(min(options.max_bins, count)) - 1
+    wanted = np.clip(
+        min(options.max_bins, _ROWS_PER_BIN) * options.max_bins, _LEAST_SAMPLE, _MOST_SAMPLE
+    )
+    chosen, limit = (chances < wanted / count) & (weight > 0), int(min(options.max_bins, count)) - 1
+    height, mass = group.all_reduce(np.array([chosen.sum(), weight[chosen].sum()]))
     found = [
-        (
-            c,
-            _cuts(
-                sample.data[a:b], weights[sample.indices[a:b]], weights.sum(), len(weights), limit
-            ),
-        )
-        for c, (a, b) in enumerate(
-            zip(sample.indptr[:-1].tolist(), sample.indptr[1:].tolist(), strict=True)
-        )
-        if a < b and c not in options.arities
+        (column, _cuts(values, weights, mass, height, limit))
+        for column, values, weights in _sampled_columns(rows, group, chosen, weight)
+        if column not in options.arities
     ]
     found += [(c, np.arange(arity - 1) + 0.5) for c, arity in options.arities.items()]
     usable = {c: cuts for c, cuts in sorted(found, key=lambda pair: pair[0]) if len(cuts)}
@@ -84,32 +79,40 @@ def find_edges(
     return Edges(np.array(list(usable)), edges, arities, is_sparse, int(count), float(total))
 
 
-def _sample(
+def _sampled_columns(
     rows: Rows, group: Group, chosen: np.ndarray, weight: np.ndarray
-) -> tuple[sparse.csc_matrix, np.ndarray]:
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each column's non-zeros in all ranks' chosen rows, with their weights, a few at a time."""
     starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
 
-    def pick(block: Block) -> Any:
+    def pick(block: Block) -> tuple[Any, np.ndarray]:
         own = np.flatnonzero(chosen[starts[block.index] : starts[block.index + 1]])
-        return sparse.csr_matrix(block.features.take(rows.engine.array(own)).on_host(), dtype=float)
+        taken = block.features.take(rows.engine.array(own)).on_host()
+        return taken, weight[starts[block.index] + own]
 
-    own = sparse.vstack([sparse.csr_matrix((0, rows.width)), *rows.map(pick)], "csr")
-    sizes = np.array(group.all_gather(np.array([own.shape[0], own.nnz])))
-    (row, entry), (height, entries) = sizes[: group.rank].sum(axis=0), sizes.sum(axis=0)
-    joined = np.zeros(2 * (height + entries))  # each rank fills its own places
-    weights, lengths, values, columns = np.split(joined, [height, 2 * height, 2 * height + entries])
-    for whole, part, start in (
-        *((weights, weight[chosen], row), (lengths, np.diff(own.indptr), row)),
-        *((values, own.data, entry), (columns, own.indices, entry)),
-    ):
-        whole[start : start + len(part)] = part
-    joined[:] = group.all_reduce(joined)
-    parts = values, columns.astype(np.int32), np.append(0, lengths.cumsum()).astype(np.int32)
-    return sparse.csr_matrix(parts, shape=(height, rows.width)).tocsc(), weights.copy()
+    parts, own_counts = rows.map(pick), np.zeros(rows.width, np.int64)
+    for taken, _ in parts:
+        own_counts += np.asarray((taken != 0).sum(axis=0)).ravel()
+    counts = group.all_reduce(own_counts)
+    firsts = np.unique((counts.cumsum() - counts) // _VALUES_AT_A_TIME, return_index=True)[1]
+    shares = np.array(group.all_gather(np.add.reduceat(own_counts, firsts)))
+    for first, end, sizes in zip(firsts, [*firsts[1:], rows.width], shares.T, strict=True):
+        entries, at = np.zeros((3, sizes.sum())), sizes[: group.rank].sum()  # ranks fill their own
+        for taken, weights in parts:
+            some = sparse.coo_matrix(taken[:, first:end])
+            some.eliminate_zeros()
+            entries[:, at : at + some.nnz] = some.col, some.data, weights[some.row]
+            at += some.nnz
+        columns, values, weights = group.all_reduce(entries)
+        order = np.argsort(columns.astype(np.min_scalar_type(end - first)), kind="stable")
+        ends = counts[first:end].cumsum()
+        for place in np.flatnonzero(counts[first:end]):
+            own = order[ends[place] - counts[first + place] : ends[place]]
+            yield int(first + place), values[own], weights[own]
 
 
 def _cuts(
-    values: np.ndarray, weights: np.ndarray, total: float, height: int, limit: int
+    values: np.ndarray, weights: np.ndarray, total: float, height: float, limit: int
 ) -> np.ndarray:
     """From a column's non-zero values in the sample."""
     if len(values) < height:

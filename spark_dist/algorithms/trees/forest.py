@@ -49,7 +49,7 @@ def fit(
         targets = Targets(table.weight, table.label - labels.centre, 0, labels.weighted)
     else:
         targets = Targets(table.weight, table.label, max(classes, 2), labels.weighted)
-    goal = Goal(targets, labels.centre, labels.scale)
+    goal = Goal(targets, labels.centre, labels.spread)
     grower = Grower(table, group, options, progress, snapshots)
     together = max(1, min(_MOST_TOGETHER, _WALK_BYTES // (5 * labels.most_rows)))
     trees = snapshots.get("trees") or ()

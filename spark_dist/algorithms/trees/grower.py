@@ -29,7 +29,8 @@ from spark_dist.snapshots import Snapshots
 
 # Histograms are summed this much at a time: more only misses the cache.
 _CHUNK_BYTES = 16 << 20
-_RELATIVE_NOISE = 1e-11
+# What rounding may leave in a histogram found by subtraction, as a share of the root's sums.
+_RESIDUE = 1e-14
 
 
 class Goal(NamedTuple):
@@ -75,12 +76,12 @@ class Grower:
             wanted = [Wanted(walks[tree], *rest) for tree, *rest in asked]
             return self._summed(table.binned.histograms(wanted, targets, self.bins))
 
-        def squares(routes: list[Routes]) -> np.ndarray:
-            terms = targets.weight * targets.label**2
-            parts = [
-                np.bincount(table.binned.leaves(walk, one) + 1, terms * own, len(one.child) + 1)[1:]
-                for walk, one, own in zip(walks, routes, copies, strict=True)
-            ]
+        def squares(asked: list[tuple[Routes, np.ndarray]]) -> np.ndarray:
+            parts = []
+            for walk, own, (routes, means) in zip(walks, copies, asked, strict=True):
+                leaves = table.binned.leaves(walk, routes).clip(min=0)
+                terms = own * targets.weight * (targets.label - means[leaves]) ** 2
+                parts.append(np.bincount(leaves, terms, len(means)))
             return self._summed(np.concatenate(parts).astype(float))
 
         def lead(*passes: Callable[[Any], np.ndarray]) -> list[Grown]:
@@ -110,7 +111,7 @@ class _Growth:
             *(targets.classes, options.impurity == "entropy", targets.counted),
             float(options.min_instances),
             options.min_weight_fraction * edges.weight * (1 - 1e-12),
-            *(float(options.min_gain), _RELATIVE_NOISE * goal.scale),
+            *(float(options.min_gain), _RESIDUE * goal.scale * edges.weight),
         )
         self._kinds = kinds_of(edges.arities, targets.classes, min(options.max_bins, edges.rows))
         self._saplings = [Sapling(grower.bins, targets.channels) for _ in numbers]
@@ -209,9 +210,10 @@ class _Growth:
         return large & (np.count_nonzero(sums[..., :classes], axis=-1) > 1) if classes else large
 
     def _finish(self) -> list[Grown]:
-        routes, grower = [sapling.routes for sapling in self._saplings], self._grower
-        ends = np.cumsum([len(one.child) for one in routes])
-        squares = np.zeros(ends[-1]) if self._rules.classes else self._squares(routes)
+        grower, ends = self._grower, np.cumsum([len(one.sums) for one in self._saplings])
+        squares = np.zeros(ends[-1])
+        if not self._rules.classes:
+            squares = self._squares([(one.routes, one.means()) for one in self._saplings])
         finish = grower.table.edges, self._rules
         return [
             Grown(

@@ -10,21 +10,23 @@ from spark_dist.errors import DataError
 
 
 class Labels(NamedTuple):
-    """`centre` is the middle of their range, and `scale` its length."""
+    """`centre` is about their median, and `spread` their mean distance from it."""
 
     centre: float
-    scale: float
+    spread: float
     largest: float
     weighted: bool
     most_rows: int
 
 
 def survey_labels(table: Table, group: Group) -> Labels:
-    ends = [(sign * table.label).max(initial=-np.inf) for sign in (1, -1)]
-    own = np.array([*ends, (table.weight != 1).any(), len(table.label)], float)
-    largest, negated, weighted, most_rows = group.all_reduce(own, "max").tolist()
-    if max(largest, negated) > 1e150:
+    label, weight = table.label[~table.held_out], table.weight[~table.held_out]
+    middle = np.quantile(label, 0.5, method="lower") if len(label) else np.nan
+    own = [middle, table.label.max(initial=0), abs(table.label).max(initial=0), (weight != 1).any()]
+    middles, *others = np.array(group.all_gather(np.array([*own, len(table.label)], float))).T
+    largest, size, weighted, most_rows = (float(values.max()) for values in others)
+    if size > 1e150:
         raise DataError("the labels are so large that squares overflow")
-    return Labels(
-        (largest - negated) / 2, largest + negated, largest, bool(weighted), int(most_rows)
-    )
+    centre = float(np.nanquantile(middles, 0.5, method="lower"))
+    spread = group.all_reduce((weight / table.edges.weight) @ abs(label - centre))
+    return Labels(centre, float(spread), largest, bool(weighted), int(most_rows))

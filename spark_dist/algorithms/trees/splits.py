@@ -19,7 +19,7 @@ _LEAST_CLASS_GAIN = 1e-14
 
 
 class Rules(NamedTuple):
-    """`classes` is 0 for regression, where means that differ by no more than `noise` are equal."""
+    """`classes` is 0 for regression, where sums may be off by `noise`."""
 
     classes: int
     entropy: bool
@@ -156,12 +156,13 @@ def _weight(sums: Any, rules: Any) -> float:
 
 @inlined
 def _impurity(sums: Any, less: Any, rules: Any) -> float:
-    weight, spread = _weight(sums, rules) - _weight(less, rules), 0.0
+    scale, spread = 1 / (_weight(sums, rules) - _weight(less, rules)), 0.0
     for channel in range(rules.classes):
         part = sums[channel] - less[channel]
         if part > 0:
-            spread += part * (math.log2(weight / part) if rules.entropy else weight - part)
-    return spread / (weight if rules.entropy else weight * weight)
+            share = part * scale
+            spread += share * (-math.log2(share) if rules.entropy else 1 - share)
+    return spread
 
 
 @inlined
@@ -177,8 +178,10 @@ def _gain(side: Any, whole: Any, nothing: Any, parent: float, rules: Any) -> flo
         gain = parent - after / weight
         real = gain > _LEAST_CLASS_GAIN
     else:
-        gap = side[1] / left - (whole[1] - side[1]) / right
-        gain, real = (left / weight) * (right / weight) * gap * gap, abs(gap) > rules.noise
+        first, second = side[1] / left, (whole[1] - side[1]) / right
+        gain = (left / weight) * (right / weight) * (first - second) ** 2
+        doubt = 1e-12 * (abs(first) + abs(second)) + rules.noise / min(left, right)
+        real = abs(first - second) > doubt
     return gain if real and gain >= rules.min_gain else 0.0
 
 

@@ -68,10 +68,15 @@ class Sapling:
         self._levels.append(parents)
         return lefts
 
+    def means(self) -> np.ndarray:
+        return self.sums[:, 1] / np.where(self.sums[:, 0] > 0, self.sums[:, 0], 1.0)
+
     def finished(
         self, edges: Edges, rules: Rules, squares: np.ndarray, centre: float, prune: bool
     ) -> Tree:
-        """For regression, labels were measured from `centre`, and leaves have these `squares`."""
+        """For regression, labels were measured from `centre`, and leaves have `squares` about
+        their own means.
+        """
         feature, cut, child, sets = self.routes
         child, squares = child.copy(), squares.copy()
         stats = self.sums[:, : rules.classes].clip(min=0)
@@ -83,10 +88,12 @@ class Sapling:
             surprise = -np.log2(np.where(shares > 0, shares, 1)) if rules.entropy else 1 - shares
             impurity = (shares * surprise).sum(axis=1)
         else:
+            mean = self.means()
             for parents in reversed(self._levels):
-                squares[parents] = squares[child[parents]] + squares[child[parents] + 1]
-            mean = self.sums[:, 1] / divisor
-            prediction, impurity = centre + mean, (squares / divisor - mean**2).clip(min=0)
+                for side in (child[parents], child[parents] + 1):
+                    apart = weight[side] * (mean[side] - mean[parents]) ** 2
+                    squares[parents] += squares[side] + apart
+            prediction, impurity = centre + mean, squares / divisor
             stats = weight[:, None] * np.column_stack(
                 [np.ones_like(mean), prediction, impurity + prediction**2]
             )
