@@ -99,6 +99,7 @@ class RoundTask:
             try:
                 with watch.phase("load"):
                     rows = self.work.load(shift, blocks)
+                count = rows.count  # trees let the rows go
                 rows.engine.use_threads(threads)
                 with watch.phase("compute"), thread_limit(threads):
                     part = self._part(rows, _Replay(1 + index, self.size, log), Snapshots(saved))
@@ -111,7 +112,7 @@ class RoundTask:
                     socket.gethostname(),
                     shift.device,
                     threads,
-                    rows.count,
+                    count,
                     shift.loaded_bytes,
                 ),
                 *(peak_memory(), watch.seconds, shift.spilled_bytes, shift.streamed_bytes),

@@ -16,7 +16,8 @@ import importlib, sys
 sys.modules["spark_dist"] = None
 from pyspark.sql import DataFrame, SparkSession
 
-spark = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false").getOrCreate()
+settings = {"spark.ui.enabled": "false", "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
+spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
 folder = sys.argv[1]
 rows = spark.read.parquet(f"{folder}/rows")
 for saved in sys.argv[2:]:
@@ -31,7 +32,7 @@ for saved in sys.argv[2:]:
 def test_models_and_pipelines_load_without_the_package(spark, tmp_path):
     values = vector_to_array("features")
     frame = dataset(spark, "breast_cancer").withColumns({"a": values[0], "b": values[1]})
-    frame.write.parquet(str(tmp_path / "rows"))
+    frame.coalesce(1).write.parquet(str(tmp_path / "rows"))
     models = {name: (ours(name).fit(frame), CASES[name].output) for name in estimators()}
     stages = [
         StandardScaler(inputCol="features", outputCol="scaled"),

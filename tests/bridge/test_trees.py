@@ -104,7 +104,7 @@ def test_held_out_quality_is_within_mllibs_spread(spark, name, params):
     )
     errors = [
         [squared_error(cls(seed=seed, **params).fit(training), *held_out) for seed in range(count)]
-        for cls, count in ((estimator, 3), (stock_class(estimator), 4))
+        for cls, count in ((estimator, 6), (stock_class(estimator), 4))
     ]
     assert np.mean(errors[0]) <= max(errors[1])
 

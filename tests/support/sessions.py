@@ -5,7 +5,7 @@ import tempfile
 
 _current = {}
 # The optimising compiler never pays here. OpenBLAS's threaded LU overflows Java's default stack.
-_SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xss8m"
+SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xss8m -XX:ReservedCodeCacheSize=256m"
 _DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
 
 
@@ -19,11 +19,12 @@ def shared(master, **settings):
         base = {
             "spark.master": master,
             "spark.driver.memory": "2g",
-            "spark.driver.extraJavaOptions": _SHORT_LIVED,
-            "spark.executor.extraJavaOptions": _SHORT_LIVED,
+            "spark.driver.extraJavaOptions": SHORT_LIVED,
+            "spark.executor.extraJavaOptions": SHORT_LIVED,
             "spark.driver.host": "127.0.0.1",
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
+            "spark.sql.codegen.wholeStage": "false",  # compiling takes longer than these queries
             "spark.sql.shuffle.partitions": "4",
             "spark.sql.warehouse.dir": tempfile.gettempdir(),
         }
