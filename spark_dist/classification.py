@@ -1,27 +1,44 @@
 """Accelerated estimators of `pyspark.ml.classification`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+import numpy as np
 from pyspark.ml import classification as mllib
+from pyspark.ml.classification import OneVsRestModel
 from pyspark.sql import DataFrame
+from scipy.special import logit
 
-from spark_dist.algorithms import logistic_regression
+from spark_dist.algorithms import linear_svc, logistic_regression, naive_bayes, perceptron
+from spark_dist.algorithms.outputs import Decision
 from spark_dist.bridge import java, linear, metadata, trees
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
-from spark_dist.bridge.model import PredictiveModel
+from spark_dist.bridge.model import AcceleratedModel, PredictiveModel
+from spark_dist.bridge.one_vs_rest import AllClassesAtOnce
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
-from spark_dist.cluster.checks import Columns
+from spark_dist.bridge.warm_start import HasInitialModel
+from spark_dist.cluster.checks import Rule
+from spark_dist.cluster.one_pass import OnePass
+from spark_dist.errors import DataError, SettingError
 
 __all__ = [
     "DecisionTreeClassificationModel",
     "DecisionTreeClassifier",
     "GBTClassificationModel",
     "GBTClassifier",
+    "LinearSVC",
+    "LinearSVCModel",
     "LogisticRegression",
     "LogisticRegressionModel",
+    "MultilayerPerceptronClassificationModel",
+    "MultilayerPerceptronClassifier",
+    "NaiveBayes",
+    "NaiveBayesModel",
+    "OneVsRest",
+    "OneVsRestModel",
     "RandomForestClassificationModel",
     "RandomForestClassifier",
 ]
@@ -47,7 +64,7 @@ class LogisticRegressionModel(PredictiveModel, mllib.LogisticRegressionModel):
         )
 
 
-class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
+class LogisticRegression(AcceleratedEstimator, HasInitialModel, mllib.LogisticRegression):
     """`pyspark.ml.classification.LogisticRegression`, trained by spark_dist."""
 
     algorithm = logistic_regression
@@ -56,30 +73,36 @@ class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
         task="classification",
         honoured=(
             *linear.HONOURED,
-            *("family", "threshold", "thresholds", "probabilityCol", "rawPredictionCol"),
+            *(
+                "elasticNetParam",
+                "family",
+                "threshold",
+                "thresholds",
+                "probabilityCol",
+                "rawPredictionCol",
+            ),
             *_BOUNDS.values(),
         ),
-        reinterpreted={
-            **linear.BLOCK_SIZE,
-            "aggregationDepth": "nothing: ranks add their sums directly",
-        },
+        reinterpreted=linear.WITHOUT_ONE_PASS,
         benchmark={"regParam": 1e-4},
     )
 
-    def _columns(self, dataset: DataFrame) -> Columns:
-        classes = self._declared_classes(dataset) or metadata.MAX_CLASSES
-        return replace(super()._columns(dataset), classes=classes)
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
+        return [Rule.counting("label", self._declared_classes(dataset) or metadata.MAX_CLASSES)]
+
+    def _decision(self) -> Decision:
+        binary = self._threshold_count() in (None, 2)
+        return replace(super()._decision(), cut=logit(self.getThreshold()) if binary else 0.0)
 
     def _options(self, dataset: DataFrame) -> logistic_regression.Options:
         given = {field: value_of(self, name) for field, name in _BOUNDS.items()}
         bounds = {field: value.toArray() for field, value in given.items() if value is not None}
-        thresholds = value_of(self, "thresholds")
         return logistic_regression.Options(
             **linear.linear_options(self),
             **bounds,
             family=self.getFamily().lower(),
             classes=self._declared_classes(dataset),
-            thresholds=None if thresholds is None else len(thresholds),
+            thresholds=self._threshold_count(),
         )
 
     def _declared_classes(self, dataset: DataFrame) -> int | None:
@@ -93,6 +116,156 @@ class LogisticRegression(AcceleratedEstimator, mllib.LogisticRegression):
             result.classes,
             result.multinomial,
         )
+
+
+class LinearSVCModel(PredictiveModel, mllib.LinearSVCModel):
+    """MLlib's model, with `fitReport`."""
+
+    def _java_summary(self, stock: Any, inputs: Inputs, result: linear_svc.Result) -> Any:
+        predictions = self._predictions(stock, inputs, "rawPredictionCol", "predictionCol")
+        return java.spark_package().ml.classification.LinearSVCTrainingSummaryImpl(
+            *(predictions, stock.getRawPredictionCol(), stock.getPredictionCol()),
+            *(stock.getLabelCol(), inputs.column("weightCol"), java.doubles(result.history)),
+        )
+
+
+class LinearSVC(AcceleratedEstimator, HasInitialModel, mllib.LinearSVC):
+    """`pyspark.ml.classification.LinearSVC`, trained by spark_dist."""
+
+    algorithm = linear_svc
+    model_class = LinearSVCModel
+    spec = Spec(
+        task="margin classification",
+        honoured=(*linear.HONOURED, "threshold", "rawPredictionCol"),
+        reinterpreted=linear.WITHOUT_ONE_PASS,
+        benchmark={"regParam": 1e-3},
+    )
+
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
+        if (classes := metadata.classes_of(dataset, self.getLabelCol()) or 2) > 2:
+            raise DataError(
+                f"LinearSVC takes two classes, but label column '{self.getLabelCol()}' has "
+                f"{classes}. Put it in a OneVsRest."
+            )
+        return [Rule.counting("label", 2)]
+
+    def _decision(self) -> Decision:
+        return Decision(cut=self.getThreshold())
+
+    def _options(self, dataset: DataFrame) -> linear_svc.Options:
+        return linear_svc.Options(**linear.linear_options(self))
+
+    def _java_model(self, result: linear_svc.Result) -> Any:
+        model = java.spark_package().ml.classification.LinearSVCModel
+        return model(self.uid, java.vector(result.coefficients), result.intercept)
+
+
+class NaiveBayesModel(AcceleratedModel, mllib.NaiveBayesModel):
+    """MLlib's model, with `fitReport`."""
+
+
+class NaiveBayes(AcceleratedEstimator, mllib.NaiveBayes):
+    """`pyspark.ml.classification.NaiveBayes`, trained by spark_dist."""
+
+    algorithm = naive_bayes
+    model_class = NaiveBayesModel
+    spec = Spec(
+        task="probabilities",
+        honoured=(
+            *("featuresCol", "labelCol", "weightCol", "predictionCol", "modelType", "smoothing"),
+            *trees.CLASSIFYING,
+        ),
+        benchmark={"modelType": "gaussian"},
+    )
+
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
+        rules, kind = [Rule.counting("label", metadata.MAX_CLASSES)], self.getModelType()
+        if kind == "bernoulli":
+            rules.append(Rule("features", "be 0 or 1 for modelType='bernoulli'", 0, 1, whole=True))
+        elif kind != "gaussian":
+            rules.append(Rule("features", f"not be negative for modelType='{kind}'", 0))
+        return rules
+
+    def _options(self, dataset: DataFrame) -> naive_bayes.Options:
+        return naive_bayes.Options(
+            self.getModelType(), self.getSmoothing(), self._threshold_count()
+        )
+
+    def _one_pass(self, options: naive_bayes.Options) -> OnePass:
+        return OnePass(
+            applies=lambda width: True,
+            summarise=partial(naive_bayes.local_sums, options=options),
+            merge=naive_bayes.ClassSums.merge,
+            finish=partial(naive_bayes.from_sums, options=options),
+            summary_bytes=lambda width: 256 * width,  # a guess, since the classes are not known yet
+        )
+
+    def _java_model(self, result: naive_bayes.Result) -> Any:
+        sigma = np.empty((0, 0)) if result.sigma is None else result.sigma
+        model = java.spark_package().ml.classification.NaiveBayesModel(
+            self.uid, java.vector(result.pi), java.matrix(result.theta), java.matrix(sigma)
+        )
+        return model.setOldLabels(java.doubles(result.labels))
+
+
+class MultilayerPerceptronClassificationModel(
+    PredictiveModel, mllib.MultilayerPerceptronClassificationModel
+):
+    """MLlib's model, with `fitReport`."""
+
+    def _java_summary(self, stock: Any, inputs: Inputs, result: perceptron.Result) -> Any:
+        classification = java.spark_package().ml.classification
+        return classification.MultilayerPerceptronClassificationTrainingSummaryImpl(
+            *(self._predictions(stock, inputs, "predictionCol"), stock.getPredictionCol()),
+            *(stock.getLabelCol(), "", java.doubles(result.history)),
+        )
+
+
+class MultilayerPerceptronClassifier(AcceleratedEstimator, mllib.MultilayerPerceptronClassifier):
+    """`pyspark.ml.classification.MultilayerPerceptronClassifier`, trained by spark_dist."""
+
+    algorithm = perceptron
+    model_class = MultilayerPerceptronClassificationModel
+    spec = Spec(
+        task="probabilities",
+        honoured=(
+            *("featuresCol", "labelCol", "predictionCol", "layers", "initialWeights", "seed"),
+            *("solver", "maxIter", "tol", "stepSize", *trees.CLASSIFYING),
+        ),
+        reinterpreted={"blockSize": "nothing: blocks are sized for the cache or the device"},
+        benchmark={"layers": [64, 32, 2], "seed": 1},
+    )
+
+    def _layer_sizes(self) -> tuple[int, ...]:
+        if not value_of(self, "layers"):
+            raise SettingError("set layers: the features, each hidden layer's size, the classes")
+        return tuple(self.getLayers())
+
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
+        return [Rule.counting("label", self._layer_sizes()[-1])]
+
+    def _options(self, dataset: DataFrame) -> perceptron.Options:
+        weights = value_of(self, "initialWeights")
+        return perceptron.Options(
+            layers=self._layer_sizes(),
+            solver=self.getSolver(),
+            max_iter=self.getMaxIter(),
+            tol=self.getTol(),
+            step_size=self.getStepSize(),
+            seed=self.getSeed(),
+            weights=None if weights is None else weights.toArray(),
+            thresholds=self._threshold_count(),
+        )
+
+    def _java_model(self, result: perceptron.Result) -> Any:
+        model = java.spark_package().ml.classification.MultilayerPerceptronClassificationModel
+        return model(self.uid, java.vector(result.weights))
+
+
+class OneVsRest(AllClassesAtOnce, mllib.OneVsRest):
+    """`pyspark.ml.classification.OneVsRest`. With one of spark_dist's classifiers, it loads the
+    rows once for all classes.
+    """
 
 
 class DecisionTreeClassificationModel(trees.TreeModel, mllib.DecisionTreeClassificationModel):

@@ -6,12 +6,16 @@ import numpy as np
 from pyspark.ml import regression as mllib
 from pyspark.sql import DataFrame
 
-from spark_dist.algorithms import linear_regression
+from spark_dist.algorithms import glm, linear_regression
+from spark_dist.bridge import glm as families
 from spark_dist.bridge import java, linear, trees
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import PredictiveModel
+from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
+from spark_dist.bridge.warm_start import HasInitialModel
+from spark_dist.cluster.checks import Rule
 from spark_dist.cluster.one_pass import OnePass
 
 __all__ = [
@@ -19,11 +23,18 @@ __all__ = [
     "DecisionTreeRegressor",
     "GBTRegressionModel",
     "GBTRegressor",
+    "GeneralizedLinearRegression",
+    "GeneralizedLinearRegressionModel",
     "LinearRegression",
     "LinearRegressionModel",
     "RandomForestRegressionModel",
     "RandomForestRegressor",
 ]
+
+
+def _diagonal(values: np.ndarray | None) -> Any:
+    """A lone 0 is how MLlib says that there are no standard errors."""
+    return java.doubles([0] if values is None else values)
 
 
 class LinearRegressionModel(PredictiveModel, mllib.LinearRegressionModel):
@@ -32,8 +43,7 @@ class LinearRegressionModel(PredictiveModel, mllib.LinearRegressionModel):
     def _java_summary(self, stock: Any, inputs: Inputs, result: linear_regression.Result) -> Any:
         predictions = self._predictions(stock, inputs, "predictionCol")
         columns = stock.getPredictionCol(), stock.getLabelCol(), stock.getFeaturesCol()
-        # A lone 0 is how MLlib says that there are no standard errors.
-        diagonal = java.doubles([0] if result.inverse_diagonal is None else result.inverse_diagonal)
+        diagonal = _diagonal(result.inverse_diagonal)
         history = java.doubles(result.history)
         summary = java.spark_package().ml.regression.LinearRegressionTrainingSummary
         if summary._java_lang_class.getConstructors()[0].getParameterCount() == 7:  # Spark 3.5
@@ -46,14 +56,14 @@ class LinearRegressionModel(PredictiveModel, mllib.LinearRegressionModel):
         )
 
 
-class LinearRegression(AcceleratedEstimator, mllib.LinearRegression):
+class LinearRegression(AcceleratedEstimator, HasInitialModel, mllib.LinearRegression):
     """`pyspark.ml.regression.LinearRegression`, trained by spark_dist."""
 
     algorithm = linear_regression
     model_class = LinearRegressionModel
     spec = Spec(
         task="regression",
-        honoured=(*linear.HONOURED, "loss", "epsilon", "solver"),
+        honoured=(*linear.HONOURED, "elasticNetParam", "loss", "epsilon", "solver"),
         reinterpreted=linear.REINTERPRETED,
         benchmark={"regParam": 1e-3},
     )
@@ -74,6 +84,53 @@ class LinearRegression(AcceleratedEstimator, mllib.LinearRegression):
         return java.spark_package().ml.regression.LinearRegressionModel(
             self.uid, coefficients, float(result.intercept), float(result.scale)
         )
+
+
+class GeneralizedLinearRegressionModel(PredictiveModel, mllib.GeneralizedLinearRegressionModel):
+    """MLlib's model, with `fitReport`."""
+
+    def _java_summary(self, stock: Any, inputs: Inputs, result: glm.Result) -> Any:
+        return java.spark_package().ml.regression.GeneralizedLinearRegressionTrainingSummary(
+            *(inputs.frame._jdf, stock._java_obj, _diagonal(result.inverse_diagonal)),
+            *(result.iterations, self.getSolver()),
+        )
+
+
+class GeneralizedLinearRegression(
+    AcceleratedEstimator, HasInitialModel, mllib.GeneralizedLinearRegression
+):
+    """`pyspark.ml.regression.GeneralizedLinearRegression`, trained by spark_dist."""
+
+    algorithm = glm
+    model_class = GeneralizedLinearRegressionModel
+    spec = Spec(
+        task="generalised regression",
+        honoured=(
+            *(name for name in linear.HONOURED if name != "standardization"),
+            *("family", "link", "variancePower", "linkPower", "solver"),
+            *("offsetCol", "linkPredictionCol"),
+        ),
+        reinterpreted={"aggregationDepth": linear.REINTERPRETED["aggregationDepth"]},
+        benchmark={"family": "binomial"},
+    )
+
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
+        return families.label_rules(self)
+
+    def _options(self, dataset: DataFrame) -> glm.Options:
+        return glm.Options(
+            **linear.linear_options(self),
+            variance_power=families.variance_power(self),
+            link=families.link(self),
+            has_offset=bool(value_of(self, "offsetCol")),
+        )
+
+    def _one_pass(self, options: glm.Options) -> OnePass | None:
+        return super()._one_pass(options) if glm.needs_only_moments(options, 1) else None
+
+    def _java_model(self, result: glm.Result) -> Any:
+        model = java.spark_package().ml.regression.GeneralizedLinearRegressionModel
+        return model(self.uid, java.vector(result.coefficients), float(result.intercept))
 
 
 class DecisionTreeRegressionModel(trees.TreeModel, mllib.DecisionTreeRegressionModel):

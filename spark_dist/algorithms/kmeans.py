@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spark_dist.algorithms.kmeans_start import Lottery, parallel_start, random_start
-from spark_dist.algorithms.moments import moments_of
+from spark_dist.algorithms.moments import shared_moments
 from spark_dist.algorithms.nearest import CentreSearch, Nearest
 from spark_dist.algorithms.teamwork import (
     Progress,
@@ -23,7 +23,7 @@ from spark_dist.algorithms.teamwork import (
 )
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Matrix, Rows
-from spark_dist.errors import DataError
+from spark_dist.errors import DataError, SettingError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 # Below 1, the new centre is still nearer the mean than the old one, so the cost never rises.
@@ -39,6 +39,7 @@ class Options:
     init_mode: str = "k-means||"
     init_steps: int = 2
     distance: str = "euclidean"
+    start: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ def fit(
 ) -> Result:
     check_model_size(options.k, "centres", rows.width)
     cosine = options.distance == "cosine"
-    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
+    moments = shared_moments(rows, group, snapshots, full=False)
     as_given, origin = rows, np.zeros(rows.width)
     if cosine:
         rows = rows.with_features(lambda block: _unit_rows(rows, block))
@@ -69,6 +70,9 @@ def fit(
     row_squares = rows.map(lambda block: block.features.row_squares())
 
     def start() -> np.ndarray:
+        if options.start is not None:
+            given = _checked_start(options.start, options.k, rows.width)
+            return _normalised(given, np.eye(1, rows.width)) if cosine else given - origin
         lottery, k, steps = Lottery(as_given, group, options.seed), options.k, options.init_steps
         if options.init_mode == "random":
             centres = random_start(rows, lottery, k)
@@ -194,6 +198,15 @@ class _Clusters:
         filled = (self._counts > 0)[:, None]
         means = np.divide(self._sums, self._weights[:, None], out=self.centres.copy(), where=filled)
         return _normalised(means, self.centres) if cosine else means
+
+
+def _checked_start(centres: np.ndarray, k: int, width: int) -> np.ndarray:
+    if centres.shape != (k, width):
+        raise SettingError(
+            f"initialModel has {len(centres)} centres of {centres.shape[1]} features, "
+            f"but k is {k} and the data has {width}"
+        )
+    return centres
 
 
 def _unit_rows(rows: Rows, block: Block) -> Matrix:

@@ -8,21 +8,23 @@ squared error needs only the moments, from one pass, under either solver.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
 from spark_dist.algorithms import losses
 from spark_dist.algorithms.kinks import Kinks
-from spark_dist.algorithms.linear import (
+from spark_dist.algorithms.linear import fit_linear
+from spark_dist.algorithms.linear_objective import (
     LinearOptions,
     LinearProblem,
-    fit_linear,
+    Start,
     inverse,
     penalty_weights,
 )
-from spark_dist.algorithms.moments import MAX_GRAM_WIDTH, Moments, moments_of
+from spark_dist.algorithms.moments import MAX_GRAM_WIDTH, Moments, shared_moments
+from spark_dist.algorithms.outputs import Outputs, Predict, affine
 from spark_dist.algorithms.solvers import Descent
 from spark_dist.algorithms.teamwork import Progress, silent
 from spark_dist.collective import Group
@@ -54,6 +56,9 @@ class Result:
     scale: float = 1.0
     inverse_diagonal: np.ndarray | None = None
 
+    def as_start(self) -> Start:
+        return Start(self.coefficients[None], np.array([self.intercept]), self.scale)
+
 
 def needs_only_moments(options: Options, width: int) -> bool:
     if options.solver == "normal" and width > MAX_GRAM_WIDTH:
@@ -72,9 +77,9 @@ def fit(
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result | None:
     if needs_only_moments(options, rows.width):
-        moments = moments_of(rows, group, full=True)
+        moments = shared_moments(rows, group, snapshots, full=True)
         return from_moments(moments, options) if group.rank == 0 else None
-    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
+    moments = shared_moments(rows, group, snapshots, full=False)
     unit = _label_unit(moments, options, sample=True)
     if unit == 0:
         return _constant_model(moments)
@@ -85,12 +90,22 @@ def fit(
         problem = LinearProblem(huber, 0.0, options.l2 * unit, objective_unit=unit)
     else:
         problem = LinearProblem(losses.Squared(centre, unit), options.l1 / unit, options.l2 / unit)
+    if options.start:
+        given = options.start.fitting(1, rows.width)
+        start = Start(given.coefficients / unit, (given.intercepts - centre) / unit)
+        extras = (math.log(given.scale / unit),) if options.loss == "huber" else ()
+        problem = replace(problem, start=start, start_extras=extras)
     found = fit_linear(rows, group, moments, problem, options, progress, snapshots)
     if found is None:
         return None
     scale = unit * math.exp(found.extras[0]) if options.loss == "huber" else 1.0
     intercept = centre + unit * found.intercepts[0]
     return Result(unit * found.coefficients[0], intercept, found.history, scale)
+
+
+def predictor(result: Result, options: Options, rows: Rows, group: Group) -> Predict:
+    values = affine(rows.engine, result.coefficients, result.intercept)
+    return lambda block: Outputs(values(block))
 
 
 def from_moments(moments: Moments, options: Options) -> Result:
@@ -114,10 +129,12 @@ def from_moments(moments: Moments, options: Options) -> Result:
     has_errors = normal and ridge[constant].all()
     gram[np.diag_indices_from(gram)] += np.where(constant, 1.0, ridge)
 
-    inverse_diagonal = None
+    inverse_diagonal, start = None, np.zeros(len(gram))
+    if options.start:
+        start = options.start.fitting(1, len(gram)).coefficients[0] * deviations / unit
     if options.l1 or not (normal or options.max_iter):
         kinks = Kinks.unbounded(options.l1 / unit * weights)
-        x, history = _iterate(gram, by_label, label_square, kinks, options)
+        x, history = _iterate(gram, by_label, label_square, kinks, start, options)
     else:
         factor = _cholesky(gram)
         x = _least_norm(gram, by_label) if factor is None else _solve(factor, by_label)
@@ -173,7 +190,12 @@ def _least_norm(gram: np.ndarray, by_label: np.ndarray) -> np.ndarray:
 
 
 def _iterate(
-    gram: np.ndarray, by_label: np.ndarray, label_square: float, kinks: Kinks, options: Options
+    gram: np.ndarray,
+    by_label: np.ndarray,
+    label_square: float,
+    kinks: Kinks,
+    start: np.ndarray,
+    options: Options,
 ) -> tuple[np.ndarray, list[float]]:
     gram = np.ascontiguousarray(gram)
 
@@ -181,7 +203,6 @@ def _iterate(
         gradient = gram @ x - by_label
         return 0.5 * float(label_square + x @ (gradient - by_label)), gradient
 
-    start = np.zeros(len(gram))
     descent = Descent(evaluate, kinks, start, options.max_iter, options.tol, lambda *_: None)
     descent.newton(lambda *_: gram)
     return descent.point.x, descent.history

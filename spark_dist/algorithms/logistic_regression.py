@@ -9,10 +9,13 @@ solution is the centred one.
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit, softmax
 
 from spark_dist.algorithms import losses
-from spark_dist.algorithms.linear import LinearOptions, LinearProblem, fit_linear
-from spark_dist.algorithms.moments import moments_of
+from spark_dist.algorithms.linear import fit_linear
+from spark_dist.algorithms.linear_objective import LinearOptions, LinearProblem, Start
+from spark_dist.algorithms.moments import shared_moments
+from spark_dist.algorithms.outputs import Outputs, Predict, affine, of_margins
 from spark_dist.algorithms.teamwork import Progress, check_model_size, silent, sum_over_rows
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
@@ -41,6 +44,9 @@ class Result:
     multinomial: bool
     history: list[float]
 
+    def as_start(self) -> Start:
+        return Start(self.coefficients, self.intercepts)
+
 
 def fit(
     rows: Rows,
@@ -49,8 +55,8 @@ def fit(
     progress: Progress = silent,
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result | None:
-    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
-    histogram = snapshots.once("classes", lambda: _class_weights(rows, group, options))
+    moments = shared_moments(rows, group, snapshots, full=False)
+    histogram = snapshots.once("classes", lambda: _class_weights(rows, group, options), shared=True)
     classes = len(histogram)
     multinomial = _is_multinomial(options, classes)
     shape = (classes if multinomial else 1, rows.width)
@@ -68,7 +74,14 @@ def fit(
     else:
         start = np.diff(np.log(histogram)) if np.count_nonzero(histogram) == 2 else np.zeros(1)
     loss = losses.Multinomial(classes) if multinomial else losses.Binomial()
-    problem = LinearProblem(loss, options.l1, options.l2, start, bounds)
+    problem = LinearProblem(
+        loss,
+        options.l1,
+        options.l2,
+        start,
+        bounds,
+        start=options.start and options.start.fitting(*shape),
+    )
     found = fit_linear(rows, group, moments, problem, options, progress, snapshots)
     if found is None:
         return None
@@ -78,6 +91,18 @@ def fit(
         if options.reg_param == 0:
             coefficients = coefficients - coefficients.mean(axis=0)
     return Result(coefficients, intercepts, classes, multinomial, found.history)
+
+
+def predictor(result: Result, options: Options, rows: Rows, group: Group) -> Predict:
+    margins_of = affine(rows.engine, result.coefficients.T, result.intercepts)
+
+    def predict(block: Block) -> Outputs:
+        margins = margins_of(block)
+        if not result.multinomial:
+            return of_margins(margins[:, 0], expit(margins[:, 0]))
+        return Outputs(raw=margins, probability=softmax(np.nan_to_num(margins), axis=1))
+
+    return predict
 
 
 def _class_weights(rows: Rows, group: Group, options: Options) -> np.ndarray:

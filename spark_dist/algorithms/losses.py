@@ -18,6 +18,7 @@ class Batch:
     label: Array
     weight: Array
     extras: np.ndarray
+    smoothing: float = 0.0
 
 
 class Loss(ABC):
@@ -26,6 +27,12 @@ class Loss(ABC):
     extra_bounds: tuple[tuple[float, float], ...] = ()
     """One range for each variable that the loss has besides coefficients and intercepts."""
     typical_curvature = 1.0
+    first_smoothing = 0.0
+    """For a loss with a corner: the width over which it is rounded at first. Solvers narrow it."""
+
+    def curved(self, batch: Batch) -> Array:
+        """A mask of the rows with any curvature, for a loss with `first_smoothing`."""
+        raise NotImplementedError
 
     @abstractmethod
     def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
@@ -109,6 +116,30 @@ class Binomial(Loss):
     def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
         small = batch.engine.xp.exp(-abs(batch.margins))
         total += _weighted_gram(batch.engine, design, batch.weight * small / (1 + small) ** 2)
+
+
+class Hinge(Loss):
+    """max(0, 1 − ym) for y = ±1, with a parabola in place of the corner."""
+
+    first_smoothing = 2.0
+    typical_curvature = 0.5
+
+    def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
+        sign, progress = self._progress(batch)
+        pull = progress.clip(0, 1)
+        losses = batch.smoothing * pull * (progress - pull / 2)
+        return batch.weight @ losses, -batch.weight * sign * pull, 0.0
+
+    def curved(self, batch: Batch) -> Array:
+        return abs(self._progress(batch)[1] - 0.5) <= 0.5
+
+    def add_curvature(self, batch: Batch, design: Array, total: Array) -> None:
+        total += _weighted_gram(batch.engine, design, batch.weight / batch.smoothing)
+
+    def _progress(self, batch: Batch) -> tuple[Array, Array]:
+        """0 where the parabola begins, and 1 where it ends."""
+        sign = 2 * batch.label - 1
+        return sign, (1 - sign * batch.margins) / batch.smoothing + 0.5
 
 
 class Multinomial(Loss):

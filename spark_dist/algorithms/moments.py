@@ -1,14 +1,16 @@
 """Means, variances and covariances in one pass, accurate however far the data lies from zero."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from spark_dist.algorithms.teamwork import sum_over_rows
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Block, Rows
+from spark_dist.engines import Array, Block, Rows, StreamedRows
 from spark_dist.engines.rows import NARROW_GRAM_WIDTH
 from spark_dist.errors import DataError
+from spark_dist.snapshots import Snapshots
 
 MAX_GRAM_WIDTH = 4096
 """The widest data for which a width x width matrix is formed, as in MLlib."""
@@ -86,43 +88,75 @@ def moments_of(rows: Rows, group: Group, *, full: bool) -> Moments:
     return Moments(int(sums[0]), sums[1], sums[2], mean, scatter).checked()
 
 
-def local_moments(rows: Rows, *, full: bool) -> Moments:
-    """The moments of these rows alone. Sums are taken about a rough origin, then recentred."""
-    engine, width = rows.engine, rows.width
-    typical = np.zeros(width + 1)
-    if rows.blocks:
-        first = rows.blocks[0]
-        typical[:-1] = first.features.rough_origin()
-        if first.label is not None:
-            typical[-1] = np.quantile(engine.to_host(first.label), 0.5, method="lower")
-    origin = engine.array(typical[:-1]) if typical[:-1].any() else None
+def shared_moments(rows: Rows, group: Group, snapshots: Snapshots, *, full: bool) -> Moments:
+    """`moments_of`, once for all fits of these rows. A lone fit does not save a whole matrix."""
+    compute = partial(moments_of, rows, group, full=full)
+    if full and not snapshots.is_part:
+        return compute()
+    return snapshots.once("gram" if full else "moments", compute, shared=True)
 
-    def add(block: Block, sizes: Array, firsts: Array, by_label: Array, seconds: Array) -> None:
+
+def local_moments(rows: Rows, *, full: bool) -> Moments:
+    """The moments of these rows alone."""
+    sums = _Sums(rows, rows.blocks[0] if rows.blocks else None, full)
+    parallel = not full or rows.width <= NARROW_GRAM_WIDTH
+    return sums.moments(*sum_over_rows(rows, None, sums.shapes, sums.add, parallel=parallel))
+
+
+def streamed_moments_by_fold(rows: StreamedRows) -> dict[int, Moments]:
+    found: dict[int, tuple[_Sums, list[np.ndarray]]] = {}
+
+    def add(block: Block) -> None:
+        if block.fold not in found:
+            sums = _Sums(rows, block, full=True)
+            found[block.fold] = sums, [np.zeros(shape) for shape in sums.shapes]
+        sums, totals = found[block.fold]
+        sums.add(block, *totals)
+
+    rows.map(add)
+    return {fold: sums.moments(*totals) for fold, (sums, totals) in found.items()}
+
+
+class _Sums:
+    """Sums are taken about a rough origin, from the `first` block, and then recentred."""
+
+    def __init__(self, rows: Rows, first: Block | None, full: bool) -> None:
+        engine, width = rows.engine, rows.width
+        self._full, self._typical = full, np.zeros(width + 1)
+        if first:
+            self._typical[:-1] = first.features.rough_origin()
+            if first.label is not None:
+                self._typical[-1] = np.quantile(engine.to_host(first.label), 0.5, method="lower")
+        self._origin = engine.array(self._typical[:-1]) if self._typical[:-1].any() else None
+        self.shapes = [(3,), (width + 1,), (width + 1,), (width, width) if full else (width,)]
+
+    def add(
+        self, block: Block, sizes: Array, firsts: Array, by_label: Array, seconds: Array
+    ) -> None:
+        origin, weight = self._origin, block.weight
         x = (block.features if origin is None else block.features.shifted(origin)).ready()
-        weight = block.weight
         sizes[0] += x.height
         sizes[1] += weight.sum()
         sizes[2] += weight @ weight
         firsts[:-1] += x.transposed_dot(weight)
-        if full:
+        if self._full:
             x.add_gram(seconds, weight if block.weighted else None)
         else:
             seconds += x.column_squares(weight)
         if block.label is not None:
-            label = block.label - typical[-1]
+            label = block.label - self._typical[-1]
             firsts[-1] += weight @ label
             by_label[-1] += (weight * label) @ label
-            if full:
+            if self._full:
                 by_label[:-1] += x.transposed_dot(weight * label)
 
-    shapes = [(3,), (width + 1,), (width + 1,), (width, width) if full else (width,)]
-    parallel = not full or width <= NARROW_GRAM_WIDTH
-    sizes, firsts, by_label, seconds = sum_over_rows(rows, None, shapes, add, parallel=parallel)
-    scatter = _bordered(seconds, by_label) if full else np.append(seconds, by_label[-1])
-    del seconds
-    offset = firsts / (sizes[1] or 1.0)
-    scatter -= _own_product(offset * np.sqrt(sizes[1]), scatter.ndim)
-    return Moments(int(sizes[0]), sizes[1], sizes[2], typical + offset, scatter)
+    def moments(
+        self, sizes: np.ndarray, firsts: np.ndarray, by_label: np.ndarray, seconds: np.ndarray
+    ) -> Moments:
+        scatter = _bordered(seconds, by_label) if self._full else np.append(seconds, by_label[-1])
+        offset = firsts / (sizes[1] or 1.0)
+        scatter -= _own_product(offset * np.sqrt(sizes[1]), scatter.ndim)
+        return Moments(int(sizes[0]), sizes[1], sizes[2], self._typical + offset, scatter)
 
 
 def _bordered(lower: np.ndarray, border: np.ndarray) -> np.ndarray:

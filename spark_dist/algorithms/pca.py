@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
-from spark_dist.algorithms.moments import MAX_GRAM_WIDTH, Moments, moments_of
+from spark_dist.algorithms.moments import MAX_GRAM_WIDTH, Moments, shared_moments
 from spark_dist.algorithms.teamwork import (
     Progress,
     check_model_size,
@@ -59,9 +59,9 @@ def fit(
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result | None:
     if needs_only_moments(options, rows.width):
-        moments = moments_of(rows, group, full=True)
+        moments = shared_moments(rows, group, snapshots, full=True)
         return from_moments(moments, options) if group.rank == 0 else None
-    moments = snapshots.once("moments", lambda: moments_of(rows, group, full=False))
+    moments = shared_moments(rows, group, snapshots, full=False)
     total = _total_scatter(moments)
     if total == 0:
         return Result(np.eye(rows.width, options.k), np.zeros(options.k))

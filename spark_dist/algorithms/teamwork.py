@@ -74,6 +74,16 @@ def _carve(flat: Array, shapes: Shapes) -> list[Array]:
     return parts
 
 
+def from_rank_zero(group: Group, value: Any) -> Any:
+    """Rank 0's value, on every rank."""
+    if group.size == 1:
+        return value
+    data = np.frombuffer(pickle.dumps(value if group.rank == 0 else None), np.uint8)
+    length = group.broadcast(len(data))
+    data = group.broadcast(data if group.rank == 0 else np.empty(length, np.uint8))
+    return value if group.rank == 0 else pickle.loads(data)
+
+
 def follow_rank_zero(
     group: Group,
     size: int,
@@ -121,10 +131,7 @@ def follow_orders(
 
     def order(message: Any = None) -> Any:
         snapshots.mark()
-        data = np.frombuffer(pickle.dumps(message), np.uint8)
-        length = group.broadcast(len(data))
-        data = group.broadcast(data if group.rank == 0 else np.empty(length, np.uint8))
-        return message if group.rank == 0 else pickle.loads(data)
+        return from_rank_zero(group, message)
 
     def announced(which: int) -> Callable[[Any], Any]:
         return lambda argument: passes[which](order((which, argument))[1])

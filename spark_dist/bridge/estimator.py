@@ -5,7 +5,7 @@ import math
 import time
 import warnings
 from abc import abstractmethod
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,32 +14,34 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_dist.algorithms.learner import Learner
 from spark_dist.algorithms.moments import Moments, local_moments
+from spark_dist.algorithms.outputs import Decision
 from spark_dist.bridge import containers, java, registry
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.params import PYTHON_PARAMS, DistributionParams, plain_columns, value_of
 from spark_dist.bridge.persistence import EstimatorReader, EstimatorWriter, stock_class
+from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster import wire
-from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.checks import Columns, Rule
 from spark_dist.cluster.one_pass import OnePass
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings
-from spark_dist.cluster.survey import context_of
-from spark_dist.cluster.training import Job, train
+from spark_dist.cluster.training import Job
 from spark_dist.errors import FallbackWarning, SettingError, UnsupportedError
 
 containers.install()
 
 
-class AcceleratedEstimator(DistributionParams):
+class AcceleratedEstimator(Trainable, DistributionParams):
     """List it before MLlib's class among the bases, and fill in what is abstract."""
 
     _java_obj: Any
     spec: ClassVar[registry.Spec]
     model_class: ClassVar[type[AcceleratedModel]]
     algorithm: Any
-    """A module with `fit`; also `needs_only_moments` and `from_moments` if one pass may do."""
+    """A module of `algorithms`, as `Learner` describes."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -73,7 +75,24 @@ class AcceleratedEstimator(DistributionParams):
             or self._features_name(),
             label=value_of(self, "labelCol"),
             weight=value_of(self, "weightCol") or None,
+            offset=value_of(self, "offsetCol") or None,
+            rules=tuple(self._rules(dataset)),
         )
+
+    def _rules(self, dataset: DataFrame) -> Sequence[Rule]:
+        """What the rows' values must be, besides finite."""
+        return ()
+
+    def _decision(self) -> Decision:
+        thresholds = value_of(self, "thresholds")
+        return Decision(thresholds=thresholds and tuple(thresholds))
+
+    def _threshold_count(self) -> int | None:
+        thresholds = value_of(self, "thresholds")
+        return None if thresholds is None else len(thresholds)
+
+    def _learner(self, dataset: DataFrame) -> Learner:
+        return Learner(self.algorithm, self._options(dataset), self._decision())
 
     def _features_name(self) -> str:
         name = value_of(self, self.model_class.features_param)
@@ -81,30 +100,16 @@ class AcceleratedEstimator(DistributionParams):
             raise SettingError(f"set {self.model_class.features_param} or featuresCols")
         return name
 
-    def _fit(self, dataset: DataFrame) -> Any:
-        settings = Settings(dataset.sparkSession.conf)
-        fallback = settings.choice("fallback")
-        try:
-            return self._fit_accelerated(dataset, settings)
-        except UnsupportedError as reason:
-            if fallback == "error":
-                raise
-            message = f"MLlib is fitting this {type(self).__name__} instead: {reason}"
-        warnings.warn(message, FallbackWarning, stacklevel=3)
-        return self._fit_with_mllib(dataset)
-
-    def _fit_accelerated(self, dataset: DataFrame, settings: Settings) -> AcceleratedModel:
-        start = time.perf_counter()
-        context_of(dataset.sparkSession)
+    def _check(self, dataset: DataFrame) -> None:
         for param in self._paramMap:
             if not (self.spec.knows(param.name) or param.name in PYTHON_PARAMS):
                 raise UnsupportedError(f"spark_dist does not know the Param {param.name}")
         self._check_with_mllib(dataset)
-        result, report = train(dataset, self._job(dataset, settings))
-        model = self._copyValues(self.model_class(self._java_model(result)))
+
+    def _model(self, result: Any, dataset: DataFrame) -> AcceleratedModel:
+        parent = self._java_obj.copy(self._empty_java_param_map())  # a summary may refit it
+        model = self._copyValues(self.model_class(self._java_model(result).setParent(parent)))
         model._finish(dataset, result)
-        rest = time.perf_counter() - start - sum(report.seconds.values())
-        model.fitReport = replace(report, seconds={**report.seconds, "model": rest})
         return model
 
     def _check_with_mllib(self, dataset: DataFrame) -> None:
@@ -112,7 +117,7 @@ class AcceleratedEstimator(DistributionParams):
         self._transfer_params_to_java()
         probe = self._java_obj.copy(self._empty_java_param_map())
         fields = [T.StructField(name, T.NullType()) for name in dataset.columns]
-        inputs = {"labelCol": T.DoubleType(), "weightCol": T.DoubleType()}
+        inputs = dict.fromkeys(("labelCol", "weightCol", "offsetCol"), T.DoubleType())
         for name, kind in {self.model_class.features_param: VectorUDT(), **inputs}.items():
             if self.hasParam(name):
                 fields.append(T.StructField(f"{self.uid}_{name}", kind))
@@ -133,7 +138,7 @@ class AcceleratedEstimator(DistributionParams):
             device=value_of(self, "device") or settings.choice("device"),
             engine=value_of(self, "engine") or settings.choice("engine"),
             block_bytes=block_bytes or None,
-            storage=_storage_level(value_of(self, "intermediateStorageLevel")),
+            storage=storage_level(value_of(self, "intermediateStorageLevel")),
             merge_depth=value_of(self, "aggregationDepth") or 2,
         )
 
@@ -149,23 +154,32 @@ class AcceleratedEstimator(DistributionParams):
         )
 
     def _fit_with_mllib(self, dataset: DataFrame) -> Any:
-        start = time.perf_counter()
-        stock = self._copyValues(stock_class(type(self))()._resetUid(self.uid))
-        stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
+        if value_of(self, "initialModel") is not None:
+            warnings.warn("MLlib has no initialModel, and starts afresh", FallbackWarning, 4)
         if not hasattr(dataset, "_jdf"):  # Spark Connect: there is no JVM model to wrap
             if self.getFeaturesCols():
                 raise SettingError("featuresCols is not supported over Spark Connect")
-            return stock.fit(dataset)
-        inputs = Inputs(self, self.model_class.features_param, dataset)
-        inputs.add_features(self.model_class.takes_arrays)
-        inputs.add_label_and_weight()
-        java_model = stock._set(**inputs.renamed).fit(inputs.frame)._java_obj
+            return self._stock().fit(dataset)
+        start = time.perf_counter()
+        frame, renamed = self._inputs_for_mllib(dataset)
+        java_model = self._stock()._set(**renamed).fit(frame)._java_obj
         model = self._copyValues(self.model_class(java_model.copy(self._empty_java_param_map())))
-        for name in inputs.renamed:
+        for name in renamed:
             model._java_obj.clear(model._java_obj.getParam(name))
         model._transfer_params_to_java()
         model.fitReport = FitReport("mllib", seconds={"fit": time.perf_counter() - start})
         return model
+
+    def _inputs_for_mllib(self, dataset: DataFrame) -> tuple[DataFrame, dict[str, str]]:
+        inputs = Inputs(self, self.model_class.features_param, dataset)
+        inputs.add_features(self.model_class.takes_arrays)
+        inputs.add_label_and_weight()
+        return inputs.frame, inputs.renamed
+
+    def _stock(self) -> Any:
+        stock = self._copyValues(stock_class(type(self))()._resetUid(self.uid))
+        stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
+        return stock
 
     def _create_model(self, java_model: Any) -> Any:
         return self.model_class(java_model)
@@ -178,7 +192,7 @@ class AcceleratedEstimator(DistributionParams):
         return EstimatorReader(cls)
 
 
-def _storage_level(name: str | None) -> StorageLevel:
+def storage_level(name: str | None) -> StorageLevel:
     """Always with the disk behind it: a dropped block would have to be evaluated again."""
     level = java.spark_package().storage.StorageLevel.fromString(name or "MEMORY_AND_DISK")
     return StorageLevel(

@@ -30,6 +30,8 @@ class Inputs:
         self.renamed: dict[str, str] = {}
 
     def add_features(self, takes_arrays: bool) -> None:
+        """And the offset, which a prediction also needs."""
+        self._add_numbers("offsetCol")
         if names := plain_columns(self._owner, self._features_param):
             self._assemble(names)
             return
@@ -44,7 +46,10 @@ class Inputs:
             self._add(self._features_param, found.column)
 
     def add_label_and_weight(self) -> None:
-        for param in ("labelCol", "weightCol"):
+        self._add_numbers("labelCol", "weightCol")
+
+    def _add_numbers(self, *params: str) -> None:
+        for param in params:
             if name := value_of(self._owner, param):
                 found = self._finder.number(name)
                 if found.type == T.BooleanType() or not _is_plain(name, found):

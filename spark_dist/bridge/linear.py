@@ -2,22 +2,23 @@
 
 from typing import Any
 
-from pyspark.ml.param import Params
+from spark_dist.bridge.warm_start import HasInitialModel
 
 HONOURED = (
     *("featuresCol", "labelCol", "weightCol", "predictionCol"),
-    *("regParam", "elasticNetParam", "fitIntercept", "standardization", "maxIter", "tol"),
+    *("regParam", "fitIntercept", "standardization", "maxIter", "tol"),
 )
 BLOCK_SIZE = {
     "maxBlockSizeInMB": "the size of packed blocks (0: chosen for the route; at most 256)"
 }
+WITHOUT_ONE_PASS = {**BLOCK_SIZE, "aggregationDepth": "nothing: ranks add their sums directly"}
 REINTERPRETED = {
     **BLOCK_SIZE,
     "aggregationDepth": "the depth of the tree that merges large one-pass sums",
 }
 
 
-def linear_options(estimator: Params) -> dict[str, Any]:
+def linear_options(estimator: HasInitialModel) -> dict[str, Any]:
     """The fields of `LinearOptions`."""
     params = {
         "reg_param": "regParam",
@@ -27,4 +28,7 @@ def linear_options(estimator: Params) -> dict[str, Any]:
         "max_iter": "maxIter",
         "tol": "tol",
     }
-    return {field: estimator.getOrDefault(name) for field, name in params.items()}
+    given = {
+        f: estimator.getOrDefault(name) for f, name in params.items() if estimator.hasParam(name)
+    }
+    return {**given, "start": estimator._linear_start()}

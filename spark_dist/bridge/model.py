@@ -25,6 +25,7 @@ class AcceleratedModel(HasFeaturesCols):
     features_param: ClassVar[str] = "featuresCol"
     takes_arrays: ClassVar[bool] = False
     """Whether MLlib's model reads arrays of floats or doubles by itself."""
+    saved_parts: ClassVar[tuple[str, ...]] = ("metadata", "data")
 
     fitReport: FitReport | None = None
     """How the fit ran. A loaded model has none."""
@@ -128,6 +129,13 @@ class SummarisedModel(AcceleratedModel):
             self._java_obj.setSummary(java.some(self._pending_summary()))
         return super().summary  # type: ignore[misc]
 
+    def _predictions(self, stock: Any, inputs: Inputs, *outputs: str) -> Any:
+        """The JVM frame for a summary. Output columns that were turned off get names."""
+        for param in outputs:
+            if not stock.getOrDefault(param):
+                stock._set(**{param: helper_column(self, param)})
+        return stock.transform(inputs.frame)._jdf
+
 
 class PredictiveModel(SummarisedModel):
     """A model with a label, whose summaries compare predictions with it."""
@@ -138,10 +146,3 @@ class PredictiveModel(SummarisedModel):
             raise TypeError(f"dataset must be a DataFrame, not {type(dataset).__name__}")
         inputs = self._labelled(dataset)
         return self._stock(inputs.renamed).evaluate(inputs.frame)
-
-    def _predictions(self, stock: Any, inputs: Inputs, *outputs: str) -> Any:
-        """The JVM frame for a summary. Output columns that were turned off get names."""
-        for param in outputs:
-            if not stock.getOrDefault(param):
-                stock._set(**{param: helper_column(self, param)})
-        return stock.transform(inputs.frame)._jdf

@@ -11,7 +11,7 @@ from spark_dist.errors import SettingError
 
 EXTRA_PARAMS = ("numWorkers", "device", "engine", "featuresCols")
 """Every estimator has these."""
-PYTHON_PARAMS = (*EXTRA_PARAMS, "contributionsCol")
+PYTHON_PARAMS = (*EXTRA_PARAMS, "contributionsCol", "initialModel")
 
 P = TypeVar("P", bound=Params)
 

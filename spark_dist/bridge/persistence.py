@@ -13,6 +13,7 @@ from spark_dist.errors import SparkDistError
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "sparkDistFormat"
+VERSION_MARK = {_VERSION_KEY: FORMAT_VERSION}
 _MODEL_EXTRAS = "spark_dist"
 _NESTED_MODEL = "model"
 
@@ -23,12 +24,16 @@ def stock_class(cls: type) -> Any:
     return next(base for base in ours.__bases__ if base.__module__.startswith("pyspark.ml."))
 
 
-def _context(io: Any) -> Any:
+def context_for(io: Any) -> Any:
     """What pyspark's metadata helpers take: a SparkContext before 4.0, either one since."""
     return io.sparkSession.sparkContext
 
 
-def _check_version(saved: dict[str, Any], path: str) -> None:
+def is_ours(metadata: dict[str, Any]) -> bool:
+    return _VERSION_KEY in metadata
+
+
+def check_version(saved: dict[str, Any], path: str) -> None:
     if saved.get(_VERSION_KEY) != FORMAT_VERSION:
         raise SparkDistError(
             f"{path} is in spark_dist's format {saved.get(_VERSION_KEY)}, and this release reads "
@@ -44,9 +49,9 @@ class EstimatorWriter(MLWriter):
         self._estimator = estimator
 
     def saveImpl(self, path: str) -> None:
-        values = {param.name: _to_json(value) for param, value in self._estimator._paramMap.items()}
+        values = {param.name: to_json(value) for param, value in self._estimator._paramMap.items()}
         DefaultParamsWriter.saveMetadata(
-            self._estimator, path, _context(self), {_VERSION_KEY: FORMAT_VERSION}, values
+            self._estimator, path, context_for(self), VERSION_MARK, values
         )
 
 
@@ -58,31 +63,31 @@ class EstimatorReader(MLReader):
         self._class = cls
 
     def load(self, path: str) -> Any:
-        metadata = DefaultParamsReader.loadMetadata(path, _context(self))
+        metadata = DefaultParamsReader.loadMetadata(path, context_for(self))
         estimator, stock = self._class()._resetUid(metadata["uid"]), stock_class(self._class)
-        if _VERSION_KEY not in metadata:
+        if not is_ours(metadata):
             stock.read().session(self.sparkSession).load(path)._copyValues(estimator)
         else:
-            _check_version(metadata, path)
+            check_version(metadata, path)
             if metadata["class"].rpartition(".")[2] not in (self._class.__name__, stock.__name__):
                 raise SparkDistError(f"{path} holds a {metadata['class']}, not a {stock.__name__}")
             # The defaults too, since the default seed differs from one process to the next.
             defaults = metadata["defaultParamMap"]
             estimator._setDefault(**{k: v for k, v in defaults.items() if estimator.hasParam(k)})
-            estimator._set(**{k: _from_json(v) for k, v in metadata["paramMap"].items()})
+            estimator._set(**{k: from_json(v) for k, v in metadata["paramMap"].items()})
         name = estimator._java_obj.getClass().getName()
         estimator._java_obj = estimator._new_java_obj(name, estimator.uid)
         return estimator
 
 
-def _to_json(value: Any) -> Any:
+def to_json(value: Any) -> Any:
     if isinstance(value, Matrix):
         return {"matrix": value.toArray().tolist()}
     return {"vector": value.toArray().tolist()} if isinstance(value, Vector) else value
 
 
-def _from_json(value: Any) -> Any:
-    if not isinstance(value, dict):
+def from_json(value: Any) -> Any:
+    if not (isinstance(value, dict) and value.keys() & {"vector", "matrix"}):
         return value
     if "vector" in value:
         return DenseVector(value["vector"])
@@ -99,7 +104,7 @@ class ModelWriter(MLWriter):
     def __init__(self, model: Any, stock_writer: Any, nested: bool) -> None:
         super().__init__()
         self._model, self._nested = model, nested
-        self._extras = {_VERSION_KEY: FORMAT_VERSION, "paramMap": extras_of(model)}
+        self._extras = {**VERSION_MARK, "paramMap": extras_of(model)}
         self._stock_writer = stock_writer
 
     def option(self, key: str, value: Any) -> "ModelWriter":
@@ -113,8 +118,7 @@ class ModelWriter(MLWriter):
 
     def saveImpl(self, path: str) -> None:
         if self._nested:
-            marks = {_VERSION_KEY: FORMAT_VERSION}
-            DefaultParamsWriter.saveMetadata(self._model, path, _context(self), marks, {})
+            DefaultParamsWriter.saveMetadata(self._model, path, context_for(self), VERSION_MARK, {})
             path = posixpath.join(path, _NESTED_MODEL)
         self._stock_writer.session(self.sparkSession).save(path)
         text = self.sparkSession.range(1, numPartitions=1).select(F.lit(json.dumps(self._extras)))
@@ -122,14 +126,14 @@ class ModelWriter(MLWriter):
 
 
 class ModelReader(MLReader):
-    def __init__(self, cls: type) -> None:
+    def __init__(self, cls: Any) -> None:
         super().__init__()
         self._class = cls
 
     def load(self, path: str) -> Any:
         if self._files_in(nested := posixpath.join(path, _NESTED_MODEL)):
             path = nested
-        for part in ("metadata", "data"):
+        for part in self._class.saved_parts:
             self._require(path, part)
         stock = stock_class(self._class).read().session(self.sparkSession).load(path)
         model = stock._copyValues(self._class(stock._java_obj.copy(stock._empty_java_param_map())))
@@ -137,7 +141,7 @@ class ModelReader(MLReader):
         if self._files_in(extras) is not None:
             self._require(path, _MODEL_EXTRAS)
             saved = json.loads(self.sparkSession.read.text(extras).collect()[0][0])
-            _check_version(saved, path)
+            check_version(saved, path)
             model._set(**saved["paramMap"])
         return model
 

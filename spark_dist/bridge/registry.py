@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-PUBLIC_MODULES = ("regression", "feature", "classification", "clustering")
+PUBLIC_MODULES = ("regression", "feature", "classification", "clustering", "recommendation")
 
 _estimators: dict[str, type] = {}
 
@@ -15,7 +15,7 @@ class Spec:
     """What the shared machinery needs to know about an estimator.
 
     Attributes:
-        task: regression, classification, clustering or projection. It says how quality is judged.
+        task: The kind of problem, which says how the benchmark judges quality.
         honoured: MLlib's Params that do what they do in MLlib.
         reinterpreted: Its Params that cannot change the model, and what each does here.
         benchmark: The Params of its benchmark case.

@@ -15,7 +15,7 @@ from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
-from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.checks import Columns, Rule
 from spark_dist.errors import SettingError, UnsupportedError
 
 CLASSIFYING = ("probabilityCol", "rawPredictionCol", "thresholds")
@@ -60,21 +60,21 @@ class TreeEstimator(AcceleratedEstimator, HasContributionsCol):
     def _classifies(self) -> bool:
         return self.hasParam("probabilityCol")
 
-    def _columns(self, dataset: DataFrame) -> Columns:
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
         classes = self._declared_classes(dataset) or metadata.MAX_CLASSES
-        return replace(super()._columns(dataset), classes=classes if self._classifies else None)
+        return [Rule.counting("label", classes)] if self._classifies else []
 
     def _declared_classes(self, dataset: DataFrame) -> int | None:
         return metadata.classes_of(dataset, self.getOrDefault("labelCol"))
 
     def _options(self, dataset: DataFrame) -> Any:
-        thresholds = value_of(self, "thresholds")
         return forest.Options(
             **self._tree_options(dataset),
+            lone=not self.hasParam("numTrees"),
             trees=value_of(self, "numTrees") or 1,
             bootstrap=bool(value_of(self, "bootstrap")),
             classes=self._declared_classes(dataset),
-            thresholds=None if thresholds is None else len(thresholds),
+            thresholds=self._threshold_count(),
         )
 
     def _tree_options(self, dataset: DataFrame) -> dict[str, Any]:
@@ -139,8 +139,10 @@ class BoostingEstimator(TreeEstimator):
 
     def _columns(self, dataset: DataFrame) -> Columns:
         held_out = value_of(self, "validationIndicatorCol") or None
-        classes = 2 if self._classifies else None
-        return replace(super()._columns(dataset), classes=classes, held_out=held_out)
+        return replace(super()._columns(dataset), held_out=held_out)
+
+    def _rules(self, dataset: DataFrame) -> list[Rule]:
+        return [Rule.counting("label", 2)] if self._classifies else []
 
     def _options(self, dataset: DataFrame) -> Any:
         validating = value_of(self, "validationIndicatorCol")

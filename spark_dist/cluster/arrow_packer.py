@@ -11,6 +11,7 @@ from scipy import sparse
 from spark_dist.cluster import wire
 from spark_dist.cluster.wire import Fault, Kind
 from spark_dist.engines import HostBlock
+from spark_dist.engines.blocks import ROW_COLUMNS
 
 
 class _Faulty(Exception):
@@ -18,7 +19,7 @@ class _Faulty(Exception):
 
 
 def pack(batches: Iterable[pa.RecordBatch], size: wire.BlockSize) -> Iterator[bytes]:
-    """Batches have `features`; `size` and `indices` for vectors; and `label` and `weight`.
+    """Batches have `features`; `size` and `indices` for vectors; and some of `ROW_COLUMNS`.
 
     Unlike the JVM's blocks, these also end where a batch does.
     """
@@ -31,13 +32,15 @@ def pack(batches: Iterable[pa.RecordBatch], size: wire.BlockSize) -> Iterator[by
 
 
 def _cut(batch: pa.RecordBatch, size: wire.BlockSize) -> Iterator[HostBlock]:
-    nulls = {"features": Fault.NULL_FEATURES, "label": Fault.NULL_LABEL}
-    for name, fault in {**nulls, "weight": Fault.NULL_WEIGHT}.items():
-        if name in batch.schema.names and batch[name].null_count:
-            raise _Faulty(fault)
+    names = [name for name in ROW_COLUMNS if name in batch.schema.names]
+    if batch["features"].null_count:
+        raise _Faulty(Fault.NULL_FEATURES)
+    for name in names:
+        if batch[name].null_count:
+            raise _Faulty(Fault.NULL_COLUMN, ROW_COLUMNS.index(name))
     lengths = pc.list_value_length(batch["features"]).to_numpy()
     width = _width(batch, lengths)
-    row_bytes = 4 + 8 * len({"label", "weight"}.intersection(batch.schema.names))
+    row_bytes = 4 + 8 * len(names)
     ends = np.cumsum(lengths.astype(np.int64) * batch["features"].type.value_type.byte_width)
     ends += row_bytes * np.arange(1, len(ends) + 1)
     start = 0
@@ -45,11 +48,8 @@ def _cut(batch: pa.RecordBatch, size: wire.BlockSize) -> Iterator[HostBlock]:
         limit = size.for_width(width) + (ends[start - 1] if start else 0)
         end = max(start + 1, int(np.searchsorted(ends, limit, side="right")))
         rows = batch.slice(start, end - start)
-        label, weight = (
-            rows[name].to_numpy() if name in rows.schema.names else None
-            for name in ("label", "weight")
-        )
-        yield HostBlock(_by_density(_matrix(rows, lengths[start:end], width)), label, weight)
+        columns = {name: rows[name].to_numpy() for name in names}
+        yield HostBlock(_by_density(_matrix(rows, lengths[start:end], width)), **columns)
         start = end
 
 

@@ -1,7 +1,7 @@
 """What is wrong with the rows, in terms of the user's columns."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from spark_dist.cluster import wire
 from spark_dist.cluster.wire import Fault, Header, Kind
 from spark_dist.engines import HostBlock
+from spark_dist.engines.blocks import ROW_COLUMNS
 from spark_dist.errors import DataError
 
 BAD_MARK = -1.2345e308
@@ -16,18 +17,44 @@ BAD_MARK = -1.2345e308
 
 
 @dataclass(frozen=True)
+class Rule:
+    """What the values of `role` (features, label or fold) must be, and that in words."""
+
+    role: str
+    words: str
+    least: float = -np.inf
+    most: float = np.inf
+    whole: bool = False
+
+    @classmethod
+    def counting(cls, role: str, count: int) -> "Rule":
+        return cls(role, f"be whole numbers from 0 to {count - 1}", 0, count - 1, whole=True)
+
+    def allows(self, values: np.ndarray) -> np.ndarray:
+        within = (values >= np.float64(self.least)) & (values <= np.float64(self.most))
+        return within & (values == np.floor(values)) if self.whole else within
+
+
+@dataclass(frozen=True)
 class Columns:
     """The columns of a fit. `features` is one vector or array column, or several plain ones.
 
-    With `classes`, labels must be whole numbers from 0 to below it. Rows for which the boolean
-    column `held_out` is true arrive with their weight negated.
+    Rows for which the boolean column `held_out` is true arrive with their weight negated.
     """
 
     features: str | tuple[str, ...]
     label: str | None = None
     weight: str | None = None
-    classes: int | None = None
+    offset: str | None = None
+    fold: str | None = None
     held_out: str | None = None
+    rules: tuple[Rule, ...] = ()
+
+    def with_rules(self, *rules: Rule) -> "Columns":
+        return replace(self, rules=tuple(dict.fromkeys(self.rules + rules)))
+
+    def named(self, role: str) -> str:
+        return f"{role} column '{getattr(self, role)}'"
 
     def feature(self, position: int | None = None) -> str:
         if isinstance(self.features, tuple):
@@ -48,40 +75,45 @@ def checked_blocks(packed: Iterable[Any], width: int, columns: Columns) -> Itera
         check_header(wire.header_of(data), width, columns)
         block = wire.decode(data)
         _check_features(block, columns)
-        if (label := block.label) is not None:
-            _require(np.isfinite(label), label, f"label column '{columns.label}'", "be finite")
-            if columns.classes is not None:
-                _require(
-                    (label >= 0) & (label < columns.classes) & (label == np.floor(label)),
-                    label,
-                    f"label column '{columns.label}'",
-                    f"be whole numbers from 0 to {columns.classes - 1}",
-                )
-        if (weight := block.weight) is not None:
-            if columns.held_out:
-                if (weight == BAD_MARK).any():
-                    raise DataError(f"column '{columns.held_out}' holds a null")
-                if np.isneginf(weight).any():
-                    raise DataError(f"weight column '{columns.weight}' holds a negative number")
-                weight = abs(weight)
-            _require(
-                np.isfinite(weight) & (weight >= 0),
-                weight,
-                f"weight column '{columns.weight}'",
-                "be finite and not negative",
-            )
+        for role, values in block.columns.items():
+            if role == "weight":
+                _check_weights(values, columns)
+                continue
+            _require(np.isfinite(values), values, columns.named(role), "be finite")
+            for rule in columns.rules:
+                if rule.role == role:
+                    _require(rule.allows(values), values, columns.named(role), rule.words)
         yield block
+
+
+def _check_weights(weight: np.ndarray, columns: Columns) -> None:
+    if columns.held_out:
+        if (weight == BAD_MARK).any():
+            raise DataError(f"column '{columns.held_out}' holds a null")
+        if np.isneginf(weight).any():
+            raise DataError(f"{columns.named('weight')} holds a negative number")
+        weight = abs(weight)
+    valid = np.isfinite(weight) & (weight >= 0)
+    _require(valid, weight, columns.named("weight"), "be finite and not negative")
 
 
 def _check_features(block: HostBlock, columns: Columns) -> None:
     values = block.features.data if block.is_sparse else block.features.reshape(-1)
+
+    def require(valid: np.ndarray, words: str) -> None:
+        if not valid.all():
+            bad = valid.argmin()
+            position = block.features.indices[bad] if block.is_sparse else bad % block.width
+            raise DataError(
+                f"{columns.feature(int(position))} holds {_spell(values[bad])}; {words}"
+            )
+
     with np.errstate(all="ignore"):
-        if np.isfinite(values @ values):  # the fastest scan there is
-            return
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
-        position = block.features.indices[bad[0]] if block.is_sparse else bad[0] % block.width
-        found = _spell(values[bad[0]])
-        raise DataError(f"{columns.feature(int(position))} holds {found}; features must be finite")
+        if not np.isfinite(values @ values):  # the fastest scan there is
+            require(np.isfinite(values), "features must be finite")
+    for rule in columns.rules:
+        if rule.role == "features":
+            require(rule.allows(values), f"its values must {rule.words}")
 
 
 def _require(valid: np.ndarray, values: np.ndarray, column: str, rule: str) -> None:
@@ -96,10 +128,10 @@ def _spell(value: float) -> str:
 def _describe(fault: Fault, first: int, second: int, columns: Columns) -> str:
     if fault == Fault.NULL_ELEMENT:
         return f"{columns.feature(first)} holds a null"
+    if fault == Fault.NULL_COLUMN:
+        return f"{columns.named(ROW_COLUMNS[first])} holds a null"
     return {
         Fault.NULL_FEATURES: f"{columns.feature()} holds a null",
-        Fault.NULL_LABEL: f"label column '{columns.label}' holds a null",
-        Fault.NULL_WEIGHT: f"weight column '{columns.weight}' holds a null",
         Fault.RAGGED: f"{columns.feature()} has rows of different lengths: {first} and {second}",
         Fault.TOO_WIDE: f"{columns.feature()} has a row of length {first}; "
         f"lengths from 1 to {wire.MAX_WIDTH} are supported",

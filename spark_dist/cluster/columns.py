@@ -8,6 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.cluster.checks import BAD_MARK, Columns
+from spark_dist.engines.blocks import ROW_COLUMNS
 from spark_dist.errors import DataError
 
 _NAME_PART = re.compile(r"`((?:[^`]|``)*)`|([^.`]+)")
@@ -111,18 +112,16 @@ def features_of(finder: Finder, features: str | tuple[str, ...]) -> Column:
 
 
 def select_for_packing(frame: DataFrame, columns: Columns) -> DataFrame:
-    """`features`, then `label` and `weight` as doubles where the fit has them."""
+    """`features`, then as doubles those of `ROW_COLUMNS` that the fit has."""
     finder = Finder(frame)
     selected = [features_of(finder, columns.features).alias("features")]
-    label, weight = (
-        None if name is None else finder.number(name).column.cast("double")
-        for name in (columns.label, columns.weight)
-    )
-    if columns.held_out:
-        weight = _signed(F.lit(1.0) if weight is None else weight, finder, columns.held_out)
-    selected += [
-        c.alias(role) for role, c in (("label", label), ("weight", weight)) if c is not None
-    ]
+    for role in ROW_COLUMNS:
+        name = getattr(columns, role)
+        column = None if name is None else finder.number(name).column.cast("double")
+        if role == "weight" and columns.held_out:
+            column = _signed(F.lit(1.0) if column is None else column, finder, columns.held_out)
+        if column is not None:
+            selected.append(column.alias(role))
     return frame.select(*selected)
 
 

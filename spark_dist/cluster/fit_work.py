@@ -13,12 +13,15 @@ from spark_dist.snapshots import Snapshots
 
 @dataclass(frozen=True)
 class FitWork(Work):
-    """`fit(rows, group, progress=..., snapshots=...)` gives the result on rank 0."""
+    """`fit(rows, group, progress=..., snapshots=...)` gives the result on rank 0, or if it is
+    `sharded`, each rank's part of it.
+    """
 
     fit: Callable[..., Any]
     columns: Columns
     engine: str
     width: int
+    sharded: bool = False
 
     def load(self, shift: Shift, blocks: Iterable[Any]) -> Rows:
         def counted() -> Iterator[Any]:
@@ -31,7 +34,7 @@ class FitWork(Work):
         parking = cleanup.enter_context(contextlib.closing(Parking(engine, shift.budget)))
         checked = checked_blocks(counted(), self.width, self.columns)
         rows = Rows.load(engine, self.width, checked, parking)
-        cleanup.callback(rows.blocks.clear)  # before the engine gives device memory back
+        cleanup.callback(rows.clear)  # before the engine gives device memory back
         shift.spilled_bytes, shift.streamed_bytes = parking.file.nbytes, parking.host_bytes
         return rows
 
@@ -47,4 +50,4 @@ class FitWork(Work):
             progress=lambda *state: tell("progress", state),
             snapshots=Snapshots(shift.saved, lambda saved: tell("snapshot", saved)),
         )
-        return result if seat.rank == 0 else None
+        return result if seat.rank == 0 or self.sharded else None

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pyspark import RDD, SparkContext
+from pyspark import RDD, SparkContext, StorageLevel
 from pyspark.resource import ResourceProfile, ResourceProfileBuilder, TaskResourceRequests
 
+from spark_dist.cluster.kept import is_piece
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.network import Network
 from spark_dist.cluster.plan import Cluster, Plan, capacity, make_plan
@@ -42,11 +43,12 @@ class SlotsBusy(RankError):
 
 @dataclass(frozen=True)
 class Launched:
-    """The ranks' values and reports, in rank order."""
+    """The ranks' values and reports, in rank order. `stage` holds any shards, and is cached."""
 
     values: list[Any]
     reports: tuple[RankReport, ...]
     attempts: int
+    stage: RDD
 
 
 def choose_backend(asked: str, plan: Plan, settings: Settings) -> str:
@@ -82,6 +84,7 @@ class Launcher:
     patience: float
     display: ProgressDisplay | None = None
     saved: Saved | None = None
+    keeps_shards: bool = False
 
     def launch(self, plan: Plan, work: Work, retries: int) -> Launched:
         """After a lost rank, up to `retries` more attempts from the last snapshot."""
@@ -135,6 +138,7 @@ class Launcher:
                 credentials=watch.credentials,
                 attempt=attempt,
                 saved=self.saved,
+                keeps_shards=self.keeps_shards,
             )
             # Dynamic allocation refuses barrier stages; the plan then has a single rank.
             stage: RDD = (
@@ -142,11 +146,23 @@ class Launcher:
             ).mapPartitionsWithIndex(task)
             if plan.profile_cpus:
                 stage = stage.withResources(_profile(self.context, plan.profile_cpus, plan.device))
-            results = watch.collect(stage, self._slot_check(plan))
+            results = self._collect(watch, stage, plan)
         found = sorted(_assembled(results), key=lambda pair: pair[1].rank)
         if len(found) != plan.ranks:
             raise RankError(f"{len(found)} of {plan.ranks} ranks returned a result")
-        return Launched([value for value, _ in found], tuple(r for _, r in found), attempt + 1)
+        return Launched(
+            [value for value, _ in found], tuple(r for _, r in found), attempt + 1, stage
+        )
+
+    def _collect(self, watch: Watch, stage: RDD, plan: Plan) -> list[Any]:
+        if not self.keeps_shards:
+            return watch.collect(stage, self._slot_check(plan))
+        stage.persist(StorageLevel.MEMORY_AND_DISK)
+        try:
+            return watch.collect(stage.filter(lambda x: not is_piece(x)), self._slot_check(plan))
+        except BaseException:
+            stage.unpersist()
+            raise
 
     @contextlib.contextmanager
     def _watch(self) -> Iterator[Watch]:

@@ -21,8 +21,7 @@ def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.Block
             is_vector(kind),
             isinstance(kind, T.ArrayType) and kind.elementType == T.FloatType(),
             isinstance(kind, T.ArrayType) and kind.containsNull,
-            "label" in selected.columns,
-            "weight" in selected.columns,
+            wire.flags_of(selected.columns),
             *size,
             wire.DENSE_SHARE,
         )

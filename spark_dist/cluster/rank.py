@@ -11,6 +11,7 @@ from pyspark import TaskContext
 
 from spark_dist.cluster.channel import Outbox
 from spark_dist.cluster.failures import Failure
+from spark_dist.cluster.kept import Piece, set_aside
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.network import Network
 from spark_dist.cluster.pickling import dumps
@@ -90,20 +91,24 @@ class RankTask:
     credentials: Credentials
     attempt: int
     saved: Saved | None
+    keeps_shards: bool = False
 
-    def __call__(self, task: int, blocks: Iterable[Any]) -> Iterator[bytes | Outcome | Failure]:
+    def __call__(self, task: int, blocks: Iterable[Any]) -> Iterator[Any]:
+        """Any shards in pieces, then the pickled value in pieces, then an Outcome or a Failure."""
         begin_task()
         with contextlib.ExitStack() as cleanup:
             rendezvous = cleanup.enter_context(contextlib.closing(Rendezvous(self.plan, task)))
             outbox = Outbox(self.inbox, self.credentials, task)
             outbox.queue("hello", (rendezvous.rank, socket.gethostname()))
             result: Outcome | Failure
+            pieces: Iterable[Piece]
             try:
-                value, result = self._attempt(task, rendezvous, blocks, outbox, cleanup)
+                value, pieces, result = self._attempt(task, rendezvous, blocks, outbox, cleanup)
             except BaseException as error:  # sys.exit() in users' code too
-                value, result = b"", Failure.of(error, rendezvous.rank)
+                value, pieces, result = b"", (), Failure.of(error, rendezvous.rank)
                 outbox.queue("failure", result)
             outbox.close()
+        yield from pieces
         for start in range(0, len(value), _PIECE_BYTES):
             yield value[start : start + _PIECE_BYTES]
         yield result
@@ -115,7 +120,7 @@ class RankTask:
         blocks: Iterable[Any],
         outbox: Outbox,
         cleanup: contextlib.ExitStack,
-    ) -> tuple[bytes, Outcome]:
+    ) -> tuple[bytes, Iterable[Piece], Outcome]:
         watch, rank, (rows, data_bytes) = Stopwatch(), rendezvous.rank, self.sizes[task]
         if (context := TaskContext.get()) and context.attemptNumber():
             # Only the driver has the last snapshot, so the retry must be its own.
@@ -151,10 +156,11 @@ class RankTask:
             attempt=self.attempt,
         )
         with watch.phase("compute"), group, thread_limit(seat.threads):
-            # Pickled here, so that a value which cannot be is this rank's failure.
-            value = dumps(self.work.run(shift, seat, loaded))
+            value = self.work.run(shift, seat, loaded)
+            value, pieces = set_aside(value) if self.keeps_shards else (value, ())
+            value = dumps(value)  # here, so that a value which cannot be is this rank's failure
         report = RankReport(
             *(rank, socket.gethostname(), device, seat.threads, rows, data_bytes),
             *(peak_memory(), watch.seconds, shift.spilled_bytes, shift.streamed_bytes),
         )
-        return value, Outcome(report)
+        return value, pieces, Outcome(report)

@@ -16,6 +16,7 @@ from spark_dist.cluster.columns import select_for_packing
 from spark_dist.cluster.fit_work import FitWork
 from spark_dist.cluster.jobs import named_jobs
 from spark_dist.cluster.jvm import helpers_for
+from spark_dist.cluster.kept import as_frames
 from spark_dist.cluster.launch import Launcher, SlotsBusy, choose_backend, memory_limits
 from spark_dist.cluster.one_pass import OnePass, summarise_partitions
 from spark_dist.cluster.packing import pack_features
@@ -28,7 +29,7 @@ from spark_dist.cluster.settings import Settings, misspelt, settings_of
 from spark_dist.cluster.store import BlockStore
 from spark_dist.cluster.survey import context_of, survey
 from spark_dist.engines import DEVICE_KINDS
-from spark_dist.errors import DataError
+from spark_dist.errors import DataError, UnsupportedError
 
 # Each task of each round has a fixed cost, so small partitions are joined up to this size.
 _BYTES_PER_ROUND_TASK = 128 << 20
@@ -38,7 +39,10 @@ PATIENCE_SECONDS = 5.0
 
 @dataclass(frozen=True)
 class Job:
-    """`fit` runs on every rank, as `FitWork` describes."""
+    """`fit` runs on every rank, as `FitWork` describes.
+
+    The shards of a `sharded` result come back as DataFrames, kept as `as_frames` describes.
+    """
 
     name: str
     columns: Columns
@@ -50,6 +54,8 @@ class Job:
     block_bytes: int | None = None
     storage: StorageLevel | None = None
     merge_depth: int = 2
+    sharded: bool = False
+    shard_storage: StorageLevel | None = None
 
 
 def hardware(cluster: Cluster, device: str, engine: str) -> tuple[str, str]:
@@ -143,7 +149,7 @@ class _Training:
 
     def _in_many_passes(self, store: BlockStore, device: str, engine: str) -> tuple:
         job, settings = self._job, self._settings
-        work = FitWork(job.fit, job.columns, engine, self._width(store))
+        work = FitWork(job.fit, job.columns, engine, self._width(store), job.sharded)
         cluster = survey(self._context, device, job.num_workers)  # it may have changed
         data_bytes = sum(header.nbytes for header in store.headers)
         route, plan = plan_fit(cluster, device, job.num_workers, data_bytes, settings.task_bytes())
@@ -157,6 +163,11 @@ class _Training:
                     plan = make_plan(busy.idle, device, min(free, plan.ranks))
                 else:
                     route = "rounds"
+        if job.sharded:
+            raise UnsupportedError(
+                "its ranks must all run at once, which dynamic allocation or busy slots prevent. "
+                "With numWorkers=1 it runs as a single task."
+            )
         return self._in_rounds(store, work, cluster, device, data_bytes)
 
     def _on_ranks(self, store: BlockStore, work: FitWork, route: str, plan: Plan) -> tuple:
@@ -165,10 +176,14 @@ class _Training:
         launcher = Launcher(
             *(self._context, settings, store, "tcp" if backend == "none" else backend),
             *(settings.deadlines(), PATIENCE_SECONDS, self._display),
+            keeps_shards=work.sharded,
         )
         done = launcher.launch(plan, work, settings.retries())
         report = FitReport(route, backend=backend, ranks=done.reports, attempts=done.attempts)
-        return done.values[0], report
+        result, spark = done.values[0], self._frame.sparkSession
+        if work.sharded:
+            result = as_frames(result, done.stage, spark, self._job.shard_storage)
+        return result, report
 
     def _in_rounds(
         self, store: BlockStore, work: FitWork, cluster: Cluster, device: str, data_bytes: int

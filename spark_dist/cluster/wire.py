@@ -1,8 +1,7 @@
 """The bytes of a block, as both packers write them. Blocks never outlive a fit.
 
     header    8 int32: kind, rows, width, three details, 0 (in an inventory, a CRC), total bytes
-    labels    float64 x rows, if flagged
-    weights   float64 x rows, if flagged
+    columns   float64 x rows, for each of `ROW_COLUMNS` that is flagged
     dense     values, row by row
     CSR       values, int32 columns, int32 row starts x (rows + 1)
 
@@ -12,8 +11,8 @@ and two numbers. An Arrow block's body is an IPC stream.
 
 import struct
 import zlib
-from collections.abc import Iterator
-from enum import IntEnum, IntFlag
+from collections.abc import Container, Iterator
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from pyspark.serializers import Serializer, SpecialLengths, read_int
 from scipy import sparse
 
 from spark_dist.engines import HostBlock
+from spark_dist.engines.blocks import ROW_COLUMNS
 
 MAX_WIDTH = 1 << 26
 DENSE_SHARE = 0.25
@@ -59,17 +59,18 @@ class Kind(IntEnum):
 class Fault(IntEnum):
     NULL_FEATURES = 0
     NULL_ELEMENT = 1
-    NULL_LABEL = 2
-    NULL_WEIGHT = 3
-    RAGGED = 4
-    TOO_WIDE = 5
-    BAD_INDICES = 6
+    NULL_COLUMN = 2
+    RAGGED = 3
+    TOO_WIDE = 4
+    BAD_INDICES = 5
 
 
-class _Flags(IntFlag):
-    LABEL = 1
-    WEIGHT = 2
-    FLOATS = 4
+_FLOATS = 1 << len(ROW_COLUMNS)
+
+
+def flags_of(names: Container[str]) -> int:
+    """A bit for each of `ROW_COLUMNS` that is among these."""
+    return sum(1 << place for place, name in enumerate(ROW_COLUMNS) if name in names)
 
 
 class Header(NamedTuple):
@@ -101,12 +102,8 @@ def assemble(kind: Kind, rows: int, width: int, details: tuple[int, ...], *parts
 
 def encode(block: HostBlock) -> bytes:
     matrix = block.features
-    flags = _Flags.FLOATS if matrix.dtype == np.float32 else _Flags(0)
-    parts = []
-    for flag, column in ((_Flags.LABEL, block.label), (_Flags.WEIGHT, block.weight)):
-        if column is not None:
-            flags |= flag
-            parts.append(column)
+    flags = flags_of(block.columns) | _FLOATS * (matrix.dtype == np.float32)
+    parts = list(block.columns.values())
     if block.is_sparse:
         parts += [matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)]
     else:
@@ -126,13 +123,12 @@ def decode(data: Any) -> HostBlock:
         position += part.nbytes
         return part
 
-    label = read(np.float64, rows) if flags & _Flags.LABEL else None
-    weight = read(np.float64, rows) if flags & _Flags.WEIGHT else None
-    values = read(np.float32 if flags & _Flags.FLOATS else np.float64, count)
+    columns = {name: read(np.float64, rows) for name in ROW_COLUMNS if flags & flags_of([name])}
+    values = read(np.float32 if flags & _FLOATS else np.float64, count)
     if kind == Kind.DENSE:
-        return HostBlock(values.reshape(rows, width), label, weight)
+        return HostBlock(values.reshape(rows, width), **columns)
     parts = (values, read(np.int32, count), read(np.int32, rows + 1))
-    return HostBlock(sparse.csr_matrix(parts, shape=(rows, width)), label, weight)
+    return HostBlock(sparse.csr_matrix(parts, shape=(rows, width)), **columns)
 
 
 class BlockReader(Serializer):

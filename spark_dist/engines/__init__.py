@@ -1,9 +1,10 @@
 """Blocks of rows and the kernels over them, on NumPy or on PyTorch. Knows nothing of Spark."""
 
 from spark_dist.engines.base import Array, Engine, Matrix
+from spark_dist.engines.blocks import Block, HostBlock
 from spark_dist.engines.devices import DEVICE_KINDS, Device, DeviceError
 from spark_dist.engines.parking import Budget, Parking, SpillFile
-from spark_dist.engines.rows import Block, HostBlock, Rows, StreamedRows
+from spark_dist.engines.rows import Rows, StreamedRows
 
 ENGINES = ("numpy", "torch")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from spark_dist.engines.binned import BinnedRows, Bins
-    from spark_dist.engines.rows import HostBlock
+    from spark_dist.engines.blocks import HostBlock
 
 Array = Any
 """An engine's own array: a NumPy array or a torch tensor."""
@@ -74,6 +74,10 @@ class Matrix(ABC):
     @abstractmethod
     def row_scaled(self, factors: Array) -> "Matrix":
         """Each row times its factor."""
+
+    @abstractmethod
+    def squared(self) -> "Matrix":
+        """Each value squared. Do not keep."""
 
     @abstractmethod
     def filled(self) -> Array:
@@ -143,6 +147,14 @@ class Engine(ABC):
     def rough_gram(self, rows: Array) -> Array:
         """rows.T @ rows, for uses that float32 would do for."""
         return rows.T @ rows
+
+    def own_products(self, matrices: Array) -> Array:
+        """M @ M.T for each of a stack of matrices."""
+        return matrices @ matrices.swapaxes(1, 2)
+
+    def solve_definite(self, matrices: Array, rights: Array) -> Array:
+        """x with M x = right, for each of a stack of positive definite M. It may overwrite them."""
+        return self.xp.linalg.solve(matrices, rights[:, :, None])[:, :, 0]
 
     def free_bytes(self) -> int | None:
         """What is free of the device's memory; None if the engine's memory is the host's."""

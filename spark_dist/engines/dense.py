@@ -91,6 +91,9 @@ class DenseMatrix(Matrix):
     def row_scaled(self, factors: Array) -> "DenseMatrix":
         return replace(self, factors=factors if self.factors is None else self.factors * factors)
 
+    def squared(self) -> "DenseMatrix":
+        return type(self)(self.engine, self.filled() ** 2)
+
     def on_host(self) -> np.ndarray:
         return self.engine.to_host(self.filled())
 

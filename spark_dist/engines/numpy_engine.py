@@ -10,9 +10,10 @@ from scipy.linalg.blas import dsyrk
 from threadpoolctl import ThreadpoolController
 
 from spark_dist.engines.base import Engine, Matrix, T
+from spark_dist.engines.blocks import HostBlock, merge_blocks
 from spark_dist.engines.dense import DenseMatrix
 from spark_dist.engines.numpy_sparse import SparseMatrix
-from spark_dist.engines.rows import NARROW_GRAM_WIDTH, HostBlock, merge_blocks
+from spark_dist.engines.rows import NARROW_GRAM_WIDTH
 
 # A gradient reads each block twice, and the second read should come from the cache.
 _DENSE_BLOCK_VALUES = 256 * 1024

@@ -30,7 +30,7 @@ class SparseMatrix(Matrix):
         return self._row_sums(self._values() ** 2)
 
     def column_squares(self, weights: np.ndarray) -> np.ndarray:
-        return self._with_values(self._values() ** 2).transposed_dot(weights)
+        return self.squared().transposed_dot(weights)
 
     def add_gram(self, total: np.ndarray, weights: np.ndarray | None) -> None:
         rows = (self.ready() if weights is None else self.row_scaled(np.sqrt(weights))).stored
@@ -63,6 +63,9 @@ class SparseMatrix(Matrix):
 
     def row_scaled(self, factors: np.ndarray) -> "SparseMatrix":
         return self._with_values(self._values() * self._per_value(factors))
+
+    def squared(self) -> "SparseMatrix":
+        return self._with_values(self._values() ** 2)
 
     def filled(self) -> np.ndarray:
         return self.ready().stored.toarray()

@@ -178,6 +178,9 @@ class _Parked(Matrix):
     def take(self, rows: Array) -> Matrix:
         return self._here().take(rows)
 
+    def squared(self) -> Matrix:
+        return self._here().squared()
+
     def filled(self) -> Array:
         return self._here().filled()
 

@@ -1,16 +1,16 @@
 """One rank's rows, as blocks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from spark_dist.engines.base import Array, Engine, Matrix, T
-from spark_dist.engines.parking import Parking, bytes_of
+from spark_dist.engines.blocks import Block, HostBlock, sorted_by_kind
+from spark_dist.engines.parking import Parking
 
 NARROW_GRAM_WIDTH = 512
 """Up to this width, threads form a Gram matrix each; past it they share one, through BLAS."""
@@ -18,98 +18,40 @@ NARROW_GRAM_WIDTH = 512
 _LANE_TOTALS_BYTES = 128 << 20
 
 
-@dataclass(frozen=True)
-class HostBlock:
-    """Rows as they arrive: a float array or a CSR matrix, with float64 labels and weights."""
-
-    features: Any
-    label: np.ndarray | None = None
-    weight: np.ndarray | None = None
-
-    @property
-    def height(self) -> int:
-        return self.features.shape[0]
-
-    @property
-    def width(self) -> int:
-        return self.features.shape[1]
-
-    @property
-    def is_sparse(self) -> bool:
-        return sparse.issparse(self.features)
-
-    @property
-    def nbytes(self) -> int:
-        columns = (self.label, self.weight)
-        return bytes_of(self.features) + sum(part.nbytes for part in columns if part is not None)
-
-    def select(self, rows: slice | np.ndarray) -> "HostBlock":
-        label, weight = (None if part is None else part[rows] for part in (self.label, self.weight))
-        return HostBlock(self.features[rows], label, weight)
-
-    def split(self, most_rows: int) -> Iterator["HostBlock"]:
-        """Pieces of about equal height."""
-        step = -(-self.height // -(-self.height // most_rows))
-        return (self.select(slice(at, at + step)) for at in range(0, self.height, step))
-
-
-def merge_blocks(
-    blocks: Iterable[HostBlock], wanted_bytes: Callable[[HostBlock], int]
-) -> Iterator[HostBlock]:
-    """Join neighbours of the same layout until they reach the wanted size."""
-    for _, alike in itertools.groupby(blocks, lambda block: block.is_sparse):
-        pending: list[HostBlock] = []
-        held = 0
-        for block in alike:
-            pending.append(block)
-            held += block.nbytes
-            if held >= wanted_bytes(block):
-                yield _concatenate(pending)
-                pending, held = [], 0
-        if pending:
-            yield _concatenate(pending)
-
-
-def _concatenate(blocks: list[HostBlock]) -> HostBlock:
-    if len(blocks) == 1:
-        return blocks[0]
-
-    def join(parts: list[Any]) -> Any:
-        if parts[0] is None:
-            return None
-        return sparse.vstack(parts, "csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-    return HostBlock(
-        join([block.features for block in blocks]),
-        join([block.label for block in blocks]),
-        join([block.weight for block in blocks]),
-    )
-
-
-@dataclass(frozen=True)
-class Block:
-    """Rows in an engine's memory. Weights are positive; they are all 1 unless `weighted`."""
-
-    index: int
-    features: Matrix
-    label: Array
-    weight: Array
-    weighted: bool
-
-
 class Rows:
-    """A rank's share of the data. It may be empty, and still knows the width."""
+    """A rank's share of the data. It may be empty, and still knows the width.
 
-    def __init__(self, engine: Engine, width: int, blocks: list[Block]) -> None:
+    Rows of weight 0 wait apart, in `weightless`. `memo` holds what one fit has derived from these
+    rows, without collectives, for the next fit of the same ones.
+    """
+
+    def __init__(self, engine: Engine, width: int, blocks: Iterable[Block]) -> None:
         self.engine = engine
         self.width = width
-        self.blocks = blocks
+        self.blocks: list[Block] = []
+        self.weightless: list[Block] = []
+        self.memo: dict[str, Any] = {}
+        for block in blocks:
+            kept = self.weightless if block.weightless else self.blocks
+            kept.append(replace(block, index=len(kept)))
 
     @staticmethod
     def load(
         engine: Engine, width: int, blocks: Iterable[HostBlock], parking: Parking | None = None
     ) -> "Rows":
-        return Rows(engine, width, list(_place(engine, blocks, parking)))
+        return Rows(engine, width, _place(engine, blocks, parking))
+
+    def view(self, change: Callable[[Block], Block] = lambda block: block) -> "Rows":
+        """The same features, with other labels or weights if `change` gives them."""
+        return Rows(self.engine, self.width, map(change, self.blocks + self.weightless))
+
+    def of_folds(self, folds: Container[int]) -> "Rows":
+        chosen = (block for block in self.blocks + self.weightless if block.fold in folds)
+        return Rows(self.engine, self.width, chosen)
+
+    def clear(self) -> None:
+        self.blocks.clear()
+        self.weightless.clear()
 
     @property
     def count(self) -> int:
@@ -163,11 +105,20 @@ class Rows:
 
 
 class StreamedRows(Rows):
-    """Rows that pass by once, for one `accumulate`. `blocks` holds only the first of them."""
+    """Rows that pass by once, for one `map` or `accumulate`. `blocks` holds only the first."""
 
     def __init__(self, engine: Engine, width: int, blocks: Iterable[HostBlock]) -> None:
-        self._rest = _place(engine, blocks)
-        super().__init__(engine, width, list(itertools.islice(self._rest, 1)))
+        super().__init__(engine, width, ())
+        self._rest = self._weighty(_place(engine, blocks))
+        self.blocks += itertools.islice(self._rest, 1)
+
+    def _weighty(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        for block in blocks:
+            if block.weightless:  # only their labels can matter, so the features go
+                nothing = self.engine.matrix(np.empty((0, self.width)))
+                self.weightless.append(replace(block, features=nothing))
+            else:
+                yield block
 
     def _shares(self, lanes: int) -> list[Iterable[Block]]:
         return [itertools.chain(self.blocks, self._rest)]
@@ -176,19 +127,22 @@ class StreamedRows(Rows):
 def _place(
     engine: Engine, blocks: Iterable[HostBlock], parking: Parking | None = None
 ) -> Iterator[Block]:
-    counted = (block for block in map(_without_zero_weights, blocks) if block.height)
-    for index, block in enumerate(engine.resize(counted)):
-        # Copies, since a view would hold on to the memory of features that have moved elsewhere.
-        yield Block(
-            index,
-            parking.place(block.features) if parking else engine.matrix(block.features),
-            None if block.label is None else engine.array(block.label.copy()),
-            engine.array(np.ones(block.height) if block.weight is None else block.weight.copy()),
-            weighted=block.weight is not None,
-        )
+    def column(values: np.ndarray | None) -> Array:
+        # A copy, since a view would hold on to the memory of features that have moved elsewhere.
+        return None if values is None else engine.array(values.copy())
 
-
-def _without_zero_weights(block: HostBlock) -> HostBlock:
-    if block.weight is None or block.weight.all():
-        return block
-    return block.select(np.flatnonzero(block.weight))
+    batch_bytes = min(max(8 * engine.scratch_values, 4 << 20), 128 << 20)
+    for (fold, weightless), run in itertools.groupby(
+        sorted_by_kind(blocks, batch_bytes), lambda block: block.kind
+    ):
+        for block in engine.resize(run):
+            yield Block(
+                index=0,
+                features=(parking.place if parking else engine.matrix)(block.features),
+                label=column(block.label),
+                weight=column(np.ones(block.height) if block.weight is None else block.weight),
+                weighted=block.weight is not None,
+                offset=column(block.offset),
+                fold=fold,
+                weightless=weightless,
+            )

@@ -10,8 +10,8 @@ from scipy import sparse
 from spark_dist.engines.base import Engine, Matrix
 from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.engines.binned_torch import TorchRows
+from spark_dist.engines.blocks import HostBlock, merge_blocks
 from spark_dist.engines.dense import DenseMatrix
-from spark_dist.engines.rows import HostBlock, merge_blocks
 from spark_dist.engines.torch_sparse import TorchSparseMatrix
 
 _DEVICE_BLOCK_BYTES = 128 << 20

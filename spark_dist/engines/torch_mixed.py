@@ -13,8 +13,8 @@ from scipy import sparse
 
 from spark_dist.engines.base import Array, Engine, Matrix
 from spark_dist.engines.binned import BinnedRows, Bins
+from spark_dist.engines.blocks import HostBlock, merge_blocks
 from spark_dist.engines.dense import DenseMatrix
-from spark_dist.engines.rows import HostBlock, merge_blocks
 from spark_dist.engines.torch_engine import TorchEngine
 
 _BLOCK_BYTES = 16 << 20

@@ -91,6 +91,9 @@ class TorchSparseMatrix(Matrix):
     def row_scaled(self, factors: torch.Tensor) -> "TorchSparseMatrix":
         return replace(self, stored=self.stored * factors[self._row_of_values()])
 
+    def squared(self) -> "TorchSparseMatrix":
+        return replace(self, stored=self.stored.double() ** 2)
+
     def filled(self) -> torch.Tensor:
         filled = self.engine.zeros(self.height * self.width).view(self.height, self.width)
         filled[self._row_of_values(), self.columns.long()] = self.stored.double()

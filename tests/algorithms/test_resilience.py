@@ -11,7 +11,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import datasets
 
-from spark_dist.algorithms import kmeans, linear_regression, logistic_regression, pca
+from spark_dist.algorithms import (
+    gaussian_mixture,
+    glm,
+    kmeans,
+    linear_regression,
+    linear_svc,
+    logistic_regression,
+    pca,
+    perceptron,
+)
 from spark_dist.algorithms.trees import boosting
 from spark_dist.collective import Group
 from spark_dist.engines import Budget, Parking, Rows
@@ -28,13 +37,23 @@ CASES = {
     "k-means": (kmeans, X, {"k": 8, "max_iter": 6}),
     "cosine": (kmeans, X, {"k": 3, "distance": "cosine", "init_mode": "random"}),
     "boosting": (boosting, X, {"rounds": 6, "subsampling_rate": 0.7}),
+    "hinge": (linear_svc, X[:, :12], {"reg_param": 0.1, "max_iter": 12}),
+    "irls": (glm, X[:, 18:23], {"variance_power": 1.0, "link": "log"}),
+    "em": (gaussian_mixture, X[:, 18:23], {"max_iter": 4}),
+    "perceptron": (perceptron, X, {"layers": (64, 4, 3), "max_iter": 5}),
     "lanczos": (pca, WIDE, {"k": 2}),
 }
+
+
+def labels_for(case):
+    return Y % 2 if case == "hinge" else Y
 
 
 def numbers(result):
     if hasattr(result, "trees"):
         return np.concatenate([tree.prediction for tree in result.trees])
+    if hasattr(result, "mixture"):
+        return result.mixture.means
     return np.ravel(dataclasses.astuple(result)[0])
 
 
@@ -43,7 +62,7 @@ def test_a_fit_resumes_on_other_ranks(case, engine):
     algorithm, x, options = CASES[case]
     taken, steps, later_steps = [], [], []
     whole = fit(
-        *(algorithm, x, Y),
+        *(algorithm, x, labels_for(case)),
         **{"engine": engine, "ranks": 2, **options},
         snapshots=lambda rank: Snapshots(None, taken.append if rank == 0 else None),
         progress=lambda *step: steps.append(step),
@@ -51,7 +70,7 @@ def test_a_fit_resumes_on_other_ranks(case, engine):
     for saved in (taken[0], taken[len(taken) // 2], taken[-1]):
         later_steps.clear()
         resumed = fit(
-            *(algorithm, x, Y),
+            *(algorithm, x, labels_for(case)),
             **{"engine": engine, "ranks": 2 if case == "lanczos" else 1, **options},
             snapshots=lambda rank, saved=saved: Snapshots(saved),
             progress=lambda *step: later_steps.append(step),

@@ -24,6 +24,9 @@ def name(request):
     return request.param
 
 
+with_features = pytest.mark.parametrize("name", [name for name in estimators() if name != "ALS"])
+
+
 @pytest.fixture
 def frame(spark, name):
     return dataset(spark, CASES[name].data)
@@ -77,7 +80,8 @@ def test_it_agrees_with_mllib(name, frame, model):
     if case.convex:
         assert found == pytest.approx(case.objective(stock(name).fit(frame), *data), rel=1e-6)
     else:
-        spread = [case.objective(stock(name, seed=seed).fit(frame), *data) for seed in range(3)]
+        runs = [{"seed": seed} for seed in range(3)] if "seed" in case.params else [{}]
+        spread = [case.objective(stock(name, **run).fit(frame), *data) for run in runs]
         assert found <= max(spread)
 
 
@@ -112,15 +116,16 @@ def test_the_same_fit_gives_the_same_bits(name, frame, model):
     assert_array_equal(CASES[name].numbers(ours(name).fit(frame)), CASES[name].numbers(model))
 
 
+@with_features
 def test_ranks_without_rows_add_nothing(spark, name):
     x = np.array([[1.0, 2.0], [3.0, -1.0], [0.5, 7.0]])
     tiny = frame_of(spark, x, [0, 1, 1])
-    small = {"k": 2} if "k" in CASES[name].params else {}
-    many, one = (ours(name, numWorkers=n, **small).fit(tiny) for n in (4, 1))
+    many, one = (ours(name, numWorkers=n, **CASES[name].tiny).fit(tiny) for n in (4, 1))
     assert 0 in [rank.rows for rank in many.fitReport.ranks]
     assert_same_model(name, many, one)
 
 
+@with_features
 def test_arrays_and_plain_columns(name, frame, model):
     case = CASES[name]
     names = [f"x.{index}" for index in range(arrays(case.data)[0].shape[1])]
@@ -177,7 +182,7 @@ def test_a_saved_model_loads_as_ours_and_as_mllibs(name, frame, model, tmp_path)
         loaded = cls.load(str(tmp_path / "model"))
         assert type(loaded) is cls and loaded.uid == model.uid
         assert_array_equal(CASES[name].numbers(loaded), CASES[name].numbers(model))
-        assert loaded.transform(frame).collect() == model.transform(frame).collect()
+        assert sorted(loaded.transform(frame).collect()) == sorted(model.transform(frame).collect())
 
 
 def test_the_estimator_survives_copy_save_and_load(spark, name, tmp_path):
@@ -212,6 +217,7 @@ def test_an_empty_frame(name, frame):
             ours(name).fit(empty)
 
 
+@with_features
 def test_one_nan_in_the_last_row(spark, name):
     x = np.random.default_rng(0).normal(size=(40, 12))
     x[-1, 3] = np.nan

@@ -32,6 +32,7 @@ for saved in sys.argv[2:]:
 def test_models_and_pipelines_load_without_the_package(spark, tmp_path):
     values = vector_to_array("features")
     frame = dataset(spark, "breast_cancer").withColumns({"a": values[0], "b": values[1]})
+    frame = frame.withColumns({"user": frame.id % 7, "item": frame.id % 5})
     frame.coalesce(1).write.parquet(str(tmp_path / "rows"))
     models = {name: (ours(name).fit(frame), CASES[name].output) for name in estimators()}
     stages = [

@@ -2,14 +2,22 @@
 
 import pytest
 from numpy.testing import assert_allclose
+from pyspark.ml.evaluation import BinaryClassificationEvaluator
 
 import spark_dist
+from spark_dist.classification import OneVsRest
 from spark_dist.errors import RecoveryWarning, UnsupportedError
+from spark_dist.tuning import TrainValidationSplit
 from tests.support import faults, sessions
 from tests.support.cases import CASES, ours
 from tests.support.frames import dataset
 
 FEW_STEPS = {
+    "LinearSVC": {"maxIter": 3},
+    "GeneralizedLinearRegression": {"maxIter": 1},
+    "MultilayerPerceptronClassifier": {"maxIter": 1},
+    "GaussianMixture": {"maxIter": 1},
+    "NaiveBayes": {},
     "KMeans": {"maxIter": 4},
     "GBTClassifier": {"maxIter": 2, "maxDepth": 2},
     "RandomForestRegressor": {"maxDepth": 2, "bootstrap": True, "featureSubsetStrategy": "3"},
@@ -36,11 +44,34 @@ def assert_same(name, one, other):
 def test_every_route_gives_the_same_model(spark, name):
     frame, few = dataset(spark, CASES[name].data), FEW_STEPS.get(name, {})
     default, rounds = (ours(name, **few, **more).fit(frame) for more in ({}, {"numWorkers": 2}))
-    one_pass = name in ("LinearRegression", "PCA")
+    one_pass = name in ("LinearRegression", "PCA", "NaiveBayes")
     assert default.fitReport.route == ("one-pass" if one_pass else "single-task")
     assert (rounds.fitReport.route, len(rounds.fitReport.ranks)) == ("rounds", 2)
     assert rounds.fitReport.rows == frame.count() and rounds.fitReport.rounds
     assert_same(name, rounds, default)
+
+
+def test_a_tuner_over_one_vs_rest_goes_in_rounds(spark):
+    def metrics(**more):
+        tree = ours("DecisionTreeClassifier", maxDepth=1, **more)
+        return TrainValidationSplit(
+            estimator=OneVsRest(classifier=tree),
+            estimatorParamMaps=[{}, {tree.minInstancesPerNode: 150}],
+            evaluator=BinaryClassificationEvaluator(),
+            seed=1,
+        ).fit(dataset(spark, "breast_cancer"))
+
+    alone, rounds = metrics(), metrics(numWorkers=2)
+    assert (alone.fitReport.route, rounds.fitReport.route) == ("single-task", "rounds")
+    assert_allclose(rounds.validationMetrics, alone.validationMetrics)
+
+
+def test_als_needs_a_single_task(spark):
+    frame = dataset(spark, "ratings")
+    model = ours("ALS").fit(frame)
+    assert (model.fitReport.route, model.userFactors.count()) == ("single-task", 90)
+    with pytest.raises(UnsupportedError, match="must all run at once"):
+        ours("ALS", numWorkers=2).fit(frame)
 
 
 def test_data_too_large_for_one_task_goes_in_rounds(spark):

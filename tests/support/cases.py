@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from pyspark.sql import SparkSession
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
+from scipy.stats import multivariate_normal
 
 from spark_dist.bridge.persistence import stock_class
 from spark_dist.bridge.registry import estimators
@@ -48,6 +49,37 @@ def logistic_objective(model, x, y, w):
     return np.average(losses, weights=w) + sum(_penalty(model, x, w))
 
 
+def hinge_objective(model, x, y, w):
+    hinges = (1 - (2 * y - 1) * (x @ model.coefficients.toArray() + model.intercept)).clip(min=0)
+    scaled = model.coefficients.toArray() * _deviation(x, w, False)
+    return np.average(hinges, weights=w) + model.getRegParam() / 2 * (scaled @ scaled)
+
+
+def poisson_loss(model, x, y, w):
+    margins = x @ model.coefficients.toArray() + model.intercept
+    return w @ (np.exp(margins) - y * margins - y + y * np.log(y))
+
+
+def mixture_loss(model, x, y, w):
+    pairs = zip(model.weights, model.gaussians, strict=True)
+    logs = [np.log(p) + multivariate_normal(g.mean, g.cov.toArray()).logpdf(x) for p, g in pairs]
+    return -w @ logsumexp(logs, axis=0)
+
+
+def factors_of(model):
+    sides = (sorted(side.collect()) for side in (model.userFactors, model.itemFactors))
+    return [np.array([features for _, features in rows]) for rows in sides]
+
+
+def als_objective(model, x, y, w):
+    users, items = (side[ids] for side, ids in zip(factors_of(model), x.T.astype(int), strict=True))
+    return ((y - (users * items).sum(axis=1)) ** 2).sum() + 0.1 * (users**2 + items**2).sum()
+
+
+def linear_numbers(model):
+    return np.append(model.coefficients.toArray(), model.intercept)
+
+
 def kmeans_cost(model, x, y, w):
     centres = np.array(model.clusterCenters())
     if model.getDistanceMeasure() == "cosine":
@@ -75,7 +107,9 @@ def squared_error(model, x, y, w):
 
 @dataclass(frozen=True)
 class Case:
-    """`numbers` reads a model's parameters. `convex` problems have one optimum, MLlib's."""
+    """`numbers` reads a model's parameters. `convex` problems have one optimum, which MLlib
+    reaches. `tiny` are the Params for three rows of two features.
+    """
 
     data: str
     params: dict
@@ -83,6 +117,7 @@ class Case:
     numbers: Callable
     output: str = "prediction"
     convex: bool = True
+    tiny: dict = field(default_factory=dict)
 
 
 CASES = {
@@ -90,7 +125,7 @@ CASES = {
         "diabetes",
         {"regParam": 0.5, "elasticNetParam": 0.3, "weightCol": "weight", **CONVERGED},
         regression_objective,
-        lambda model: np.append(model.coefficients.toArray(), model.intercept),
+        linear_numbers,
     ),
     "LogisticRegression": Case(
         "breast_cancer",
@@ -104,6 +139,49 @@ CASES = {
         kmeans_cost,
         lambda model: np.array(model.clusterCenters()),
         convex=False,
+        tiny={"k": 2},
+    ),
+    "LinearSVC": Case(
+        "breast_cancer",
+        {"regParam": 0.1, "weightCol": "weight", "maxIter": 100, "tol": 1e-12},
+        hinge_objective,
+        linear_numbers,
+        convex=False,
+    ),
+    "GeneralizedLinearRegression": Case(
+        "diabetes",
+        {"family": "poisson", "regParam": 1e-3, "weightCol": "weight"},
+        poisson_loss,
+        linear_numbers,
+    ),
+    "NaiveBayes": Case(
+        "digits",
+        {"modelType": "gaussian", "weightCol": "weight"},
+        squared_error,
+        lambda model: np.append(model.theta.toArray(), model.sigma.toArray()),
+    ),
+    "MultilayerPerceptronClassifier": Case(
+        "breast_cancer",
+        {"layers": [30, 4, 2], "maxIter": 10, "seed": 3},
+        squared_error,
+        lambda model: model.weights.toArray(),
+        convex=False,
+        tiny={"layers": [2, 3, 2], "maxIter": 3},
+    ),
+    "GaussianMixture": Case(
+        "iris",
+        {"k": 3, "seed": 3, "maxIter": 20, "weightCol": "weight"},
+        mixture_loss,
+        lambda model: np.array([np.append(g.mean, g.cov.toArray()) for g in model.gaussians]),
+        convex=False,
+        tiny={"k": 2, "maxIter": 1},
+    ),
+    "ALS": Case(
+        "ratings",
+        {"rank": 3, "seed": 3, "maxIter": 8, "ratingCol": "label"},
+        als_objective,
+        lambda model: np.concatenate(factors_of(model)),
+        convex=False,
     ),
     "PCA": Case(
         "digits",
@@ -111,6 +189,7 @@ CASES = {
         variance_left,
         lambda model: np.append(model.pc.toArray(), model.explainedVariance),
         output="projected",
+        tiny={"k": 2},
     ),
 }
 # Every distinct value has a bin, so trees without random choices are MLlib's own.

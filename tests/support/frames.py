@@ -3,6 +3,7 @@
 import functools
 
 import numpy as np
+from pyspark.ml.functions import vector_to_array
 from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import types as T
 from sklearn import datasets
@@ -13,7 +14,12 @@ _cached = {}
 @functools.cache
 def arrays(name):
     """Features, labels and made-up weights."""
-    x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    if name == "ratings":  # a third of the pixels of some digits, by image and position
+        images = datasets.load_digits().data[:90]
+        x = np.argwhere(np.random.default_rng(0).random(images.shape) < 1 / 3)
+        x, y = x * 1.0, images[tuple(x.T)]
+    else:
+        x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     return x, y.astype(float), np.random.default_rng(0).uniform(0.2, 3, len(y))
 
 
@@ -42,5 +48,9 @@ def schema():
 def dataset(spark, name, storage="dense", partitions=4):
     key = (spark.sparkContext.applicationId, name, storage, partitions)
     if key not in _cached:
-        _cached[key] = frame_of(spark, *arrays(name), storage, partitions)
+        frame = frame_of(spark, *arrays(name), storage, partitions)
+        if name == "ratings":
+            pair = vector_to_array("features")
+            frame = frame.withColumns({"user": pair[0], "item": pair[1]}).localCheckpoint()
+        _cached[key] = frame
     return _cached[key]

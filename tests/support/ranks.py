@@ -43,12 +43,12 @@ def make_engine(name):
     return create_engine(name, Device(DEVICE))
 
 
-def blocks_of(x, y=None, w=None, layout="dense", height=97):
+def blocks_of(x, y=None, w=None, layout="dense", height=97, **more):
     """`layout` is dense, sparse, or mixed: each in turn."""
     for number, start in enumerate(range(0, x.shape[0], height)):
-        block = HostBlock(x, y, w).select(slice(start, start + height))
+        block = HostBlock(x, y, w, **more).select(slice(start, start + height))
         if layout == "sparse" or (layout == "mixed" and number % 2):
-            block = HostBlock(sparse.csr_matrix(block.features), block.label, block.weight)
+            block = HostBlock(sparse.csr_matrix(block.features), **block.columns)
         yield block
 
 
@@ -57,18 +57,29 @@ def fit(algorithm, x, y=None, w=None, *, engine="numpy", ranks=1, layout="dense"
     threads, height = options.pop("threads", 1), options.pop("height", 97)
     progress = options.pop("progress", lambda *_: None)
     snapshots = options.pop("snapshots", lambda rank: Snapshots())
+    more = {name: options.pop(name) for name in ("offset", "fold") if name in options}
+    every_rank = options.pop("every_rank", False)
     empty = int(ranks > 2)
     cuts = np.r_[[0] * empty, np.linspace(0, x.shape[0], ranks - empty + 1)].astype(int)
     y, w = (None if column is None else np.asarray(column, float) for column in (y, w))
 
     def work(group):
-        own = HostBlock(x, y, w).select(slice(*cuts[group.rank : group.rank + 2]))
+        own = HostBlock(x, y, w, **more).select(slice(*cuts[group.rank : group.rank + 2]))
         with contextlib.closing(make_engine(engine)) as made:
             made.use_threads(threads)
-            blocks = blocks_of(own.features, own.label, own.weight, layout, height)
+            blocks = blocks_of(
+                own.features,
+                own.label,
+                own.weight,
+                layout,
+                height,
+                offset=own.offset,
+                fold=own.fold,
+            )
             rows = Rows.load(made, x.shape[1], blocks)
             return algorithm.fit(
                 rows, group, algorithm.Options(**options), progress, snapshots(group.rank)
             )
 
-    return on_ranks(work, ranks)[0]
+    results = on_ranks(work, ranks)
+    return results if every_rank else results[0]

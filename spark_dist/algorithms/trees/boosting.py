@@ -12,14 +12,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from spark_dist.algorithms.outputs import Outputs, Predict, of_margins
 from spark_dist.algorithms.teamwork import Progress, silent
 from spark_dist.algorithms.trees.grower import Goal, Grower, Grown
 from spark_dist.algorithms.trees.labels import survey_labels
 from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.algorithms.trees.scoring import leaf_sums
 from spark_dist.algorithms.trees.table import Table
 from spark_dist.algorithms.trees.tree import Ensemble
 from spark_dist.collective import Group
-from spark_dist.engines import Rows
+from spark_dist.engines import Block, Rows
 from spark_dist.engines.binned import Targets
 from spark_dist.errors import DataError, SettingError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
@@ -60,7 +62,7 @@ def fit(
         raise SettingError("maxIter must be at least 1: it is the number of trees")
     if options.feature_subset.lower() == "auto":
         options = replace(options, feature_subset="all")
-    table = Table(rows, group, options, snapshots)
+    table = Table.of(rows, group, options, snapshots)
     labels = snapshots.once("labels", lambda: survey_labels(table, group))
     loss, binary = _LOSSES[options.loss], options.loss == "logistic"
     label, centre = (2 * table.label - 1, 0.0) if binary else (table.label, labels.centre)
@@ -104,3 +106,16 @@ def fit(
         snapshots.save("trees", (grown, best, kept))
     weights = (1.0, *(options.step,) * (kept - 1))
     return Ensemble(tuple(one.tree for one in grown[:kept]), weights, rows.width, 2 * binary)
+
+
+def predictor(result: Ensemble, options: Options, rows: Rows, group: Group) -> Predict:
+    pairs = zip(result.weights, result.trees, strict=True)
+    sums = leaf_sums(result, [weight * tree.prediction[:, None] for weight, tree in pairs])
+
+    def predict(block: Block) -> Outputs:
+        scores = sums(block)[:, 0]
+        if not result.classes:
+            return Outputs(scores)
+        return replace(of_margins(scores, expit(2 * scores)), is_margin=False)
+
+    return predict

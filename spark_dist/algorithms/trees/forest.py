@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
+from spark_dist.algorithms.outputs import Outputs, Predict
 from spark_dist.algorithms.teamwork import Progress, silent
 from spark_dist.algorithms.trees.grower import Goal, Grower
 from spark_dist.algorithms.trees.labels import survey_labels
 from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.algorithms.trees.scoring import leaf_sums
 from spark_dist.algorithms.trees.table import Table
 from spark_dist.algorithms.trees.tree import Ensemble
 from spark_dist.collective import Group
-from spark_dist.engines import Rows
+from spark_dist.engines import Block, Rows
 from spark_dist.engines.binned import Targets
 from spark_dist.errors import SettingError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
@@ -21,8 +25,12 @@ _MOST_TOGETHER = 32
 
 @dataclass(frozen=True)
 class Options(TreeOptions):
-    """`classes` comes from the label's metadata; `thresholds` counts the user's thresholds."""
+    """`classes` comes from the label's metadata; `thresholds` counts the user's thresholds.
 
+    A `lone` tree's raw prediction is its leaf's weights, where a forest's trees give shares.
+    """
+
+    lone: bool = False
     trees: int = 1
     bootstrap: bool = False
     classes: int | None = None
@@ -40,7 +48,7 @@ def fit(
     if options.feature_subset.lower() == "auto":
         usual = "onethird" if regression else "sqrt"
         options = replace(options, feature_subset="all" if options.trees == 1 else usual)
-    table = Table(rows, group, options, snapshots)
+    table = Table.of(rows, group, options, snapshots)
     labels = snapshots.once("labels", lambda: survey_labels(table, group))
     classes = 0 if regression else max(int(labels.largest) + 1, options.classes or 0)
     if options.thresholds not in (None, classes):
@@ -60,3 +68,22 @@ def fit(
     if classes == 1:
         trees = tuple(replace(tree, stats=tree.stats[:, :1]) for tree in trees)
     return Ensemble(trees, (1.0,) * len(trees), rows.width, classes)
+
+
+def predictor(result: Ensemble, options: Options, rows: Rows, group: Group) -> Predict:
+    if not result.classes:
+        means = leaf_sums(result, [tree.prediction[:, None] for tree in result.trees])
+        return lambda block: Outputs(means(block)[:, 0] / len(result.trees))
+    votes = [tree.stats if options.lone else _shares(tree.stats) for tree in result.trees]
+    votes_of = leaf_sums(result, votes)
+
+    def predict(block: Block) -> Outputs:
+        raw = votes_of(block)
+        return Outputs(raw=raw, probability=_shares(raw))
+
+    return predict
+
+
+def _shares(counts: np.ndarray) -> np.ndarray:
+    totals = counts.sum(axis=1, keepdims=True)
+    return counts / np.where(totals > 0, totals, 1)

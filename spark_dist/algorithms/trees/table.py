@@ -22,6 +22,14 @@ _GOLDEN = 0x9E3779B97F4A7C15
 class Table:
     """Building it empties `rows`. A negative weight marks a row `held_out` for validation."""
 
+    @classmethod
+    def of(cls, rows: Rows, group: Group, options: TreeOptions, snapshots: Snapshots) -> "Table":
+        """The one that the last fit of these rows made, if it binned them alike."""
+        if rows.memo.get("binning") != _binning(options):
+            rows.memo.clear()
+            rows.memo.update(table=cls(rows, group, options, snapshots), binning=_binning(options))
+        return rows.memo["table"]
+
     def __init__(
         self, rows: Rows, group: Group, options: TreeOptions, snapshots: Snapshots
     ) -> None:
@@ -31,10 +39,12 @@ class Table:
         self.weight, self.held_out = abs(signed), signed < 0
         self._keys = _keys_of(rows, self.label, group.rank)
         self.edges: Edges = snapshots.once(
-            "edges", lambda: find_edges(rows, group, options, signed.clip(min=0), self._chances(-1))
+            _binning(options),
+            lambda: find_edges(rows, group, options, signed.clip(min=0), self._chances(-1)),
+            shared=True,
         )
         self.binned = rows.engine.binned(_bin(rows, self.edges, options.arities))
-        rows.blocks.clear()
+        rows.clear()
 
     def copies(self, tree: int, rate: float, bootstrap: bool) -> np.ndarray:
         """How often each row counts in this tree."""
@@ -51,6 +61,10 @@ class Table:
             2**64, dtype=np.uint64
         )
         return uniform(self._keys + salt)
+
+
+def _binning(options: TreeOptions) -> str:
+    return f"edges for {options.max_bins} bins and seed {options.seed}"
 
 
 def _poisson_levels(rate: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 package spark_dist;
 
 import java.util.Arrays;
+import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.unsafe.Platform;
@@ -9,7 +10,7 @@ import org.apache.spark.unsafe.Platform;
 final class BlockBuilder {
   static final int HEADER_BYTES = 32;
   static final int DENSE = 0, CSR = 1, FAULT = 2;
-  private static final int HAS_LABEL = 1, HAS_WEIGHT = 2, FLOATS = 4;
+  private static final int FLOATS = 16;
   private static final long BYTES = Platform.BYTE_ARRAY_OFFSET;
 
   final int width;
@@ -23,14 +24,14 @@ final class BlockBuilder {
   private byte[] values = new byte[1 << 16];
   private int[] columns = new int[0]; // beside values; filled for sparse rows only
   private int[] starts = new int[257];
-  private double[] labels = new double[256];
-  private double[] weights = new double[256];
+  private final double[][] numbers; // labels, weights and so on
 
   BlockBuilder(Packer packer, int width) {
     this.packer = packer;
     this.width = width;
     itemBytes = packer.floats ? 4 : 8;
-    rowBytes = 4 + (packer.hasLabel ? 8 : 0) + (packer.hasWeight ? 8 : 0);
+    rowBytes = 4 + 8 * packer.columnCount;
+    numbers = new double[packer.columnCount][256];
     long wanted = Math.max((long) packer.leastBytes, 256L * 8 * width);
     blockBytes = Math.min((long) packer.mostBytes, wanted);
   }
@@ -44,7 +45,7 @@ final class BlockBuilder {
     return rows == 0 || bytes <= blockBytes;
   }
 
-  void add(ArrayData row, int[] indices, double label, double weight) {
+  void add(ArrayData row, int[] indices, InternalRow fields) {
     int count = row.numElements();
     makeRoom(count);
     long to = BYTES + (long) stored * itemBytes;
@@ -63,8 +64,7 @@ final class BlockBuilder {
       System.arraycopy(indices, 0, columns, stored, count);
       sparseRows++;
     }
-    labels[rows] = label;
-    weights[rows] = weight;
+    for (int i = 0; i < numbers.length; i++) numbers[i][rows] = fields.getDouble(1 + i);
     stored += count;
     rows++;
     starts[rows] = stored;
@@ -127,17 +127,15 @@ final class BlockBuilder {
     return block;
   }
 
-  /** A block with its header, labels and weights written, and room for the features. */
+  /** A block with its header and the rows' numbers written, and room for the features. */
   private byte[] begin(int kind, int count, int featureBytes) {
-    int flags = (packer.hasLabel ? HAS_LABEL : 0) | (packer.hasWeight ? HAS_WEIGHT : 0)
-        | (packer.floats ? FLOATS : 0);
-    int labelBytes = packer.hasLabel ? 8 * rows : 0;
-    int weightBytes = packer.hasWeight ? 8 * rows : 0;
+    int flags = packer.columnFlags | (packer.floats ? FLOATS : 0);
     byte[] block = withHeader(
-        labelBytes + weightBytes + featureBytes, new int[] {kind, rows, width, count, flags});
-    long at = BYTES + HEADER_BYTES;
-    Platform.copyMemory(labels, Platform.DOUBLE_ARRAY_OFFSET, block, at, labelBytes);
-    Platform.copyMemory(weights, Platform.DOUBLE_ARRAY_OFFSET, block, at + labelBytes, weightBytes);
+        8 * rows * numbers.length + featureBytes, new int[] {kind, rows, width, count, flags});
+    for (int i = 0; i < numbers.length; i++) {
+      long at = BYTES + HEADER_BYTES + 8L * rows * i;
+      Platform.copyMemory(numbers[i], Platform.DOUBLE_ARRAY_OFFSET, block, at, 8L * rows);
+    }
     return block;
   }
 
@@ -161,9 +159,8 @@ final class BlockBuilder {
       long ample = Math.min(8L * needed, blockBytes);
       values = Arrays.copyOf(values, Math.max(needed, (int) ample));
     }
-    if (rows == labels.length) {
-      labels = Arrays.copyOf(labels, 2 * rows);
-      weights = Arrays.copyOf(weights, 2 * rows);
+    if (rows + 1 == starts.length) {
+      for (int i = 0; i < numbers.length; i++) numbers[i] = Arrays.copyOf(numbers[i], 2 * rows);
       starts = Arrays.copyOf(starts, 2 * rows + 1);
     }
   }

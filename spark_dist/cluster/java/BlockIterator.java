@@ -7,8 +7,8 @@ import org.apache.spark.sql.catalyst.util.ArrayData;
 /** Checks each row's structure and cuts the rows into blocks. A fault ends the partition. */
 final class BlockIterator implements Iterator {
   // As in wire.py.
-  private static final int NULL_FEATURES = 0, NULL_ELEMENT = 1, NULL_LABEL = 2, NULL_WEIGHT = 3,
-      RAGGED = 4, TOO_WIDE = 5, BAD_INDICES = 6;
+  private static final int NULL_FEATURES = 0, NULL_ELEMENT = 1, NULL_COLUMN = 2, RAGGED = 3,
+      TOO_WIDE = 4, BAD_INDICES = 5;
   private static final int MAX_WIDTH = 1 << 26;
 
   private final Packer packer;
@@ -39,10 +39,10 @@ final class BlockIterator implements Iterator {
 
   /** Returns a fault, or the block that this row did not fit into, or null. */
   private byte[] add(InternalRow row) {
-    int weightField = packer.hasLabel ? 2 : 1;
     if (row.isNullAt(0)) return fault(NULL_FEATURES, 0, 0);
-    if (packer.hasLabel && row.isNullAt(1)) return fault(NULL_LABEL, 0, 0);
-    if (packer.hasWeight && row.isNullAt(weightField)) return fault(NULL_WEIGHT, 0, 0);
+    for (int field = 1, left = packer.columnFlags; left != 0; field++, left &= left - 1) {
+      if (row.isNullAt(field)) return fault(NULL_COLUMN, Integer.numberOfTrailingZeros(left), 0);
+    }
 
     // A vector is stored as (type, size, indices, values), where type 0 is sparse.
     InternalRow vector = packer.vectors ? row.getStruct(0, 4) : null;
@@ -64,8 +64,7 @@ final class BlockIterator implements Iterator {
     }
 
     byte[] finished = builder.hasRoomFor(count) ? null : builder.finish();
-    builder.add(values, indices, packer.hasLabel ? row.getDouble(1) : 0.0,
-        packer.hasWeight ? row.getDouble(weightField) : 0.0);
+    builder.add(values, indices, row);
     return finished;
   }
 

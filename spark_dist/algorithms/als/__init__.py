@@ -1,0 +1,120 @@
+"""Matrix factorisation by alternating least squares, with the factors sharded across the ranks.
+
+Each user's factor x minimises, with the items' factors y fixed, and then the other way round:
+
+    explicit   Σ over its ratings (r − x·y)²  +  λ n |x|²
+    implicit   Σ over all items (1 + α|r|)([r > 0] − x·y)²  +  λ n |x|²
+
+where n counts its ratings, or for implicit ones those above 0. The features are (user, item), and
+the label is the rating.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from spark_dist.algorithms.als.side import Directory, Side, owner_of, send_rows
+from spark_dist.algorithms.als.solving import Objective, solve_side
+from spark_dist.algorithms.outputs import Outputs, Predict
+from spark_dist.algorithms.randomness import uniform
+from spark_dist.algorithms.teamwork import Progress, silent
+from spark_dist.collective import Group
+from spark_dist.engines import Block, Rows
+from spark_dist.errors import DataError
+from spark_dist.shards import Shard
+from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
+
+SHARDED = True
+
+
+@dataclass(frozen=True)
+class Options(Objective):
+    rank: int = 10
+    max_iter: int = 10
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Result:
+    """Each has this rank's `id`s, in ascending order, and their `features`."""
+
+    users: Shard
+    items: Shard
+
+
+def fit(
+    rows: Rows,
+    group: Group,
+    options: Options,
+    progress: Progress = silent,
+    snapshots: Snapshots = NO_SNAPSHOTS,
+) -> Result:
+    engine = rows.engine
+    if "sides" not in rows.memo:
+        rows.memo["sides"] = _sides(rows, group)
+    users, items = rows.memo["sides"]
+    rows.clear()
+    user_factors, item_factors = (
+        engine.array(_first_factors(side.ids, options, number))
+        for number, side in enumerate((users, items))
+    )
+    for iteration in range(options.max_iter):
+        item_factors = solve_side(items, user_factors, item_factors, options, engine, group)
+        user_factors = solve_side(users, item_factors, user_factors, options, engine, group)
+        progress("alternate", iteration + 1, None)
+
+    def shard(side: Side, factors: np.ndarray) -> Shard:
+        if not (abs(factors) < np.finfo(np.float32).max).all():
+            raise DataError("the ratings are so large that the factors overflow")
+        return Shard({"id": side.ids, "features": factors.astype(np.float32)})
+
+    return Result(
+        shard(users, engine.to_host(user_factors)), shard(items, engine.to_host(item_factors))
+    )
+
+
+def predictor(result: Result, options: Options, rows: Rows, group: Group) -> Predict:
+    """Users and items that the fit has not seen give NaN."""
+    pairs, known = _pairs(rows), []
+    for wanted, shard in zip(pairs.T, (result.users, result.items), strict=True):
+        directory, _ = Directory.of(wanted, shard.columns["id"], group)
+        factors = shard.columns["features"]
+        with_unknown = np.concatenate([factors, np.full((1, options.rank), np.nan, np.float32)])
+        order = np.argsort(directory.ids)
+        known.append((directory.ids[order], directory.fetch(with_unknown, np)[order]))
+
+    def predict(block: Block) -> Outputs:
+        wanted = rows.engine.to_host(block.features.filled()).T
+        x, y = (f[np.searchsorted(ids, w)] for (ids, f), w in zip(known, wanted, strict=True))
+        return Outputs(np.einsum("ij,ij->i", x, y).astype(float))
+
+    return predict
+
+
+def _pairs(rows: Rows) -> np.ndarray:
+    parts = rows.map(lambda block: rows.engine.to_host(block.features.filled()).astype(np.int32))
+    return np.concatenate([np.empty((0, 2), np.int32), *parts])
+
+
+def _sides(rows: Rows, group: Group) -> tuple[Side, Side]:
+    pairs = _pairs(rows)
+    ratings = np.ones(len(pairs), np.float32)
+    if rows.blocks and rows.blocks[0].label is not None:
+        ratings[:] = np.concatenate(rows.map(lambda block: rows.engine.to_host(block.label)))
+    rows.clear()
+    held = [
+        send_rows((own, other, ratings), owner_of(own, group.size), group)
+        for own, other in (pairs.T, pairs.T[::-1])
+    ]
+    user_ids, item_ids = (np.unique(own) for own, _, _ in held)
+    return Side(user_ids, held[0], item_ids, group), Side(item_ids, held[1], user_ids, group)
+
+
+def _first_factors(ids: np.ndarray, options: Options, side: int) -> np.ndarray:
+    """Random directions, from the ids and the seed alone."""
+    draws = np.random.default_rng([options.seed % 2**64, side])
+    mixed = (uniform(ids.astype(np.int64).view(np.uint64)) * 2**52).astype(np.uint64)
+    factors = ndtri(uniform(mixed[:, None] + draws.integers(2**64, size=options.rank, dtype="u8")))
+    factors /= np.linalg.norm(factors, axis=1, keepdims=True)
+    return abs(factors) if options.nonnegative else factors

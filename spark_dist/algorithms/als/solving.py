@@ -1,0 +1,140 @@
+"""Half a round of ALS: many small least-squares problems, solved a batch at a time."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from spark_dist.algorithms.als.side import Batch, Side
+from spark_dist.collective import Group
+from spark_dist.engines import Array, Engine
+
+# The least ridge, against the size of the factors. It makes regParam=0 solvable.
+_LEAST_RIDGE = 1e-10
+_FULL_EXCHANGES = 8
+
+
+@dataclass(frozen=True)
+class Objective:
+    reg_param: float = 0.1
+    implicit: bool = False
+    alpha: float = 1.0
+    nonnegative: bool = False
+
+
+def solve_side(
+    side: Side, others: Array, earlier: Array, objective: Objective, engine: Engine, group: Group
+) -> Array:
+    """The side's new factors. `others` are this rank's factors of the other side."""
+    xp, rank = engine.xp, others.shape[1]
+    fixed = side.directory.fetch(others, xp)
+    fixed = xp.concatenate([fixed, engine.zeros(rank)[None]])
+    background, turn = engine.zeros(rank), None
+    if objective.implicit:
+        background = group.all_reduce(others.T @ others)
+        if not objective.nonnegative:  # in its own axes the background is diagonal
+            background, turn = xp.linalg.eigh(background)
+            background, fixed = background.clip(min=0), fixed @ turn
+    solver = _Solver(engine, fixed, background, objective)
+    solved, batches = xp.empty_like(earlier), side.batches(engine, rank)
+
+    def lane(some: list[Batch]) -> None:
+        for batch in some:
+            solved[batch.owners] = solver.solve(batch, earlier)
+
+    engine.run_lanes([partial(lane, batches[at :: engine.lanes]) for at in range(engine.lanes)])
+    return solved if turn is None else solved @ turn.T
+
+
+@dataclass(frozen=True)
+class _Solver:
+    """Each owner's problem is (background + ridge + Σ c y yᵀ) x = Σ t y."""
+
+    engine: Engine
+    fixed: Array
+    background: Array
+    objective: Objective
+
+    def solve(self, batch: Batch, earlier: Array) -> Array:
+        engine, objective, xp = self.engine, self.objective, self.engine.xp
+        targets, counts, roots = engine.cast(batch.ratings, "float64"), batch.counts, None
+        if objective.implicit:
+            confidence, liked = objective.alpha * abs(targets), targets > 0
+            roots, targets = xp.sqrt(confidence), (1 + confidence) * liked
+            counts = engine.cast(liked.sum(axis=1), "float64")
+        ridge, rank = objective.reg_param * counts[:, None], self.fixed.shape[1]
+        if targets.shape[1] < rank and objective.alpha and not objective.nonnegative:
+            return self._by_ratings(self.fixed[batch.others], roots, targets, ridge)
+        matrix, right = self._sums(batch, roots, targets)
+        if self.background.ndim == 2:
+            matrix += self.background
+        else:
+            ridge = ridge + self.background
+        diagonal = _diagonals(matrix)
+        diagonal += xp.maximum(ridge, _LEAST_RIDGE * diagonal.mean(axis=1)[:, None] + 1e-200)
+        if objective.nonnegative:
+            return _nonnegative(engine, matrix, right, earlier[batch.owners] > 0)
+        return engine.solve_definite(matrix, right)
+
+    def _sums(self, batch: Batch, roots: Array, targets: Array) -> tuple[Array, Array]:
+        step = max(1, self.engine.scratch_values // self.fixed.shape[1])
+        sums: Any = None
+        for start in range(0, targets.shape[1], step):
+            some = slice(start, start + step)
+            factors = self.fixed[batch.others[:, some]]
+            right = (targets[:, None, some] @ factors)[:, 0]
+            if roots is not None:
+                factors *= roots[:, some, None]
+            matrix = self.engine.own_products(factors.swapaxes(1, 2))
+            sums = (matrix, right) if sums is None else (sums[0] + matrix, sums[1] + right)
+        return sums
+
+    def _by_ratings(self, factors: Array, roots: Array, targets: Array, ridge: Array) -> Array:
+        """For fewer ratings than factors: x = D⁻¹ Sᵀ (I + S D⁻¹ Sᵀ)⁻¹ t/√c, with rows √c y in S."""
+        xp = self.engine.xp
+        if roots is not None:
+            factors *= roots[:, :, None]
+            targets = targets / xp.where(roots > 0, roots, 1.0)
+        if self.objective.implicit or self.objective.reg_param < 1e-6:
+            sizes = xp.einsum("ijk,ijk->i", factors, factors)[:, None] / factors.shape[2]
+            ridge = ridge + self.background if self.objective.implicit else ridge
+            ridge = xp.maximum(ridge, _LEAST_RIDGE * sizes + 1e-200)
+        scale = 1.0
+        if self.objective.implicit:
+            scale, ridge = 1 / xp.sqrt(ridge), 1.0
+            factors *= scale[:, None, :]
+        matrix = self.engine.own_products(factors)
+        diagonal = _diagonals(matrix)
+        diagonal += ridge
+        return (self.engine.solve_definite(matrix, targets)[:, None] @ factors)[:, 0] * scale
+
+
+def _diagonals(matrices: Array) -> Array:
+    """A view."""
+    return matrices.reshape(len(matrices), -1)[:, :: matrices.shape[1] + 1]
+
+
+def _nonnegative(engine: Engine, matrix: Array, right: Array, free: Array) -> Array:
+    """Block principal pivoting, from a guess at which variables are `free` of their bound.
+
+    Exchanging every wrong variable is quick but may cycle; exchanging only the first cannot.
+    """
+    xp, size = engine.xp, right.shape[1]
+    solved, open_ = xp.zeros_like(right), engine.arange(len(right))
+    for attempt in range(_FULL_EXCHANGES + 50 * size):
+        mask = engine.cast(free, "float64")
+        masked = matrix * mask[:, None, :]
+        masked *= mask[:, :, None]
+        diagonal = _diagonals(masked)
+        diagonal += 1 - mask
+        x = engine.solve_definite(masked, right * mask)
+        slopes = (matrix @ x[:, :, None])[:, :, 0] - right
+        noise = 1e-10 * xp.amax(abs(right), axis=1)[:, None]
+        wrong = xp.where(free, x < 0, slopes < -noise)
+        solved[open_] = x.clip(min=0)
+        left = engine.positions(wrong.any(axis=1))
+        if not len(left):
+            break
+        if attempt >= _FULL_EXCHANGES:
+            wrong &= wrong.cumsum(axis=1) == 1
+        open_, matrix, right, free = (part[left] for part in (open_, matrix, right, free ^ wrong))
+    return solved

@@ -1,0 +1,52 @@
+"""What a model says about a block of rows, for scoring it inside the ranks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spark_dist.engines import Block, Engine
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """MLlib's output columns, on the host. A classifier leaves `prediction` to a `Decision`.
+
+    With `is_margin`, `raw` is [−m, m] and the model's `threshold` applies.
+    """
+
+    prediction: Any = None
+    raw: Any = None
+    probability: Any = None
+    is_margin: bool = False
+
+
+Predict = Callable[[Block], Outputs]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """How a classifier picks a class. `cut` is its `threshold` as a margin."""
+
+    cut: float = 0.0
+    thresholds: tuple[float, ...] | None = None
+
+    def classes(self, outputs: Outputs) -> np.ndarray:
+        if outputs.is_margin:
+            return 1.0 * (outputs.raw[:, 1] > self.cut)
+        if self.thresholds is None:
+            return 1.0 * outputs.raw.argmax(axis=1)
+        with np.errstate(divide="ignore", invalid="ignore"):  # one threshold may be 0
+            return 1.0 * np.nan_to_num(outputs.probability / self.thresholds).argmax(axis=1)
+
+
+def affine(engine: Engine, weights: np.ndarray, constants: Any) -> Callable[[Block], np.ndarray]:
+    """X @ weights + constants, on the host."""
+    placed = engine.array(np.ascontiguousarray(weights))
+    return lambda block: engine.to_host(block.features.dot(placed)) + constants
+
+
+def of_margins(margins: np.ndarray, chances: np.ndarray | None = None) -> Outputs:
+    probability = None if chances is None else np.column_stack([1 - chances, chances])
+    return Outputs(None, np.column_stack([-margins, margins]), probability, is_margin=True)

@@ -1,0 +1,52 @@
+"""For each row of one matrix, the rows of another with which its inner products are largest."""
+
+from typing import Any
+
+import numpy as np
+
+from spark_dist.engines.compiled import compiled
+
+# A tile of scores that stays in the cache between BLAS and the selection.
+_TILE = 128, 1024
+
+
+def top_scores(queries: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Positions in `items` and their scores, best first. Of equal scores, the earlier item wins."""
+    count = min(count, len(items))
+    scores = np.full((len(queries), count), -np.inf, items.dtype)
+    places = np.zeros((len(queries), count), np.int32)
+    for row in range(0, len(queries) if count else 0, _TILE[0]):
+        some = slice(row, row + _TILE[0])
+        for first in range(0, len(items), _TILE[1]):
+            _offer(
+                queries[some] @ items[first : first + _TILE[1]].T, first, scores[some], places[some]
+            )
+    order = np.lexsort((places, -scores))
+    return np.take_along_axis(places, order, 1), np.take_along_axis(scores, order, 1)
+
+
+@compiled
+def _offer(tile: Any, first: int, scores: Any, places: Any) -> None:
+    """Each row of `scores` is a heap with its worst on top."""
+    count = scores.shape[1]
+    for row in range(len(tile)):
+        offered, heap, own = tile[row], scores[row], places[row]
+        for start in range(0, len(offered), 64):
+            run, worst, better = offered[start : start + 64], heap[0], 0
+            for at in range(len(run)):  # no branches, so that it is vectorised
+                better += run[at] > worst
+            for at in range(len(run) if better else 0):
+                value, node = run[at], 0
+                if value <= heap[0]:
+                    continue
+                while 2 * node + 1 < count:
+                    child = 2 * node + 1
+                    if child + 1 < count and (
+                        heap[child + 1] < heap[child]
+                        or (heap[child + 1] == heap[child] and own[child + 1] > own[child])
+                    ):
+                        child += 1
+                    if heap[child] >= value:
+                        break
+                    heap[node], own[node], node = heap[child], own[child], child
+                heap[node], own[node] = value, first + start + at

@@ -1,0 +1,78 @@
+"""Saves tuners and OneVsRest in pyspark's format for Python stages, and loads them as ours."""
+
+from typing import Any
+
+from pyspark.ml.classification import OneVsRest, OneVsRestReader, _OneVsRestSharedReadWrite
+from pyspark.ml.param import Params
+from pyspark.ml.tuning import _ValidatorSharedReadWrite
+from pyspark.ml.util import DefaultParamsReader, MLReader, MLWriter
+
+from spark_dist.bridge.persistence import (
+    VERSION_MARK,
+    check_version,
+    context_for,
+    from_json,
+    is_ours,
+    stock_class,
+    to_json,
+)
+from spark_dist.errors import SparkDistError
+
+
+class ContainerWriter(MLWriter):
+    def __init__(self, container: Any) -> None:
+        super().__init__()
+        self._container = container
+
+    def saveImpl(self, path: str) -> None:
+        container, context = self._container, context_for(self)
+        if isinstance(container, OneVsRest):
+            _OneVsRestSharedReadWrite.validateParams(container)
+            _OneVsRestSharedReadWrite.saveImpl(container, context, path, VERSION_MARK)
+            return
+        _ValidatorSharedReadWrite.validateParams(container)
+        grid = [
+            {param: to_json(param.typeConverter(value)) for param, value in point.items()}
+            for point in container.getEstimatorParamMaps()
+        ]
+        plain = Params.copy(container).setEstimatorParamMaps(grid)
+        _ValidatorSharedReadWrite.saveImpl(path, plain, context, VERSION_MARK)
+
+
+class ContainerReader(MLReader):
+    """Also reads what pyspark's class saved."""
+
+    def __init__(self, cls: type) -> None:
+        super().__init__()
+        self._class = cls
+
+    def load(self, path: str) -> Any:
+        metadata, stock = DefaultParamsReader.loadMetadata(path, context_for(self)), self._class
+        stock = stock_class(stock)
+        loaded = self._class()._resetUid(metadata["uid"])
+        if not is_ours(metadata):
+            return stock.read().session(self.sparkSession).load(path)._copyValues(loaded)
+        check_version(metadata, path)
+        if metadata["class"].rpartition(".")[2] not in (self._class.__name__, stock.__name__):
+            raise SparkDistError(f"{path} holds a {metadata['class']}, not a {stock.__name__}")
+        if stock is OneVsRest:
+            return OneVsRestReader(stock).session(self.sparkSession).load(path)._copyValues(loaded)
+        # pyspark tells from the class's name whether Python or the JVM encoded the grid.
+        as_python = {**metadata, "class": f"{stock.__module__}.{stock.__name__}"}
+        _, estimator, evaluator, grid = _ValidatorSharedReadWrite.load(
+            path, context_for(self), as_python
+        )
+        DefaultParamsReader.getAndSetParams(loaded, metadata, skipParams=["estimatorParamMaps"])
+        grid = [{param: from_json(value) for param, value in point.items()} for point in grid]
+        return loaded._set(estimator=estimator, evaluator=evaluator, estimatorParamMaps=grid)
+
+
+class SavedAsOurs:
+    """List it before pyspark's class among the bases."""
+
+    def write(self) -> Any:
+        return ContainerWriter(self)
+
+    @classmethod
+    def read(cls) -> Any:
+        return ContainerReader(cls)

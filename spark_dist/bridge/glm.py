@@ -1,0 +1,30 @@
+"""From GeneralizedLinearRegression's Params to its family, its link and its labels' range."""
+
+import sys
+from typing import Any
+
+from spark_dist.algorithms.families import USUAL_LINKS, VARIANCE_POWERS
+from spark_dist.bridge.params import value_of
+from spark_dist.cluster.checks import Rule
+
+
+def variance_power(estimator: Any) -> float | None:
+    family = estimator.getFamily().lower()
+    return estimator.getVariancePower() if family == "tweedie" else VARIANCE_POWERS[family]
+
+
+def link(estimator: Any) -> str | float:
+    family = estimator.getFamily().lower()
+    if family != "tweedie":
+        return (value_of(estimator, "link") or USUAL_LINKS[family]).lower()
+    power = value_of(estimator, "linkPower")
+    return 1 - estimator.getVariancePower() if power is None else power
+
+
+def label_rules(estimator: Any) -> list[Rule]:
+    power, why = variance_power(estimator), f"for this {estimator.getFamily()} family"
+    if power is None:
+        return [Rule("label", f"be from 0 to 1 {why}", 0, 1)]
+    if power >= 2:
+        return [Rule("label", f"be above 0 {why}", sys.float_info.min)]
+    return [Rule("label", f"not be negative {why}", 0)] if power else []

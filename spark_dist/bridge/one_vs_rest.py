@@ -1,0 +1,81 @@
+"""OneVsRest over an accelerated classifier, with one load for all classes."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+from pyspark.ml import classification as mllib
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms import one_vs_rest
+from spark_dist.algorithms.learner import Learner
+from spark_dist.bridge import metadata
+from spark_dist.bridge.container_files import SavedAsOurs
+from spark_dist.bridge.estimator import AcceleratedEstimator
+from spark_dist.bridge.params import value_of
+from spark_dist.bridge.trainable import Trainable, unless_unsupported
+from spark_dist.cluster.checks import Rule
+from spark_dist.cluster.columns import Finder
+from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.training import Job
+
+
+class AllClassesAtOnce(Trainable, SavedAsOurs):
+    """List it before pyspark's OneVsRest among the bases."""
+
+    def _is_accelerated(self: Any) -> bool:
+        return isinstance(self.getClassifier(), AcceleratedEstimator)
+
+    def _fit(self, dataset: DataFrame) -> Any:
+        model = None
+        if self._is_accelerated():
+            model = unless_unsupported(dataset, lambda: self._fit_accelerated(dataset))
+        return model or self._fit_with_mllib(dataset)
+
+    def _fit_with_mllib(self: Any, dataset: DataFrame) -> Any:
+        return mllib.OneVsRest._fit(self, dataset)
+
+    def _binary(self: Any, label: int, dataset: DataFrame) -> tuple[Any, DataFrame]:
+        """The classifier and the frame for one class, as pyspark sets them up."""
+        classifier, name = self.getClassifier().copy(), f"mc2b${label}"
+        classifier._set(
+            labelCol=name, featuresCol=self.getFeaturesCol(), predictionCol=self.getPredictionCol()
+        )
+        if (weight := value_of(self, "weightCol")) and classifier.hasParam("weightCol"):
+            classifier._set(weightCol=weight)
+        given = Finder(dataset).number(self.getLabelCol()).column.cast("double")
+        outputs = [value_of(classifier, p) for p in ("rawPredictionCol", "probabilityCol")]
+        frame = dataset.drop(*filter(None, outputs))  # they stay inside the OneVsRestModel
+        return classifier, frame.withColumn(name, (given == label).cast("double"))
+
+    def _check(self: Any, dataset: DataFrame) -> None:
+        classifier, frame = self._binary(0, dataset)
+        classifier._check(frame)
+        if value_of(self, "weightCol") and not classifier.hasParam("weightCol"):
+            kind = type(classifier).__name__
+            warnings.warn(f"weightCol is ignored, since {kind} takes no weights", stacklevel=2)
+
+    def _learner(self, dataset: DataFrame) -> Learner:
+        classifier, frame = self._binary(0, dataset)
+        return Learner(one_vs_rest, one_vs_rest.Options(classifier._learner(frame)))
+
+    def _job(self: Any, dataset: DataFrame, settings: Settings) -> Job:
+        classifier, frame = self._binary(0, dataset)
+        job = classifier._job(frame, settings)
+        rules = [rule for rule in job.columns.rules if rule.role != "label"]
+        rules.append(Rule.counting("label", metadata.MAX_CLASSES))
+        return replace(
+            job,
+            name=f"OneVsRest of {job.name}",
+            columns=replace(job.columns, label=self.getLabelCol(), rules=tuple(rules)),
+            fit=self._learner(dataset).fit,
+            one_pass=None,
+        )
+
+    def _model(self: Any, result: Any, dataset: DataFrame) -> Any:
+        models = []
+        for label, own in enumerate(result):
+            classifier, frame = self._binary(label, dataset)
+            classifier._transfer_params_to_java()
+            models.append(classifier._model(own, frame))
+        return self._copyValues(mllib.OneVsRestModel(models=models))

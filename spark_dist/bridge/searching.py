@@ -1,0 +1,116 @@
+"""Runs a search over estimators and splits, with one load for all that read the same columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms import metrics
+from spark_dist.algorithms import search as algorithm
+from spark_dist.algorithms.learner import Learner
+from spark_dist.algorithms.metrics import Metric
+from spark_dist.algorithms.moments import Moments, streamed_moments_by_fold
+from spark_dist.cluster.checks import Rule
+from spark_dist.cluster.one_pass import OnePass
+from spark_dist.cluster.report import FitReport
+from spark_dist.cluster.training import Job, train
+
+
+@dataclass(frozen=True)
+class Candidate:
+    estimator: Any
+    job: Job
+    learner: Learner
+
+
+@dataclass(frozen=True)
+class Splits:
+    """`column` numbers each row's fold, and each of `validated` is the fold of one split."""
+
+    column: str | None = None
+    folds: int = 1
+    validated: tuple[int, ...] = (algorithm.ALL_ROWS,)
+
+
+@dataclass(frozen=True)
+class Found:
+    """`scores` and `results` are by split and candidate, and `reports` by candidate."""
+
+    scores: np.ndarray
+    results: list[list[Any]]
+    reports: list[FitReport]
+    best: int | None = None
+    refitted: Any = None
+
+
+def search(
+    frame: DataFrame,
+    candidates: Sequence[Candidate],
+    splits: Splits,
+    judged_by: Sequence[Metric] = (),
+    *,
+    keeps: bool = True,
+    refits: bool = False,
+) -> Found:
+    """`refits` is heeded where one load serves all the candidates."""
+    loads: dict[tuple, list[int]] = {}
+    for number, one in enumerate(candidates):
+        job = one.job
+        place = job.num_workers, job.device, job.engine, job.sharded, job.shard_storage is None
+        loads.setdefault((replace(job.columns, rules=()), *place), []).append(number)
+    count, rounds = len(candidates), len(splits.validated)
+    found = Found(
+        np.full((rounds, count), np.nan),
+        [[None] * count for _ in range(rounds)],
+        [FitReport("none")] * count,
+    )
+    for numbers in loads.values():
+        options = algorithm.Options(
+            learners=tuple(candidates[number].learner for number in numbers),
+            folds=splits.folds,
+            splits=splits.validated,
+            metrics=tuple(judged_by[number] for number in numbers) if judged_by else (),
+            keeps=keeps,
+            refits=refits and bool(judged_by) and len(loads) == 1,
+        )
+        jobs = [candidates[number].job for number in numbers]
+        result, report = train(frame, _joint_job(jobs, splits, options))
+        for turn in range(rounds * len(numbers)):
+            split, number = turn // len(numbers), numbers[turn % len(numbers)]
+            found.reports[number] = report
+            found.results[split][number] = result.results[turn] if keeps else None
+            found.scores[split, number] = result.scores[turn] if judged_by else np.nan
+        found = replace(found, best=result.best, refitted=result.refitted)
+    return found
+
+
+def _joint_job(jobs: list[Job], splits: Splits, options: algorithm.Options) -> Job:
+    rules = [rule for job in jobs for rule in job.columns.rules]
+    columns = replace(jobs[0].columns, fold=splits.column)
+    weights_agree = all(m.weighted == bool(columns.weight) for m in options.metrics)
+    by_moments = all(
+        job.one_pass and hasattr(learner.algorithm, "from_moments")
+        for job, learner in zip(jobs, options.learners, strict=True)
+    ) and all(map(metrics.suits_moments, options.metrics))
+    one_pass = OnePass(
+        applies=partial(algorithm.needs_only_moments, options),
+        summarise=streamed_moments_by_fold,  # type: ignore[arg-type]
+        merge=_merge_by_fold,
+        finish=lambda by_fold: algorithm.from_moments(by_fold, options),
+        summary_bytes=lambda width: 8 * splits.folds * (width + 1) ** 2,
+    )
+    return replace(
+        jobs[0],
+        name=f"{jobs[0].name} x {len(jobs) * len(splits.validated)}",
+        columns=columns.with_rules(*rules, Rule.counting("fold", splits.folds)),
+        fit=partial(algorithm.fit, options=options),
+        one_pass=one_pass if by_moments and weights_agree else None,
+    )
+
+
+def _merge_by_fold(one: dict[int, Moments], other: dict[int, Moments]) -> dict[int, Moments]:
+    both = {fold: one[fold].merge(other[fold]) for fold in one.keys() & other.keys()}
+    return {**one, **other, **both}

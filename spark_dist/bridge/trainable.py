@@ -1,0 +1,126 @@
+"""What accelerated estimators and OneVsRest share: fitting one model, or several on one load."""
+
+import functools
+import threading
+import time
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pyspark.ml.base import _FitMultipleIterator
+from pyspark.sql import DataFrame
+
+from spark_dist.algorithms.learner import Learner
+from spark_dist.bridge.searching import Candidate, Splits, search
+from spark_dist.cluster.report import FitReport
+from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.survey import context_of
+from spark_dist.cluster.training import Job, train
+from spark_dist.errors import FallbackWarning, UnsupportedError
+
+T = TypeVar("T")
+
+
+class Trainable:
+    """List it before MLlib's class among the bases."""
+
+    copy: Any
+
+    @abstractmethod
+    def _check(self, dataset: DataFrame) -> None:
+        """Refuses bad Params before any row is read."""
+
+    @abstractmethod
+    def _learner(self, dataset: DataFrame) -> Learner: ...
+
+    @abstractmethod
+    def _job(self, dataset: DataFrame, settings: Settings) -> Job: ...
+
+    @abstractmethod
+    def _model(self, result: Any, dataset: DataFrame) -> Any:
+        """MLlib's model, from the learner's result on this frame."""
+
+    @abstractmethod
+    def _fit_with_mllib(self, dataset: DataFrame) -> Any: ...
+
+    def _is_accelerated(self) -> bool:
+        return True
+
+    def _fit(self, dataset: DataFrame) -> Any:
+        try:
+            return self._fit_accelerated(dataset)
+        except UnsupportedError as reason:
+            if not may_fall_back(dataset):
+                raise
+            message = f"MLlib is fitting this {type(self).__name__} instead: {reason}"
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+        return self._fit_with_mllib(dataset)
+
+    def _fit_accelerated(self, dataset: DataFrame) -> Any:
+        start = time.perf_counter()
+        result, report = train(dataset, self._candidate(dataset).job)
+        return with_report(self._model(result, dataset), report, start)
+
+    def _candidate(self, dataset: DataFrame) -> Candidate:
+        context_of(dataset.sparkSession)
+        self._check(dataset)
+        job = self._job(dataset, Settings(dataset.sparkSession.conf))
+        return Candidate(self, job, self._learner(dataset))
+
+    def fitMultiple(
+        self, dataset: DataFrame, paramMaps: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Loads the rows once, and fits every model, when the first one is asked for."""
+        estimators, lock = [self.copy(params) for params in paramMaps], threading.Lock()
+        failures: list[Exception] = []
+
+        def together() -> list[Any]:
+            start = time.perf_counter()
+            found = search(dataset, [one._candidate(dataset) for one in estimators], Splits())
+            return [
+                with_report(one._model(result, dataset), report, start)
+                for one, result, report in zip(
+                    estimators, *found.results, found.reports, strict=True
+                )
+            ]
+
+        @functools.cache
+        def models() -> list[Any] | None:
+            alike = all(one._is_accelerated() for one in estimators)
+            return unless_unsupported(dataset, together) if alike else None
+
+        def model(index: int) -> Any:
+            with lock:
+                if failures:  # each of a tuner's threads would otherwise fit them all again
+                    raise failures[0]
+                try:
+                    found = models()
+                except Exception as error:
+                    failures.append(error)
+                    raise
+            return found[index] if found else estimators[index].fit(dataset)
+
+        return _FitMultipleIterator(model, len(estimators))
+
+
+def may_fall_back(dataset: DataFrame) -> bool:
+    return Settings(dataset.sparkSession.conf).choice("fallback") != "error"
+
+
+def unless_unsupported(dataset: DataFrame, attempt: Callable[[], T]) -> T | None:
+    """None means: fit them one by one, so that each that must fall back says so itself."""
+    try:
+        return attempt()
+    except UnsupportedError:
+        if not may_fall_back(dataset):
+            raise
+        return None
+
+
+def with_report(model: Any, report: FitReport, start: float) -> Any:
+    """Whatever time since `start` the report does not cover went into the model."""
+    rest = max(0.0, time.perf_counter() - start - sum(report.seconds.values()))
+    model.fitReport = replace(report, seconds={**report.seconds, "model": rest})
+    return model

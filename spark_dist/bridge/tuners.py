@@ -1,0 +1,189 @@
+"""What CrossValidator and TrainValidationSplit share."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.pool import ThreadPool
+from typing import Any
+
+import numpy as np
+from pyspark import inheritable_thread_target
+from pyspark.ml import Estimator, Pipeline, PipelineModel
+from pyspark.ml.feature import IndexToString, SQLTransformer
+from pyspark.ml.util import MetaAlgorithmReadWrite
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.algorithms.search import best_of
+from spark_dist.bridge.evaluators import metric_for
+from spark_dist.bridge.searching import Splits, search
+from spark_dist.bridge.trainable import Trainable, with_report
+from spark_dist.cluster.columns import Finder
+from spark_dist.cluster.report import FitReport
+from spark_dist.cluster.survey import context_of
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One grid point: the last estimator, and if it is in a `pipeline`, the stages around it."""
+
+    params: dict
+    before: list[Any]
+    last: Any
+    after: list[Any]
+    pipeline: bool
+
+    @classmethod
+    def of(cls, estimator: Any, params: dict) -> "Recipe | None":
+        """None unless the last estimator is accelerated."""
+        set_up = estimator.copy(params)
+        pipeline = type(set_up) is Pipeline
+        stages = set_up.getStages() if pipeline else [set_up]
+        at = max(
+            (i for i, stage in enumerate(stages) if isinstance(stage, Estimator)), default=None
+        )
+        if at is None or not (isinstance(stages[at], Trainable) and stages[at]._is_accelerated()):
+            return None
+        return cls(params, stages[:at], stages[at], stages[at + 1 :], pipeline)
+
+    @property
+    def preparation(self) -> tuple[list[str], dict]:
+        """Equal for recipes whose last estimators get the same rows."""
+        nested = map(MetaAlgorithmReadWrite.getAllNestedStages, self.before)
+        uids = [stage.uid for stages in nested for stage in stages]
+        return uids, {param: value for param, value in self.params.items() if param.parent in uids}
+
+    def model(self, before: list[Any], last: Any) -> Any:
+        return PipelineModel([*before, last, *self.after]) if self.pipeline else last
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`scores` and `models` are by split and grid point."""
+
+    best_model: Any
+    scores: np.ndarray
+    models: list[list[Any]]
+    report: FitReport
+
+
+class Tuning:
+    """`folded` is `dataset` with a column of fold numbers, which `splits` names."""
+
+    def __init__(self, tuner: Any, dataset: DataFrame, folded: DataFrame, splits: Splits) -> None:
+        self._tuner, self._evaluator = tuner, tuner.getEvaluator()
+        self._dataset, self._folded, self._splits = dataset, folded, splits
+        self._fold = Finder(folded).number(splits.column or "").column
+        self._start, self._best = time.perf_counter(), None
+        self._cleanup = contextlib.ExitStack()
+        self._report = FitReport("none")
+
+    def run(self, recipes: Sequence[Recipe]) -> Tuned:
+        context_of(self._dataset.sparkSession)
+        rounds = len(self._splits.validated)
+        self._recipes, self._scores = recipes, np.full((rounds, len(recipes)), np.nan)
+        self._models: list[list[Any]] = [[None] * len(recipes) for _ in range(rounds)]
+        with self._cleanup:
+            for numbers in _grouped([recipe.preparation for recipe in recipes]):
+                before = recipes[numbers[0]].before
+                if all(map(_is_row_wise, before)):
+                    self._on_one_load(numbers, before)
+                else:
+                    self._split_by_split(numbers, before)
+        if self._best is None:
+            best = best_of(self._scores, self._evaluator.isLargerBetter())
+            self._best = self._tuner.getEstimator().fit(self._dataset, recipes[best].params)
+        return Tuned(self._best, self._scores, self._models, self._report)
+
+    def _on_one_load(self, numbers: list[int], before: list[Any]) -> None:
+        frame = PipelineModel(before).transform(self._folded)
+        self._search(numbers, before, frame, self._splits, range(len(self._scores)))
+
+    def _split_by_split(self, numbers: list[int], before: list[Any]) -> None:
+        """Earlier stages learn from the training rows alone, and see each part by itself."""
+        self._pin()
+        part = f"{self._tuner.uid}_part"
+        for row, fold in enumerate(self._splits.validated):
+            training, validation = self._parts(fold)
+            fitted = Pipeline(stages=before).fit(training)
+            # The training part is first, because a union has the metadata of its first part.
+            frame = fitted.transform(training).withColumn(part, F.lit(1))
+            frame = frame.union(fitted.transform(validation).withColumn(part, F.lit(0)))
+            self._search(numbers, fitted.stages, frame, Splits(part, 2, (0,)), [row])
+
+    def _search(
+        self,
+        numbers: list[int],
+        before: list[Any],
+        frame: DataFrame,
+        splits: Splits,
+        rows: Sequence[int],
+    ) -> None:
+        recipes, collects = [self._recipes[n] for n in numbers], self._tuner.getCollectSubModels()
+        candidates = [recipe.last._candidate(frame) for recipe in recipes]
+        judged_by = [metric for one in candidates if (metric := metric_for(self._evaluator, one))]
+        only_named = all(type(stage) is IndexToString for one in recipes for stage in one.after)
+        if not (only_named and len(judged_by) == len(candidates)):
+            judged_by = []
+            self._pin()
+        whole = splits is self._splits and len(numbers) == len(self._recipes)
+        found = search(
+            frame, candidates, splits, judged_by, keeps=collects or not judged_by, refits=whole
+        )
+        self._scores[np.ix_(rows, numbers)], self._report = found.scores, found.reports[0]
+
+        def model(place: int, result: Any, data: DataFrame) -> Any:
+            last = recipes[place].last._model(result, data)
+            return recipes[place].model(
+                before, with_report(last, found.reports[place], self._start)
+            )
+
+        def finish(split: int, place: int) -> None:
+            fold = Finder(frame).number(splits.column or "").column
+            training = frame.where(fold != splits.validated[split])
+            made, at = model(place, found.results[split][place], training), rows[split]
+            self._models[at][numbers[place]] = made if collects else None
+            if not judged_by:
+                validation = self._parts(self._splits.validated[at])[1]
+                scored = made.transform(validation, recipes[place].params)
+                self._scores[at, numbers[place]] = self._evaluator.evaluate(scored)
+
+        if collects or not judged_by:
+            self._in_parallel(finish, list(np.ndindex(len(rows), len(numbers))))
+        if found.best is not None:
+            rows_as_given = PipelineModel(before).transform(self._dataset)
+            self._best = model(found.best, found.refitted, rows_as_given)
+
+    def _parts(self, fold: int) -> tuple[DataFrame, DataFrame]:
+        folds, name = self._splits.folds, self._splits.column
+        fault = F.raise_error(f"fold column '{name}' must hold whole numbers from 0 to {folds - 1}")
+        checked = F.when(self._fold.isin(*range(folds)), self._fold).otherwise(fault)
+        return self._folded.where(checked != fold), self._folded.where(checked == fold)
+
+    def _pin(self) -> None:
+        """Spark is going to read the rows again, and each must stay in its fold."""
+        level = self._folded.storageLevel
+        if not (level.useMemory or level.useDisk):
+            self._cleanup.callback(self._folded.persist().unpersist)
+
+    def _in_parallel(self, work: Callable[..., None], tasks: list[tuple]) -> None:
+        spark: Any = self._dataset.sparkSession
+        inherit: Any = inheritable_thread_target
+        work = inherit(work) if spark.version < "4" else inherit(spark)(work)
+        with ThreadPool(min(self._tuner.getParallelism(), len(tasks))) as pool:
+            pool.starmap(work, tasks, chunksize=1)
+
+
+def _is_row_wise(stage: Any) -> bool:
+    """Whether it learns nothing, and treats each row by itself."""
+    if isinstance(stage, Estimator | SQLTransformer):
+        return False
+    return type(stage).__module__ == "pyspark.ml.feature"
+
+
+def _grouped(keys: list[Any]) -> Iterator[list[int]]:
+    """The positions of equal keys, which need not be hashable."""
+    firsts = [keys.index(key) for key in keys]
+    for first in dict.fromkeys(firsts):
+        yield [place for place, own in enumerate(firsts) if own == first]

@@ -1,0 +1,106 @@
+"""Shards of a result, from the ranks to DataFrames, without passing through the driver."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark import RDD, StorageLevel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from spark_dist.cluster import wire
+from spark_dist.shards import Shard, replace_all
+
+_SQL_TYPES = {"int32": "int", "int64": "bigint", "float32": "float", "float64": "double"}
+
+
+class Piece(NamedTuple):
+    """Some rows of one table, as a block of Arrow."""
+
+    table: int
+    block: bytes
+
+
+@dataclass(frozen=True)
+class _Table:
+    number: int
+    schema: str
+
+
+def set_aside(value: Any) -> tuple[Any, Iterator[Piece]]:
+    """On a rank: the value with a name in place of each shard, and the shards' rows."""
+    shards: list[Shard] = []
+
+    def name(shard: Shard) -> _Table:
+        shards.append(shard)
+        types = {
+            column: ("{}" if part.ndim == 1 else "array<{}>").format(_SQL_TYPES[part.dtype.name])
+            for column, part in shard.columns.items()
+        }
+        return _Table(len(shards) - 1, ", ".join(map(" ".join, types.items())))
+
+    named = replace_all(value, Shard, name)
+    return named, (Piece(at, block) for at, shard in enumerate(shards) for block in _pack(shard))
+
+
+def is_piece(item: Any) -> bool:
+    return isinstance(item, Piece)
+
+
+def as_frames(value: Any, stage: RDD, spark: SparkSession, level: StorageLevel | None) -> Any:
+    """On the driver: the value with a DataFrame for each name. `stage` is cached, and is let go.
+
+    The frames have no lineage. With no `level`, they are written to Spark's checkpoint folder.
+    """
+    try:
+        pieces = _without_parents(stage).filter(is_piece).map(tuple)
+        blocks = spark.createDataFrame(pieces, "table int, block binary", verifySchema=False)
+
+        def frame(table: _Table) -> DataFrame:
+            own = blocks.where(F.col("table") == table.number).select("block")
+            rows = own.mapInArrow(_unpack, table.schema)
+            if level is None:
+                return rows.checkpoint()
+            takes_level = int(spark.version.partition(".")[0]) >= 4
+            return rows.localCheckpoint(True, *[level] * takes_level)
+
+        return replace_all(value, _Table, frame)
+    finally:
+        stage.unpersist()
+
+
+def _without_parents(stage: RDD) -> RDD:
+    """The cached partitions alone: any stage that had them as a parent would be a barrier too."""
+    context: Any = stage.context
+    spark = context._jvm.org.apache.spark
+    ids = context._gateway.new_array(spark.storage.BlockId, stage.getNumPartitions())
+    for index in range(len(ids)):
+        ids[index] = spark.storage.RDDBlockId(stage.id(), index)
+    blocks = spark.rdd.BlockRDD(context._jsc.sc(), ids, stage._jrdd.classTag())
+    return RDD(blocks.toJavaRDD(), context, stage._jrdd_deserializer)
+
+
+def _pack(shard: Shard) -> Iterator[bytes]:
+    import pyarrow as pa
+
+    from spark_dist.cluster.arrow_packer import pack_whole
+
+    def column(part: np.ndarray) -> Any:
+        if part.ndim == 1:
+            return pa.array(part)
+        starts = np.arange(len(part) + 1, dtype=np.int32) * part.shape[1]
+        return pa.ListArray.from_arrays(starts, part.reshape(-1))
+
+    parts = list(shard.columns.values())
+    step = max(1, wire.BLOCK_BYTES // max(1, sum(part[:1].nbytes for part in parts)))
+    for start in range(0, len(parts[0]), step):
+        some = [column(part[start : start + step]) for part in parts]
+        yield from pack_whole([pa.record_batch(some, list(shard.columns))])
+
+
+def _unpack(batches: Iterable[Any]) -> Iterator[Any]:
+    from spark_dist.cluster.arrow_packer import unpack_whole
+
+    for batch in batches:
+        yield from (unpack_whole(block.as_py()) for block in batch[0])

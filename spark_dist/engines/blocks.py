@@ -1,0 +1,124 @@
+"""Blocks of rows: as they arrive on the host, and in an engine's memory."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.engines.base import Array, Matrix
+from spark_dist.engines.parking import bytes_of
+
+ROW_COLUMNS = ("label", "weight", "offset", "fold")
+"""The numbers that a row may have besides its features."""
+
+
+@dataclass(frozen=True)
+class HostBlock:
+    """A float array or a CSR matrix, with a float64 array for each of `ROW_COLUMNS` in use."""
+
+    features: Any
+    label: np.ndarray | None = None
+    weight: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    fold: np.ndarray | None = None
+
+    @property
+    def height(self) -> int:
+        return self.features.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.features.shape[1]
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.features)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: part for name in ROW_COLUMNS if (part := getattr(self, name)) is not None}
+
+    @property
+    def nbytes(self) -> int:
+        return bytes_of(self.features) + sum(part.nbytes for part in self.columns.values())
+
+    @property
+    def kind(self) -> tuple[int, bool]:
+        """The first row's fold, and whether its weight is 0."""
+        fold = 0 if self.fold is None else int(self.fold[0])
+        return fold, self.weight is not None and not self.weight[0]
+
+    def select(self, rows: slice | np.ndarray) -> "HostBlock":
+        return HostBlock(self.features[rows], **{n: part[rows] for n, part in self.columns.items()})
+
+    def split(self, most_rows: int) -> Iterator["HostBlock"]:
+        """Pieces of about equal height."""
+        step = -(-self.height // -(-self.height // most_rows))
+        return (self.select(slice(at, at + step)) for at in range(0, self.height, step))
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of one fold in an engine's memory. Weights are all 1 unless `weighted`, and none is 0
+    unless the block is `weightless`.
+    """
+
+    index: int
+    features: Matrix
+    label: Array
+    weight: Array
+    weighted: bool
+    offset: Array = None
+    fold: int = 0
+    weightless: bool = False
+
+
+def merge_blocks(
+    blocks: Iterable[HostBlock], wanted_bytes: Callable[[HostBlock], int]
+) -> Iterator[HostBlock]:
+    """Join neighbours of the same layout until they reach the wanted size."""
+    for _, alike in itertools.groupby(blocks, lambda block: block.is_sparse):
+        pending: list[HostBlock] = []
+        held = 0
+        for block in alike:
+            pending.append(block)
+            held += block.nbytes
+            if held >= wanted_bytes(block):
+                yield _concatenate(pending)
+                pending, held = [], 0
+        if pending:
+            yield _concatenate(pending)
+
+
+def sorted_by_kind(blocks: Iterable[HostBlock], batch_bytes: int) -> Iterator[HostBlock]:
+    """Blocks whose rows are all of one `kind`. Pieces of mixed ones are collected and joined."""
+    waiting: dict[int, list[HostBlock]] = defaultdict(list)
+    for block in blocks:
+        if not block.height:
+            continue
+        kinds = np.zeros(block.height) if block.fold is None else 2 * block.fold
+        if block.weight is not None:
+            kinds += block.weight == 0
+        if (kinds == kinds[0]).all():
+            yield block
+            continue
+        for kind in np.unique(kinds):
+            waiting[kind].append(block.select(np.flatnonzero(kinds == kind)))
+            if sum(piece.nbytes for piece in waiting[kind]) >= batch_bytes / 2:
+                yield from merge_blocks(waiting.pop(kind), lambda _: batch_bytes)
+    for pieces in waiting.values():
+        yield from merge_blocks(pieces, lambda _: batch_bytes)
+
+
+def _concatenate(blocks: list[HostBlock]) -> HostBlock:
+    if len(blocks) == 1:
+        return blocks[0]
+    features = [block.features for block in blocks]
+    return HostBlock(
+        sparse.vstack(features, "csr") if blocks[0].is_sparse else np.concatenate(features),
+        **{name: np.concatenate([b.columns[name] for b in blocks]) for name in blocks[0].columns},
+    )

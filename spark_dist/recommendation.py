@@ -1,0 +1,127 @@
+"""Accelerated estimators of `pyspark.ml.recommendation`."""
+
+from dataclasses import replace
+from typing import Any
+
+from pyspark.ml import recommendation as mllib
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.algorithms import als
+from spark_dist.bridge import java
+from spark_dist.bridge.estimator import AcceleratedEstimator, storage_level
+from spark_dist.bridge.model import AcceleratedModel
+from spark_dist.bridge.recommending import recommend
+from spark_dist.bridge.registry import Spec
+from spark_dist.cluster.checks import Columns, Rule
+from spark_dist.cluster.columns import Finder
+from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.training import Job
+from spark_dist.errors import SettingError
+
+__all__ = ["ALS", "ALSModel"]
+
+_IDS = Rule("features", "be whole numbers that fit an int", -(2**31), 2**31 - 1, whole=True)
+_RATINGS = Rule("label", "fit a float", -3.4e38, 3.4e38)
+
+
+class ALSModel(AcceleratedModel, mllib.ALSModel):
+    """MLlib's model, with `fitReport` and faster recommendations."""
+
+    saved_parts = ("metadata", "userFactors", "itemFactors")
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        return mllib.ALSModel._transform(self, dataset)
+
+    def recommendForAllUsers(self, numItems: int) -> DataFrame:
+        """Each user's best items, as (userCol, recommendations)."""
+        return self._for_users(self.userFactors, numItems)
+
+    def recommendForAllItems(self, numUsers: int) -> DataFrame:
+        """Each item's best users, as (itemCol, recommendations)."""
+        return self._for_items(self.itemFactors, numUsers)
+
+    def recommendForUserSubset(self, dataset: DataFrame, numItems: int) -> DataFrame:
+        """As `recommendForAllUsers`, for the users in `dataset`."""
+        return self._for_users(_among(self.userFactors, dataset, self.getUserCol()), numItems)
+
+    def recommendForItemSubset(self, dataset: DataFrame, numUsers: int) -> DataFrame:
+        """As `recommendForAllItems`, for the items in `dataset`."""
+        return self._for_items(_among(self.itemFactors, dataset, self.getItemCol()), numUsers)
+
+    def _for_users(self, users: DataFrame, count: int) -> DataFrame:
+        names = self.getUserCol(), self.getItemCol()
+        return recommend(users, self.itemFactors, self.rank, count, names)
+
+    def _for_items(self, items: DataFrame, count: int) -> DataFrame:
+        names = self.getItemCol(), self.getUserCol()
+        return recommend(items, self.userFactors, self.rank, count, names)
+
+
+def _among(factors: DataFrame, dataset: DataFrame, column: str) -> DataFrame:
+    wanted = dataset.select(Finder(dataset).number(column).column.alias("wanted"))
+    return factors.join(wanted, factors["id"] == wanted["wanted"], "left_semi")
+
+
+class ALS(AcceleratedEstimator, mllib.ALS):
+    """`pyspark.ml.recommendation.ALS`, trained by spark_dist."""
+
+    algorithm = als
+    model_class = ALSModel
+    spec = Spec(
+        task="recommendation",
+        honoured=(
+            *("userCol", "itemCol", "ratingCol", "predictionCol", "coldStartStrategy"),
+            *("rank", "maxIter", "regParam", "implicitPrefs", "alpha", "nonnegative", "seed"),
+        ),
+        reinterpreted={
+            "numUserBlocks": "nothing: each rank owns one block of users",
+            "numItemBlocks": "nothing: each rank owns one block of items",
+            "blockSize": "nothing: recommendations choose their own blocks",
+            "checkpointInterval": "unless it is -1, factors go to Spark's checkpoint folder if set",
+            "intermediateStorageLevel": "where packed blocks wait, always with the disk behind it",
+            "finalStorageLevel": "where factors are kept (from Spark 4.0), with the disk behind it",
+        },
+        benchmark={"rank": 64, "seed": 1, "coldStartStrategy": "drop"},
+    )
+
+    def _check_with_mllib(self, dataset: DataFrame) -> None:
+        if self.getFeaturesCols():
+            raise SettingError(
+                "ALS has no features: it reads userCol and itemCol, not featuresCols"
+            )
+        self._transfer_params_to_java()
+        if self.getPredictionCol() in dataset.columns:
+            raise SettingError(f"predictionCol '{self.getPredictionCol()}' already exists")
+
+    def _columns(self, dataset: DataFrame) -> Columns:
+        pair = self.getUserCol(), self.getItemCol()
+        return Columns(pair, self.getRatingCol() or None, rules=(_IDS, _RATINGS))
+
+    def _options(self, dataset: DataFrame) -> als.Options:
+        return als.Options(
+            reg_param=self.getRegParam(),
+            implicit=self.getImplicitPrefs(),
+            alpha=self.getAlpha(),
+            nonnegative=self.getNonnegative(),
+            rank=self.getRank(),
+            max_iter=self.getMaxIter(),
+            seed=self.getSeed(),
+        )
+
+    def _job(self, dataset: DataFrame, settings: Settings) -> Job:
+        folder = dataset.sparkSession.sparkContext.getCheckpointDir()
+        lasting = folder and self.getCheckpointInterval() != -1
+        level = None if lasting else storage_level(self.getFinalStorageLevel())
+        return replace(super()._job(dataset, settings), sharded=True, shard_storage=level)
+
+    def _java_model(self, result: Any) -> Any:
+        users, items = (
+            factors.select(F.coalesce("id", F.lit(0)).alias("id"), "features")._jdf  # never null
+            for factors in (result.users, result.items)
+        )
+        model = java.spark_package().ml.recommendation.ALSModel
+        return model(self.uid, self.getRank(), users, items)
+
+    def _inputs_for_mllib(self, dataset: DataFrame) -> tuple[DataFrame, dict[str, str]]:
+        return dataset, {}

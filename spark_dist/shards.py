@@ -1,0 +1,26 @@
+"""Results that are too large for the driver, and stay on the executors in parts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A rank's rows of a table. A column of two dimensions holds an array for each row."""
+
+    columns: dict[str, np.ndarray]
+
+
+def replace_all(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:
+    """`value`, with every `kind` in its tuples and dataclasses changed, in a fixed order."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) is tuple:
+        return tuple(replace_all(part, kind, change) for part in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        parts = {f.name: replace_all(getattr(value, f.name), kind, change) for f in fields(value)}
+        return replace(value, **parts)
+    return value

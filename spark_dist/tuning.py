@@ -1,0 +1,82 @@
+"""Tuners of `pyspark.ml.tuning` that load the rows once for all folds and grid points."""
+
+from abc import abstractmethod
+from typing import Any
+
+from pyspark.ml import tuning as mllib
+from pyspark.ml.tuning import CrossValidatorModel, ParamGridBuilder, TrainValidationSplitModel
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.bridge.container_files import SavedAsOurs
+from spark_dist.bridge.searching import Splits
+from spark_dist.bridge.trainable import unless_unsupported
+from spark_dist.bridge.tuners import Recipe, Tuned, Tuning
+from spark_dist.errors import SettingError
+
+__all__ = [
+    "CrossValidator",
+    "CrossValidatorModel",
+    "ParamGridBuilder",
+    "TrainValidationSplit",
+    "TrainValidationSplitModel",
+]
+
+
+class _Tuner(SavedAsOurs):
+    """Where the last estimator is not spark_dist's, pyspark's own tuner runs."""
+
+    @abstractmethod
+    def _folds(self, dataset: DataFrame) -> tuple[DataFrame, Splits]:
+        """The frame with its rows' fold numbers, drawn as pyspark draws them."""
+
+    @abstractmethod
+    def _model(self, tuned: Tuned) -> Any: ...
+
+    def _fit(self: Any, dataset: DataFrame) -> Any:
+        if not self.getEstimatorParamMaps():
+            raise SettingError("estimatorParamMaps is empty: there is nothing to choose from")
+        if self.getParallelism() < 1:
+            raise SettingError(f"parallelism must be at least 1, not {self.getParallelism()}")
+        grid, tuned = self.getEstimatorParamMaps(), None
+        recipes = [one for point in grid if (one := Recipe.of(self.getEstimator(), point))]
+        if len(recipes) == len(grid):
+            tuning = Tuning(self, dataset, *self._folds(dataset))
+            tuned = unless_unsupported(dataset, lambda: tuning.run(recipes))
+        if not tuned:
+            return super()._fit(dataset)  # type: ignore[misc]
+        model = self._copyValues(self._model(tuned))
+        model.fitReport = tuned.report
+        return model
+
+
+class CrossValidator(_Tuner, mllib.CrossValidator):
+    """`pyspark.ml.tuning.CrossValidator`, with the same folds and metrics."""
+
+    def _folds(self, dataset: DataFrame) -> tuple[DataFrame, Splits]:
+        folds, name = self.getNumFolds(), self.getFoldCol()
+        if folds < 2:
+            raise SettingError(f"numFolds must be at least 2, not {folds}")
+        if not name:
+            name = f"{self.uid}_fold"
+            dataset = dataset.withColumn(name, F.floor(F.rand(self.getSeed()) * folds))
+        return dataset, Splits(name, folds, tuple(range(folds)))
+
+    def _model(self, tuned: Tuned) -> CrossValidatorModel:
+        models: Any = tuned.models if self.getCollectSubModels() else None
+        means, spreads = tuned.scores.mean(axis=0).tolist(), tuned.scores.std(axis=0).tolist()
+        return CrossValidatorModel(tuned.best_model, means, models, spreads)
+
+
+class TrainValidationSplit(_Tuner, mllib.TrainValidationSplit):
+    """`pyspark.ml.tuning.TrainValidationSplit`, with the same split and metrics."""
+
+    def _folds(self, dataset: DataFrame) -> tuple[DataFrame, Splits]:
+        if not 0 < (ratio := self.getTrainRatio()) < 1:
+            raise SettingError(f"trainRatio must lie between 0 and 1, not {ratio}")
+        name, trains = f"{self.uid}_fold", F.rand(self.getSeed()) < ratio
+        return dataset.withColumn(name, trains.cast("int")), Splits(name, 2, (0,))
+
+    def _model(self, tuned: Tuned) -> TrainValidationSplitModel:
+        models: Any = tuned.models[0] if self.getCollectSubModels() else None
+        return TrainValidationSplitModel(tuned.best_model, tuned.scores[0].tolist(), models)

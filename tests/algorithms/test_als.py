@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize
+
+from spark_dist.algorithms import als
+from spark_dist.algorithms.top_scores import top_scores
+from tests.support.ranks import fit
+
+_draws = np.random.default_rng(0)
+# Some have more ratings than factors and some fewer; pairs repeat, and ids may be negative.
+PAIRS = np.floor(_draws.random((900, 2)) ** 3 * [90, 50]) * 1001 - 5005
+RATINGS = _draws.integers(-1, 6, len(PAIRS)) * 1.0
+
+
+def factors(results):
+    """For users and for items: ids in order, and their factors."""
+    for side in ("users", "items"):
+        shards = [getattr(result, side).columns for result in results]
+        ids, values = (np.concatenate([s[name] for s in shards]) for name in ("id", "features"))
+        yield np.sort(ids), values[np.argsort(ids)].astype(float)
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+@pytest.mark.parametrize("implicit", [False, True])
+def test_each_user_solves_its_own_problem_on_any_ranks(engine, implicit, nonnegative):
+    options = {"rank": 6, "max_iter": 3, "implicit": implicit, "nonnegative": nonnegative}
+    options |= {"alpha": 2.0, "every_rank": True}
+    results = fit(als, PAIRS, RATINGS, engine=engine, ranks=3, threads=2, **options)
+    (users, x), (items, y) = factors(results)
+    assert_array_equal(users, np.unique(PAIRS[:, 0]))
+    assert all(0 < len(result.users.columns["id"]) < len(users) for result in results)
+    for user, found in zip(users, x, strict=True):
+        own = PAIRS[:, 0] == user
+        rated, r = y[np.searchsorted(items, PAIRS[own, 1])], RATINGS[own]
+        matrix, right = rated.T @ rated + 0.1 * len(r) * np.eye(6), rated.T @ r
+        if implicit:
+            matrix = y.T @ y + (rated.T * 2 * abs(r)) @ rated + 0.1 * (r > 0).sum() * np.eye(6)
+            right = rated.T @ ((1 + 2 * abs(r)) * (r > 0))
+        root = np.linalg.cholesky(matrix)
+        bounded = optimize.nnls(root.T, np.linalg.solve(root, right))[0]
+        assert_allclose(
+            found, bounded if nonnegative else np.linalg.solve(matrix, right), atol=1e-5
+        )
+    (_, alone), _ = factors(fit(als, PAIRS, RATINGS, **options))
+    assert_allclose(x, alone, atol=1e-6)
+
+
+def test_it_recovers_a_matrix_of_low_rank_without_a_penalty():
+    draws = np.random.default_rng(1)
+    truth = draws.normal(size=(60, 2)) @ draws.normal(size=(2, 40))
+    seen = np.argwhere(draws.random(truth.shape) < 0.5)
+    pairs, ratings = np.r_[seen, [[99, 0]]] * 1.0, np.append(truth[tuple(seen.T)], 3)
+    options = {"rank": 2, "reg_param": 0.0, "max_iter": 40, "every_rank": True}
+    (_, x), (_, y) = factors(fit(als, pairs, ratings, **options))
+    assert_allclose(x[:-1] @ y.T, truth, atol=1e-4)
+    assert x[-1] @ y[0] == pytest.approx(3, rel=1e-5)
+
+
+@given(st.integers(0, 99), st.integers(1, 2500), st.integers(1, 70))
+def test_top_scores_are_those_of_a_stable_sort(seed, items, count):
+    draws = np.random.default_rng(seed)
+    queries, items = (draws.integers(-3, 4, (n, 3)).astype(np.float32) for n in (130, items))
+    places, scores = top_scores(queries, items, count)
+    assert_array_equal(places, np.argsort(-queries @ items.T, axis=1, kind="stable")[:, :count])
+    assert_array_equal(scores, np.take_along_axis(queries @ items.T, places, 1))

@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from sklearn import datasets, linear_model, model_selection
+from sklearn import metrics as reference
+
+from spark_dist.algorithms import (
+    curves,
+    linear_regression,
+    logistic_regression,
+    moments,
+    one_vs_rest,
+    search,
+)
+from spark_dist.algorithms.learner import Learner
+from spark_dist.algorithms.metrics import Metric
+from spark_dist.algorithms.trees import forest, table
+from spark_dist.errors import DataError
+from spark_dist.snapshots import Snapshots
+from tests.support.ranks import fit, on_ranks
+
+X, Y = datasets.load_wine(return_X_y=True)
+X = X / X.std(axis=0)
+FOLD = np.random.default_rng(0).integers(3, size=len(Y)) * 1.0
+STRENGTHS = 3.0, 0.3, 0.03
+
+
+def searched(learners, metric, y=Y, w=None, x=X, **more):
+    options = {"learners": tuple(learners), "metrics": (metric,) * len(learners), "refits": True}
+    return fit(
+        search, x, y, w, **{"fold": FOLD, "folds": 3, "splits": (0, 1, 2), **options, **more}
+    )
+
+
+def logistic(strength):
+    options = logistic_regression.Options(strength, standardization=False, tol=1e-12)
+    return Learner(logistic_regression, options)
+
+
+def test_scores_are_those_of_separate_fits(engine):
+    found = searched([*map(logistic, STRENGTHS)], Metric("logLoss"), engine=engine, ranks=3)
+    expected = []
+    for training, validation in model_selection.PredefinedSplit(FOLD).split():
+        for strength in STRENGTHS:
+            rival = linear_model.LogisticRegression(
+                C=1 / (strength * len(training)), solver="newton-cg", tol=1e-12
+            )
+            chances = rival.fit(X[training], Y[training]).predict_proba(X[validation])
+            expected.append(reference.log_loss(Y[validation], chances))
+    assert_allclose(found.scores, expected, rtol=1e-6)
+    assert found.best == 2
+    alone = fit(logistic_regression, X, Y, reg_param=0.03, standardization=False, tol=1e-12)
+    assert_allclose(found.refitted.coefficients, alone.coefficients, atol=1e-7)
+
+
+def test_a_split_learns_nothing_from_its_validation_rows():
+    learners = [*map(logistic, STRENGTHS), Learner(forest, forest.Options("gini", max_bins=4))]
+    spoilt = np.where((FOLD == 2)[:, None], 50 - X, X)
+    clean, other = (searched(learners, Metric("f1"), x=x).results[-4:] for x in (X, spoilt))
+    for one, two in zip(clean[:3], other[:3], strict=True):
+        assert (one.coefficients == two.coefficients).all()
+    assert (clean[3].trees[0].threshold == other[3].trees[0].threshold).all()
+
+
+def test_work_is_shared_within_a_split(monkeypatch):
+    calls = []
+    for module, name in ((moments, "local_moments"), (table, "_bin")):
+        real = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, f=real, **k: calls.append(f) or f(*a, **k))
+    ridges = [Learner(linear_regression, linear_regression.Options(s)) for s in STRENGTHS]
+    trees = [Learner(forest, forest.Options(max_depth=depth)) for depth in (1, 2, 3)]
+    searched(ridges + trees, Metric("mae"), refits=False)
+    assert len(calls) == 2 * 3
+    path = searched([logistic(0.03), logistic(0.02)], Metric("f1")).results
+    assert path[1].history[0] < path[0].history[-1]
+
+
+def test_rows_of_no_weight_are_scored_but_not_trained_on():
+    w, learner = (
+        1.0 * (np.arange(len(Y)) % 4 > 0),
+        Learner(linear_regression, linear_regression.Options()),
+    )
+    rival = linear_model.LinearRegression().fit(X[FOLD > 0], Y[FOLD > 0], w[FOLD > 0])
+    for weights in (None, w[FOLD == 0]):
+        found = searched([learner], Metric("mse", weighted=weights is not None), w=w, ranks=2)
+        said = rival.predict(X[FOLD == 0])
+        expected = reference.mean_squared_error(Y[FOLD == 0], said, sample_weight=weights)
+        assert found.scores[0] == pytest.approx(expected)
+
+
+def test_a_search_over_one_vs_rest_resumes_from_any_snapshot():
+    learners = [Learner(one_vs_rest, one_vs_rest.Options(logistic(s))) for s in STRENGTHS[:2]]
+    metric, taken = Metric("areaUnderPR", "raw"), []
+    whole = searched(
+        learners,
+        metric,
+        ranks=2,
+        snapshots=lambda rank: Snapshots(None, None if rank else taken.append),
+    )
+    assert max(map(len, taken)) < 15
+    for saved in taken[:: len(taken) // 12]:
+        resumed = searched(learners, metric, snapshots=lambda _, saved=saved: Snapshots(saved))
+        assert_allclose(resumed.scores, whole.scores)
+        for ours, theirs in zip(resumed.results, whole.results, strict=True):
+            assert_allclose([r.coefficients for r in ours], [r.coefficients for r in theirs])
+
+
+def test_an_empty_fold():
+    with pytest.raises(DataError, match="validation data at fold 1 is empty"):
+        searched([logistic(1.0)], Metric("f1"), fold=2.0 * (FOLD > 0))
+
+
+@given(st.integers(0, 999), st.integers(2, 300), st.integers(1, 3))
+def test_the_area_under_the_roc_curve(seed, levels, ranks):
+    draws = np.random.default_rng(seed)
+    score, weight = draws.integers(levels, size=200) * 1.0, draws.random(200)
+    positive = score + draws.normal(size=200) * levels > levels / 2
+
+    def area(group):
+        own = slice(group.rank, None, ranks)
+        return curves.area("areaUnderROC", score[own], positive[own], weight[own], 0, group)
+
+    expected = reference.roc_auc_score(positive, score, sample_weight=weight)
+    assert_allclose(on_ranks(area, ranks), expected)
