@@ -139,6 +139,7 @@ class LinearSVC(AcceleratedEstimator, HasInitialModel, mllib.LinearSVC):
         honoured=(*linear.HONOURED, "threshold", "rawPredictionCol"),
         reinterpreted=linear.WITHOUT_ONE_PASS,
         benchmark={"regParam": 1e-3},
+        benchmark_size=(200_000, 64),
     )
 
     def _rules(self, dataset: DataFrame) -> list[Rule]:
@@ -234,6 +235,7 @@ class MultilayerPerceptronClassifier(AcceleratedEstimator, mllib.MultilayerPerce
         ),
         reinterpreted={"blockSize": "nothing: blocks are sized for the cache or the device"},
         benchmark={"layers": [64, 32, 2], "seed": 1},
+        benchmark_size=(200_000, 64),
     )
 
     def _layer_sizes(self) -> tuple[int, ...]:

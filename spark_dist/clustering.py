@@ -105,6 +105,7 @@ class GaussianMixture(AcceleratedEstimator, HasInitialModel, mllib.GaussianMixtu
         ),
         reinterpreted={"aggregationDepth": linear.WITHOUT_ONE_PASS["aggregationDepth"]},
         benchmark={"k": 5, "maxIter": 10, "seed": 1},
+        benchmark_size=(200_000, 64),
     )
 
     def _options(self, dataset: DataFrame) -> gaussian_mixture.Options:

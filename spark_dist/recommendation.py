@@ -83,6 +83,7 @@ class ALS(AcceleratedEstimator, mllib.ALS):
             "finalStorageLevel": "where factors are kept (from Spark 4.0), with the disk behind it",
         },
         benchmark={"rank": 64, "seed": 1, "coldStartStrategy": "drop"},
+        benchmark_size=(5_000_000, 0),
     )
 
     def _check_with_mllib(self, dataset: DataFrame) -> None:

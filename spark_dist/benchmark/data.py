@@ -4,6 +4,7 @@ Features are noisy mixtures of a few factors, so they are correlated, and they d
 offset. The factors form clusters that overlap, and both labels are noisy.
 """
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,3 +37,20 @@ def sample(rows: int, width: int, part: int, dtype: str = "float64") -> Sample:
         target=signal + draws.normal(size=rows),
         label=(signal + draws.logistic(size=rows) > 0).astype(float),
     )
+
+
+def ratings(count: int, total: int, part: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Users, items and ratings. Out of `total` there are 100 for each user and 500 for each item,
+    on average; a few have very many. A rating is a noisy product of hidden tastes.
+    """
+    draws, (tastes, traits) = np.random.default_rng([2, part]), _hidden_tastes(total)
+    users = (len(tastes) * draws.random(count) ** 2).astype(np.int32)
+    items = (len(traits) * draws.random(count) ** 3).astype(np.int32)
+    liking = np.einsum("ij,ij->i", tastes[users], traits[items]) / 4
+    return users, items, (3 + liking + 0.5 * draws.normal(size=count)).astype(np.float32)
+
+
+@functools.lru_cache(maxsize=1)
+def _hidden_tastes(total: int) -> list[np.ndarray]:
+    fixed = np.random.default_rng(0)
+    return [fixed.normal(size=(max(2, total // each), 16)) for each in (100, 500)]

@@ -1,32 +1,24 @@
 """Whole fits, ours and MLlib's, on the same cached frame in the same run."""
 
+import itertools
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import pyarrow as pa
-from pyspark.ml.functions import array_to_vector
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from spark_dist import __version__
-from spark_dist.benchmark.data import sample
-from spark_dist.benchmark.quality import MEASURES
+from spark_dist.benchmark.cases import Case
+from spark_dist.benchmark.frames import make_frame
 from spark_dist.benchmark.rivals import xgboost_like
-from spark_dist.bridge.persistence import stock_class
-from spark_dist.bridge.registry import estimators
 from spark_dist.cluster.report import table
 from spark_dist.cluster.survey import survey
 
-_VALUES_PER_BATCH = 1 << 21
 _WARM_UP_SHARE = 10
 _WARM_UP_SECONDS = 10
 _MOST_WARM_UPS = 10
-
-VARIANTS = {"DeepForest": ("RandomForestClassifier", {"numTrees": 50, "maxDepth": 13})}
-"""Further cases: an estimator, and what differs from its usual Params."""
 
 
 @dataclass(frozen=True)
@@ -40,67 +32,41 @@ class Side:
     first_warm_up_seconds: float | None
 
 
-def make_frame(
-    spark: SparkSession, rows: int, width: int, partitions: int, first: int = 0
-) -> DataFrame:
-    """Cached, with `features`, a real `target` and a binary `label`."""
-
-    def generate(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        step = max(1, _VALUES_PER_BATCH // width)
-        for batch in batches:
-            for start in range(0, batch.num_rows, step):
-                count = min(step, batch.num_rows - start)
-                part = sample(count, width, batch[0][start].as_py())
-                offsets = pa.array(range(0, (count + 1) * width, width), pa.int32())
-                features = pa.ListArray.from_arrays(offsets, part.features.reshape(-1))
-                yield pa.record_batch([features, part.target, part.label], ["x", "target", "label"])
-
-    made = spark.range(first, first + rows, numPartitions=partitions).mapInArrow(
-        generate, "x array<double>, target double, label double"
-    )
-    frame = made.select(array_to_vector(F.col("x")).alias("features"), "target", "label").cache()
-    frame.count()
-    return frame
-
-
 def compare(
-    spark: SparkSession, names: Sequence[str], rows: int, width: int, partitions: int, repeats: int
+    spark: SparkSession, cases: Mapping[str, Case], partitions: int, repeats: int
 ) -> dict[str, Any]:
-    frame = make_frame(spark, rows, width, partitions)
-    # Other rows, which also serve as the held-out ones.
-    warm_up = make_frame(
-        spark, max(rows // _WARM_UP_SHARE, min(rows, 1000)), width, partitions, rows
-    )
-    try:
-        cases = [_case(name, frame, warm_up, repeats) for name in names]
-    finally:
-        frame.unpersist()
-        warm_up.unpersist()
+    results = []
+    for shape, alike in itertools.groupby(cases.items(), lambda item: item[1].shape):
+        frame = make_frame(spark, shape, partitions, range(shape.rows))
+        # Other rows, which also serve as the held-out ones.
+        others = max(shape.rows // _WARM_UP_SHARE, min(shape.rows, 1000))
+        warm_up = make_frame(spark, shape, partitions, range(shape.rows, shape.rows + others))
+        try:
+            results += [_compare(name, case, frame, warm_up, repeats) for name, case in alike]
+        finally:
+            frame.unpersist()
+            warm_up.unpersist()
     return {
         "spark_dist": __version__,
         "spark": spark.version,
         "master": spark.sparkContext.master,
         "cores": sum(executor.cores for executor in survey(spark.sparkContext).executors),
         "mllib_blas": _mllib_blas(spark),
-        **{"rows": rows, "features": width, "partitions": partitions, "repeats": repeats},
-        "cases": cases,
+        **{"partitions": partitions, "repeats": repeats, "cases": results},
     }
 
 
-def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict[str, Any]:
-    estimator_name, more = VARIANTS.get(name, (name, {}))
-    ours = estimators()[estimator_name]
-    params = {**ours.spec.benchmark, **more}
-    if "regression" in ours.spec.task:
-        params["labelCol"] = "target"
-    measure, quality = MEASURES[ours.spec.task]
-    judged_on = warm_up if measure.startswith("held-out") else frame
-    contenders = {"mllib": stock_class(ours)(**params), "ours": ours(**params)}
+def _compare(
+    name: str, case: Case, frame: DataFrame, warm_up: DataFrame, repeats: int
+) -> dict[str, Any]:
+    judged_on = warm_up if case.measure.name.startswith("held-out") else frame
+    contenders = {"mllib": case.contender(ours=False), "ours": case.contender(ours=True)}
     if rival := xgboost_like(contenders["mllib"], frame.sparkSession):
         contenders["xgboost"] = rival
-    sides, models = {}, {}
+    sides, models, recommending = {}, {}, {}
     for side, estimator in contenders.items():
-        first = _warm_up(estimator, warm_up)
+        light = case.contender(ours=side == "ours", warming=True) if case.tuned else estimator
+        first = _warm_up(light, warm_up)
         pools = _reset_heap(frame.sparkSession)
         seconds = []
         for _ in range(repeats):
@@ -108,18 +74,27 @@ def _case(name: str, frame: DataFrame, warm_up: DataFrame, repeats: int) -> dict
             models[side] = estimator.fit(frame)
             seconds.append(time.perf_counter() - start)
         heap = sum(pool.getPeakUsage().getUsed() for pool in pools) or None
-        sides[side] = Side(
-            statistics.median(seconds), seconds, quality(models[side], judged_on), heap, first
-        )
-    report = models["ours"].fitReport
+        quality = case.measure.of(models[side], judged_on)
+        sides[side] = Side(statistics.median(seconds), seconds, quality, heap, first)
+        if case.shape.kind == "ratings":
+            recommending[side] = _recommending_seconds(models[side])
     return {
         "estimator": name,
-        "params": params,
-        "measure": measure,
+        "size": str(case.shape),
+        "params": case.params,
+        "measure": case.measure.name,
         "ratio": sides["mllib"].seconds / sides["ours"].seconds,
         **{side: asdict(result) for side, result in sides.items()},
-        "fit_report": asdict(report),
+        "recommending": recommending,
+        "fit_report": asdict(models["ours"].fitReport),
     }
+
+
+def _recommending_seconds(model: Any) -> float:
+    model.recommendForUserSubset(model.userFactors.limit(500).toDF("user", "_"), 10).collect()
+    start = time.perf_counter()
+    model.recommendForAllUsers(10).write.format("noop").mode("overwrite").save()
+    return time.perf_counter() - start
 
 
 def _warm_up(estimator: Any, frame: DataFrame) -> float | None:
@@ -157,39 +132,31 @@ def describe(results: dict[str, Any]) -> str:
     def megabytes(count: int | None) -> str:
         return "-" if count is None else f"{count / 1e6:,.0f}"
 
+    def beside(name: str, theirs: float, ours: float) -> list[str]:
+        return [name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}x"]
+
     times, memory = [], []
     for case in results["cases"]:
         mllib, ours = case["mllib"], case["ours"]
-        times.append(
-            [
-                *(case["estimator"], f"{mllib['seconds']:.2f}", f"{ours['seconds']:.2f}"),
-                *(f"{case['ratio']:.1f}x", case["measure"]),
-                *(f"{mllib['quality']:.8g}", f"{ours['quality']:.8g}"),
-            ]
-        )
+        qualities = case["measure"], f"{mllib['quality']:.8g}", f"{ours['quality']:.8g}"
+        times.append([*beside(case["estimator"], mllib["seconds"], ours["seconds"]), *qualities])
         if rival := case.get("xgboost"):
-            ratio = f"{rival['seconds'] / ours['seconds']:.1f}x"
-            times.append(
-                [
-                    "(xgboost.spark)",
-                    f"{rival['seconds']:.2f}",
-                    "",
-                    ratio,
-                    "",
-                    f"{rival['quality']:.8g}",
-                    "",
-                ]
-            )
+            seconds = beside("(xgboost.spark)", rival["seconds"], ours["seconds"])
+            times.append([*seconds, "", f"{rival['quality']:.8g}", ""])
+        if both := case["recommending"]:
+            times.append([*beside("(top 10 for all)", both["mllib"], both["ours"]), "", "", ""])
         report = case["fit_report"]
         rank: dict = max(report["ranks"], key=lambda rank: rank["peak_memory"], default={})
         sizes = rank.get("data_bytes"), rank.get("peak_memory")
         heaps = mllib["jvm_peak_heap"], ours["jvm_peak_heap"]
-        memory.append([case["estimator"], report["route"], *map(megabytes, (*sizes, *heaps))])
+        memory.append(
+            [case["estimator"], case["size"], report["route"], *map(megabytes, (*sizes, *heaps))]
+        )
     native = "native" if results["mllib_blas"] == "JNIBLAS" else "not native: install OpenBLAS"
     title = (
-        "{rows:,} x {features:,} doubles in {partitions} partitions; Spark {spark} on {master}, "
+        "{partitions} partitions; Spark {spark} on {master}, "
         "{cores} cores; median of {repeats} fits\nMLlib's BLAS: {mllib_blas}".format(**results)
     )
     time_heads = ["", "MLlib s", "ours s", "ratio", "quality (lower is better)", "MLlib", "ours"]
-    memory_heads = ["MB", "route", "rank's data", "rank's peak", "JVM, MLlib", "JVM, ours"]
+    memory_heads = ["MB", "size", "route", "rank's data", "rank's peak", "JVM, MLlib", "JVM, ours"]
     return f"{title} ({native})\n\n{table(time_heads, times)}\n\n{table(memory_heads, memory)}"

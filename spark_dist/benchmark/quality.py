@@ -1,7 +1,7 @@
 """How good a model is on a frame, worked out without the code that trained it. Lower is better."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,13 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.ml.stat import Summarizer
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+
+class Measure(NamedTuple):
+    name: str
+    of: Callable[[Any, DataFrame], float]
 
 
 def _variances(frame: DataFrame, column: str) -> np.ndarray:
@@ -38,17 +45,45 @@ def _log_loss(model: Any, frame: DataFrame) -> float:
     )
 
 
-def _mean_squared_distance(model: Any, frame: DataFrame) -> float:
-    centres = np.array(model.clusterCenters())
+def _penalised_hinge(model: Any, frame: DataFrame) -> float:
+    margin = vector_to_array(F.col("rawPrediction"))[1] * (2 * F.col("label") - 1)
+    hinge = model.transform(frame).agg(F.avg(F.greatest(1 - margin, F.lit(0)))).collect()[0][0]
+    squares = model.coefficients.toArray() ** 2 @ _variances(frame, "features")
+    return hinge + model.getRegParam() / 2 * float(squares)
 
-    def distances(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+
+def _deviance(model: Any, frame: DataFrame) -> float:
+    return model.evaluate(frame).deviance / frame.count()
+
+
+def _rating_error(model: Any, frame: DataFrame) -> float:
+    return RegressionEvaluator(labelCol="rating").evaluate(model.transform(frame))
+
+
+def _mean_over_rows(frame: DataFrame, cost: Callable[[np.ndarray], np.ndarray]) -> float:
+    def costs(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             rows = batch[0].flatten().to_numpy().reshape(batch.num_rows, -1)
-            nearest = ((centres**2).sum(axis=1) - 2 * rows @ centres.T).min(axis=1)
-            yield pa.record_batch([nearest + (rows**2).sum(axis=1)], ["cost"])
+            yield pa.record_batch([cost(rows)], ["cost"])
 
-    costs = frame.select(vector_to_array(F.col("features")).alias("row"))
-    return costs.mapInArrow(distances, "cost double").agg(F.avg("cost")).collect()[0][0]
+    arrays = frame.select(vector_to_array(F.col("features")).alias("row"))
+    return arrays.mapInArrow(costs, "cost double").agg(F.avg("cost")).collect()[0][0]
+
+
+def _mean_squared_distance(model: Any, frame: DataFrame) -> float:
+    centres = np.array(model.clusterCenters())
+    squares = (centres**2).sum(axis=1)
+    return _mean_over_rows(
+        frame, lambda rows: (squares - 2 * rows @ centres.T).min(axis=1) + (rows**2).sum(axis=1)
+    )
+
+
+def _mean_surprise(model: Any, frame: DataFrame) -> float:
+    logs = np.log(model.weights)[:, None]
+    parts = [multivariate_normal(g.mean.toArray(), g.cov.toArray(), True) for g in model.gaussians]
+    return _mean_over_rows(
+        frame, lambda rows: -logsumexp(logs + np.c_[tuple(g.logpdf(rows) for g in parts)].T, axis=0)
+    )
 
 
 def _unexplained_variance(model: Any, frame: DataFrame) -> float:
@@ -56,12 +91,17 @@ def _unexplained_variance(model: Any, frame: DataFrame) -> float:
     return float(1 - kept / _variances(frame, "features").sum())
 
 
-MEASURES: dict[str, tuple[str, Callable[[Any, DataFrame], float]]] = {
-    "regression": ("RMSE", _rmse),
-    "classification": ("objective", _penalised_log_loss),
-    "tree regression": ("held-out RMSE", _rmse),
-    "tree classification": ("held-out log loss", _log_loss),
-    "clustering": ("cost per row", _mean_squared_distance),
-    "projection": ("variance left", _unexplained_variance),
+MEASURES = {
+    "regression": Measure("RMSE", _rmse),
+    "generalised regression": Measure("deviance per row", _deviance),
+    "classification": Measure("objective", _penalised_log_loss),
+    "margin classification": Measure("objective", _penalised_hinge),
+    "probabilities": Measure("log loss", _log_loss),
+    "tree regression": Measure("held-out RMSE", _rmse),
+    "tree classification": Measure("held-out log loss", _log_loss),
+    "clustering": Measure("cost per row", _mean_squared_distance),
+    "density": Measure("-log density", _mean_surprise),
+    "projection": Measure("variance left", _unexplained_variance),
+    "recommendation": Measure("held-out RMSE", _rating_error),
 }
 """By the `task` of an estimator's spec."""

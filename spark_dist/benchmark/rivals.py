@@ -11,7 +11,7 @@ from spark_dist.cluster.survey import survey
 
 def xgboost_like(stock: Any, spark: SparkSession) -> Any:
     """None for other estimators, and where xgboost is not installed."""
-    boosted, forest = stock.hasParam("stepSize"), stock.hasParam("numTrees")
+    boosted, forest = stock.hasParam("lossType"), stock.hasParam("numTrees")
     if not (boosted or forest) or importlib.util.find_spec("xgboost") is None:
         return None
     from xgboost.spark import SparkXGBClassifier, SparkXGBRegressor

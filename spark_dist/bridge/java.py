@@ -6,12 +6,13 @@ import numpy as np
 from pyspark import SparkContext
 from pyspark.ml.common import _py2java
 from pyspark.ml.linalg import DenseMatrix, DenseVector
-from pyspark.ml.util import _jvm
+
+from spark_dist.cluster.jvm import java_names
 
 
 def spark_package() -> Any:
     """`org.apache.spark`."""
-    return _jvm().org.apache.spark
+    return java_names().org.apache.spark
 
 
 def vector(values: Any) -> Any:
@@ -29,12 +30,12 @@ def matrix(values: np.ndarray) -> Any:
 def old_vectors(rows: np.ndarray) -> Any:
     """An array of `mllib` vectors."""
     linalg = spark_package().mllib.linalg
-    tag = _jvm().scala.reflect.ClassTag.apply(linalg.Vector._java_lang_class)
+    tag = java_names().scala.reflect.ClassTag.apply(linalg.Vector._java_lang_class)
     return linalg.Matrices.fromML(matrix(rows)).rowIter().toArray(tag)
 
 
 def some(value: Any) -> Any:
-    return _jvm().scala.Some(value)
+    return java_names().scala.Some(value)
 
 
 def _to_java(value: Any) -> Any:

@@ -3,9 +3,9 @@
 from typing import Any, TypeVar
 
 from pyspark.ml.param import Param, Params, TypeConverters
-from pyspark.ml.util import _jvm
 from pyspark.ml.wrapper import JavaParams
 
+from spark_dist.cluster.jvm import scala_seq
 from spark_dist.cluster.settings import CHOICES, one_of, positive
 from spark_dist.errors import SettingError
 
@@ -81,7 +81,7 @@ class HasFeaturesCols(JavaParams):
             self._make_java_param_pair(param, value)
             for param, value in self._defaultParamMap.items()
         ]
-        java.setDefault(_jvm().PythonUtils.toSeq(defaults))
+        java.setDefault(scala_seq(defaults))
 
 
 class DistributionParams(HasFeaturesCols):

@@ -19,12 +19,14 @@ class Spec:
         honoured: MLlib's Params that do what they do in MLlib.
         reinterpreted: Its Params that cannot change the model, and what each does here.
         benchmark: The Params of its benchmark case.
+        benchmark_size: That case's rows and features.
     """
 
     task: str
     honoured: tuple[str, ...]
     reinterpreted: Mapping[str, str] = field(default_factory=dict)
     benchmark: Mapping[str, Any] = field(default_factory=dict)
+    benchmark_size: tuple[int, int] = (400_000, 256)
 
     def knows(self, name: str) -> bool:
         return name in self.honoured or name in self.reinterpreted

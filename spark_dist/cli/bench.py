@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ def add_commands(commands: Any) -> None:
     fits = commands.add_parser("bench", help="time fits, collectives and DDP beside their rivals")
     fits.set_defaults(run=_run_fits)
     fits.add_argument(
-        "cases", nargs="*", help="estimators, DeepForest, collectives or ddp (default: all)"
+        "cases", nargs="*", help="estimators, further cases, collectives or ddp (default: all)"
     )
     fits.add_argument("--ranks", type=count, default=2, help="for collectives and ddp")
     fits.add_argument("--partitions", type=count, default=8)
@@ -31,9 +32,11 @@ def add_commands(commands: Any) -> None:
     kernels.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
     kernels.add_argument("--dtype", choices=("float64", "float32"), default="float64")
 
+    kernels.set_defaults(rows=400_000, features=256)
+
     for command in (fits, kernels):
-        command.add_argument("--rows", type=count, default=400_000)
-        command.add_argument("--features", type=count, default=256)
+        command.add_argument("--rows", type=count, help="in place of each case's own number")
+        command.add_argument("--features", type=count)
         command.add_argument("--repeats", type=count, default=3)
         command.add_argument(
             "--json", type=_new_file, metavar="FILE", help="also write the results as JSON"
@@ -49,20 +52,24 @@ def _new_file(text: str) -> Path:
 def _run_fits(options: argparse.Namespace) -> None:
     require_pyspark("bench")
     from spark_dist.benchmark import collectives, ddp, fits
-    from spark_dist.bridge.registry import estimators
+    from spark_dist.benchmark.cases import all_cases
 
     others: dict[str, Any] = {"collectives": collectives, "ddp": ddp}
-    known = [*estimators(), *fits.VARIANTS, *others]
+    cases = {name: _resized(case, options) for name, case in all_cases().items()}
+    known = [*cases, *others]
     if unknown := [name for name in options.cases if name not in known]:
         raise SettingError(f"no case is called {unknown[0]}; there are {', '.join(known)}")
     has_torch = is_available("gloo")
     if not has_torch and set(options.cases) & set(others):
         raise SettingError("the collectives and ddp cases need PyTorch")
     chosen = options.cases or (known if has_torch else known[: -len(others)])
-    spark, texts, results = _session(options), [], {}
-    if names := [name for name in chosen if name not in others]:
-        sizes = options.rows, options.features, options.partitions, options.repeats
-        results = fits.compare(spark, names, *sizes)
+    cases = {name: cases[name] for name in chosen if name in cases}
+    values = max(
+        (case.shape.rows * max(case.shape.width, 20) for case in cases.values()), default=0
+    )
+    spark, texts, results = _session(options, values), [], {}
+    if cases:
+        results = fits.compare(spark, cases, options.partitions, options.repeats)
         texts.append(fits.describe(results))
     for name, module in others.items():
         if name in chosen:
@@ -71,7 +78,12 @@ def _run_fits(options: argparse.Namespace) -> None:
     _publish("\n\n".join(texts), results, options.json)
 
 
-def _session(options: argparse.Namespace) -> Any:
+def _resized(case: Any, options: argparse.Namespace) -> Any:
+    rows, width = options.rows or case.shape.rows, options.features or case.shape.width
+    return replace(case, shape=replace(case.shape, rows=rows, width=width))
+
+
+def _session(options: argparse.Namespace, values: int) -> Any:
     from pyspark.sql import SparkSession
 
     settings = {
@@ -88,7 +100,7 @@ def _session(options: argparse.Namespace) -> Any:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         # Room for the frame and for each side's own copy, so that neither spills.
-        gigabytes = math.ceil(2 + 7 * 8 * options.rows * options.features / 2**30)
+        gigabytes = math.ceil(2 + 7 * 8 * values / 2**30)
         settings["spark.driver.memory"] = f"{gigabytes}g"
     return SparkSession.builder.config(map={**settings, **dict(options.conf)}).getOrCreate()
 

@@ -13,6 +13,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark import RDD, SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 
+from spark_dist.cluster.jvm import java_names
 from spark_dist.errors import Cancelled, RankError, RankLost, SettingError, SparkDistError
 
 SPARK_ERRORS = (Py4JJavaError, CapturedException)
@@ -75,7 +76,7 @@ def explain(error: Exception, context: SparkContext, tag: str) -> SparkDistError
 
 def _failed_task(context: SparkContext, tag: str) -> tuple[int, str] | None:
     """The partition and host of the last failure in the latest job with this tag."""
-    jvm: Any = context._jvm
+    jvm = java_names()
     scala, failed = context._jsc.sc(), [jvm.org.apache.spark.status.api.v1.TaskStatus.FAILED]
     tracker, store = scala.statusTracker(), scala.statusStore()
     with contextlib.suppress(*SPARK_ERRORS):  # the record is that of Spark's UI, and may be behind

@@ -1,5 +1,6 @@
 """Compiles the Java in `java/` with the compiler inside Spark, and ships it to the executors."""
 
+import functools
 import logging
 import os
 import tempfile
@@ -9,6 +10,7 @@ import zipfile
 from importlib import resources
 from typing import Any, cast
 
+from py4j.java_gateway import JavaPackage
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
 
@@ -17,6 +19,31 @@ from spark_dist.errors import SettingError
 _log = logging.getLogger("spark_dist")
 _lock = threading.Lock()
 _loaded: "weakref.WeakKeyDictionary[Any, Helpers | Exception]" = weakref.WeakKeyDictionary()
+
+
+class _Names:
+    """Remembers what py4j has found: each step of a dotted name is a search of all Spark's jars."""
+
+    def __init__(self, package: Any) -> None:
+        self._package = package
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._package, name)
+        vars(self)[name] = _Names(found) if isinstance(found, JavaPackage) else found
+        return vars(self)[name]
+
+    def __call__(self, *_: Any) -> Any:
+        raise TypeError(f"the JVM has no class {self._package._fqn}")
+
+
+@functools.lru_cache(maxsize=1)
+def _names_in(gateway: Any) -> _Names:
+    return _Names(gateway.jvm)
+
+
+def java_names() -> Any:
+    """The root of the JVM's packages."""
+    return _names_in(SparkContext._gateway)
 
 
 class Helpers:
@@ -38,7 +65,7 @@ class Helpers:
 
     def new(self, name: str, *arguments: Any) -> Any:
         constructor = self._loader.loadClass(f"spark_dist.{name}").getConstructors()[0]
-        return constructor.newInstance(self._array(self._gateway.jvm.java.lang.Object, arguments))
+        return constructor.newInstance(self._array(java_names().java.lang.Object, arguments))
 
     def _compile(self, folder: Any, loader: Any) -> Any:
         codehaus = self._gateway.jvm.org.codehaus
@@ -85,6 +112,5 @@ def helpers_for(context: SparkContext, packer: str) -> Helpers | None:
     return None
 
 
-def scala_seq(context: SparkContext, items: list[Any]) -> Any:
-    jvm: Any = context._jvm
-    return jvm.PythonUtils.toSeq(items)
+def scala_seq(items: list[Any]) -> Any:
+    return java_names().PythonUtils.toSeq(items)

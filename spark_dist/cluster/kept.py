@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_dist.cluster import wire
+from spark_dist.cluster.jvm import java_names
 from spark_dist.shards import Shard, replace_all
 
 _SQL_TYPES = {"int32": "int", "int64": "bigint", "float32": "float", "float64": "double"}
@@ -73,7 +74,7 @@ def as_frames(value: Any, stage: RDD, spark: SparkSession, level: StorageLevel |
 def _without_parents(stage: RDD) -> RDD:
     """The cached partitions alone: any stage that had them as a parent would be a barrier too."""
     context: Any = stage.context
-    spark = context._jvm.org.apache.spark
+    spark = java_names().org.apache.spark
     ids = context._gateway.new_array(spark.storage.BlockId, stage.getNumPartitions())
     for index in range(len(ids)):
         ids[index] = spark.storage.RDDBlockId(stage.id(), index)

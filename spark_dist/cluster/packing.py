@@ -9,7 +9,7 @@ from pyspark.sql import types as T
 
 from spark_dist.cluster import wire
 from spark_dist.cluster.columns import is_vector, quote
-from spark_dist.cluster.jvm import Helpers
+from spark_dist.cluster.jvm import Helpers, java_names
 
 
 def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.BlockSize) -> Any:
@@ -54,5 +54,5 @@ def _through_arrow(frame: DataFrame, pack: Callable[[Iterable[Any]], Iterator[by
     from spark_dist.cluster.arrow_packer import as_batches
 
     blocks = frame.mapInArrow(lambda batches: as_batches(pack(batches)), "block binary")
-    jvm: Any = frame.sparkSession._jvm
+    jvm = java_names()
     return getattr(blocks._jdf, "as")(jvm.org.apache.spark.sql.Encoders.BINARY()).javaRDD()

@@ -8,7 +8,7 @@ from pyspark import RDD, SparkContext, StorageLevel
 from pyspark.serializers import NoOpSerializer
 
 from spark_dist.cluster import wire
-from spark_dist.cluster.jvm import Helpers, scala_seq
+from spark_dist.cluster.jvm import Helpers, java_names, scala_seq
 from spark_dist.cluster.shares import Partition, Share
 
 
@@ -23,7 +23,7 @@ class BlockStore:
         level: StorageLevel | None = None,
     ) -> None:
         self._context = context
-        self._jvm: Any = context._jvm
+        self._jvm = java_names()
         self._helpers = helpers
         self._fresh = blocks
         self.size = blocks.getNumPartitions()
@@ -85,10 +85,10 @@ class BlockStore:
             host = hosts.get(share.executor)
             places = [f"executor_{host}_{share.executor}"] if host else []
             runs = " ".join(map(str, itertools.chain.from_iterable(share.runs())))
-            orders.append(self._jvm.scala.Tuple2(runs, scala_seq(self._context, places)))
+            orders.append(self._jvm.scala.Tuple2(runs, scala_seq(places)))
         tag = self._kept.classTag()
         any_object = self._jvm.scala.reflect.ClassTag.Object()
-        listed = self._context._jsc.sc().makeRDD(scala_seq(self._context, orders), any_object)
+        listed = self._context._jsc.sc().makeRDD(scala_seq(orders), any_object)
         blocks = listed.toJavaRDD().flatMap(self._helpers.new("Fetcher", self._kept.id(), tag))
         return RDD(blocks, self._context, wire.BlockReader(kept=True))
 

@@ -11,6 +11,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
+from spark_dist.cluster.jvm import java_names
 from spark_dist.cluster.plan import Cluster, Executor, capacity
 from spark_dist.cluster.settings import positive
 from spark_dist.engines import DEVICE_KINDS, Device, DeviceError
@@ -92,7 +93,7 @@ def survey(
 
 
 def _executors(context: SparkContext) -> tuple[Executor, ...]:
-    jvm: Any = context._jvm
+    jvm = java_names()
     # As JSON: one call to the JVM instead of several for each executor.
     mapper = jvm.com.fasterxml.jackson.databind.ObjectMapper()
     mapper.registerModule(jvm.com.fasterxml.jackson.module.scala.DefaultScalaModule())

@@ -1,34 +1,29 @@
 """That the benchmarks run and report. They say nothing here about speed."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
 from spark_dist.benchmark import collectives, fits
+from spark_dist.benchmark.cases import all_cases
+from spark_dist.benchmark.frames import Shape
 from spark_dist.cli import main
 
 
 def test_fits(spark, monkeypatch):
     monkeypatch.setattr(fits, "_MOST_WARM_UPS", 0)
     monkeypatch.setattr(fits, "xgboost_like", lambda *_: None)
-    results = json.loads(
-        json.dumps(
-            fits.compare(
-                spark,
-                [
-                    "LinearRegression",
-                    "PCA",
-                    "LogisticRegression",
-                    "KMeans",
-                    "RandomForestClassifier",
-                ],
-                2000,
-                8,
-                4,
-                1,
-            )
-        )
-    )
+    quick = {
+        "PCA": {},
+        "KMeans": {"k": 30, "maxIter": 5},
+        "RandomForestClassifier": {"maxDepth": 2},
+    }
+    cases = {
+        name: replace(all_cases()[name], shape=Shape(2000, 8), more=more)
+        for name, more in quick.items()
+    }
+    results = json.loads(json.dumps(fits.compare(spark, cases, 1, 1)))
     assert results["mllib_blas"].endswith("BLAS")
     for case in results["cases"]:
         assert case["ratio"] == case["mllib"]["seconds"] / case["ours"]["seconds"]

@@ -77,6 +77,7 @@ def test_it_is_mllibs_class_with_its_defaults(spark, name):
 def test_it_agrees_with_mllib(name, frame, model):
     case, data = CASES[name], arrays(CASES[name].data)
     found = case.objective(model, *data)
+    frame = frame.coalesce(1)  # MLlib runs a job for every step
     if case.convex:
         assert found == pytest.approx(case.objective(stock(name).fit(frame), *data), rel=1e-6)
     else:

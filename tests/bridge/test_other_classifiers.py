@@ -15,9 +15,7 @@ MLP = "MultilayerPerceptronClassifier"
 @pytest.mark.parametrize("kind", ["multinomial", "complement", "bernoulli"])
 def test_naive_bayes_with_gaps_in_the_labels(spark, kind):
     x, y, w = (part[:200] for part in arrays("digits"))
-    frame = frame_of(
-        spark, 1.0 * (x > 7) if kind == "bernoulli" else x, 2 * y, w, "mixed"
-    )
+    frame = frame_of(spark, 1.0 * (x > 7) if kind == "bernoulli" else x, 2 * y, w, "mixed")
     params = {"modelType": kind, "smoothing": 0.3}
     found, expected = (make("NaiveBayes", **params).fit(frame) for make in (ours, stock))
     assert found.fitReport.route == "one-pass"

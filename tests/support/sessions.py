@@ -5,7 +5,9 @@ import tempfile
 
 _current = {}
 # The optimising compiler never pays here. OpenBLAS's threaded LU overflows Java's default stack.
-SHORT_LIVED = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xss8m -XX:ReservedCodeCacheSize=256m"
+SHORT_LIVED = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn400m -Xss8m -XX:ReservedCodeCacheSize=256m"
+)
 _DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
 
 
@@ -25,6 +27,12 @@ def shared(master, **settings):
             "spark.ui.enabled": "false",
             "spark.ui.showConsoleProgress": "false",
             "spark.sql.codegen.wholeStage": "false",  # compiling takes longer than these queries
+            "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+            "spark.sql.adaptive.enabled": "false",
+            "spark.sql.ui.explainMode": "simple",
+            "spark.python.sql.dataFrameDebugging.enabled": "false",
+            "spark.python.daemon.module": "tests.support.daemon",
+            "spark.broadcast.compress": "false",
             "spark.sql.shuffle.partitions": "4",
             "spark.sql.warehouse.dir": tempfile.gettempdir(),
         }
