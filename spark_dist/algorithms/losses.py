@@ -1,5 +1,6 @@
 """Losses of linear models, as functions of the margins m = X b + c."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -168,8 +169,13 @@ class Multinomial(Loss):
             total[own, own] += within[own]
 
     def _softmax(self, batch: Batch) -> tuple[Array, Array]:
-        xp = batch.engine.xp
-        top = xp.amax(batch.margins, axis=1)
-        powers = xp.exp(batch.margins - top[:, None])
-        sums = powers.sum(axis=1)
+        xp, margins = batch.engine.xp, batch.margins
+        # NumPy is slow to reduce along a short axis.
+        top = (
+            functools.reduce(xp.maximum, margins.T)
+            if self.outputs <= 8
+            else xp.amax(margins, axis=1)
+        )
+        powers = xp.exp(margins - top[:, None])
+        sums = powers @ xp.ones_like(powers[:1]).sum(axis=0)
         return powers / sums[:, None], top + xp.log(sums)

@@ -1,9 +1,12 @@
 """Means, variances and covariances in one pass, accurate however far the data lies from zero."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from spark_dist.algorithms.teamwork import sum_over_rows
 from spark_dist.collective import Group
@@ -14,6 +17,12 @@ from spark_dist.snapshots import Snapshots
 
 MAX_GRAM_WIDTH = 4096
 """The widest data for which a width x width matrix is formed, as in MLlib."""
+# Of a feature's variance, what the others must leave unexplained if float32 is to resolve it.
+_LEAST_ROUGH_SHARE = 1e-3
+
+
+class Overflow(DataError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -47,6 +56,25 @@ class Moments:
         distant = abs(self.mean) > deviations_away * self.deviations(sample=False)
         return np.where(distant, self.mean, 0.0)[:-1]
 
+    def with_label_plus(self, coefficients: np.ndarray, constant: float) -> "Moments":
+        """The full moments for label + coefficients·features + constant in the label's place."""
+        mix = np.append(coefficients, 1.0)
+        mean, scatter = self.mean.copy(), self.scatter.copy()
+        mean[-1] = mix @ self.mean + constant
+        scatter[-1] = scatter[:, -1] = across = self.scatter @ mix
+        scatter[-1, -1] = mix @ across
+        return replace(self, mean=mean, scatter=scatter)
+
+    def is_well_conditioned(self) -> bool:
+        """Whether `rough` full moments are good enough to solve with."""
+        squares = self.scatter.diagonal()[:-1]
+        kept = np.flatnonzero(squares)
+        sizes = squares[kept] / self.weight
+        if not ((sizes > 1e-20) & (sizes < 1e20)).all():
+            return False
+        margin = _LEAST_ROUGH_SHARE * (squares[kept] + self.weight * self.mean[kept] ** 2 / 100)
+        return not linalg.lapack.dpotrf(self.scatter[np.ix_(kept, kept)] - np.diag(margin))[1]
+
     def merge(self, other: "Moments") -> "Moments":
         if not (self.count and other.count):
             return self if self.count else other
@@ -61,7 +89,7 @@ class Moments:
         if not self.count:
             raise DataError("there are no rows of positive weight to train on")
         if not np.isfinite(self.scatter).all():
-            raise DataError("the features, labels or weights are so large that squares overflow")
+            raise Overflow("the features, labels or weights are so large that squares overflow")
         return self
 
     def _scatter_about(self, point: np.ndarray) -> np.ndarray:
@@ -71,9 +99,9 @@ class Moments:
         return scatter
 
 
-def moments_of(rows: Rows, group: Group, *, full: bool) -> Moments:
-    """The moments of all ranks' rows."""
-    own = local_moments(rows, full=full)
+def moments_of(rows: Rows, group: Group, *, full: bool, **how: Any) -> Moments:
+    """The moments of all ranks' rows, taken as in `local_moments`."""
+    own = local_moments(rows, full=full, **how)
     if group.size == 1:
         return own.checked()
     # Measured from one of the ranks' means, so that a constant column's mean stays exact.
@@ -96,11 +124,24 @@ def shared_moments(rows: Rows, group: Group, snapshots: Snapshots, *, full: bool
     return snapshots.once("gram" if full else "moments", compute, shared=True)
 
 
-def local_moments(rows: Rows, *, full: bool) -> Moments:
-    """The moments of these rows alone."""
-    sums = _Sums(rows, rows.blocks[0] if rows.blocks else None, full)
+def local_moments(
+    rows: Rows,
+    *,
+    full: bool,
+    reweigh: Callable[[Block], Block] = lambda block: block,
+    rough: bool = False,
+) -> Moments:
+    """The moments of these rows alone, with the labels and weights that `reweigh` gives them.
+
+    With `rough`, the products of dense features with each other are only as good as float32.
+    """
+    sums = _Sums(rows, reweigh(rows.blocks[0]) if rows.blocks else None, full, rough)
+
+    def add(block: Block, *totals: Array) -> None:
+        sums.add(reweigh(block), *totals)
+
     parallel = not full or rows.width <= NARROW_GRAM_WIDTH
-    return sums.moments(*sum_over_rows(rows, None, sums.shapes, sums.add, parallel=parallel))
+    return sums.moments(*sum_over_rows(rows, None, sums.shapes, add, parallel=parallel))
 
 
 def streamed_moments_by_fold(rows: StreamedRows) -> dict[int, Moments]:
@@ -120,8 +161,9 @@ def streamed_moments_by_fold(rows: StreamedRows) -> dict[int, Moments]:
 class _Sums:
     """Sums are taken about a rough origin, from the `first` block, and then recentred."""
 
-    def __init__(self, rows: Rows, first: Block | None, full: bool) -> None:
+    def __init__(self, rows: Rows, first: Block | None, full: bool, rough: bool = False) -> None:
         engine, width = rows.engine, rows.width
+        self._engine, self._rough = engine, rough
         self._full, self._typical = full, np.zeros(width + 1)
         if first:
             self._typical[:-1] = first.features.rough_origin()
@@ -139,7 +181,10 @@ class _Sums:
         sizes[1] += weight.sum()
         sizes[2] += weight @ weight
         firsts[:-1] += x.transposed_dot(weight)
-        if self._full:
+        if self._rough and (values := x.rough_values()) is not None:
+            values *= self._engine.cast(self._engine.xp.sqrt(weight), "float32")[:, None]
+            seconds += values.T @ values
+        elif self._full:
             x.add_gram(seconds, weight if block.weighted else None)
         else:
             seconds += x.column_squares(weight)

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from spark_dist.cluster.meeting import CALLERS, Meeting
 from spark_dist.collective import Credentials
 from spark_dist.collective.handshake import Address, Listener, dial, hang_up
 
@@ -37,7 +38,7 @@ class Inbox:
         credentials: Credentials,
         hear: Callable[[int, str, Any], None],
     ) -> None:
-        self._hear = hear
+        self._hear, self._meeting = hear, Meeting()
         self._connections: list[socket.socket] = []
         self._listener: Listener | None = None
         self.heard_at: dict[int, float] = {}
@@ -54,8 +55,11 @@ class Inbox:
             hang_up(connection)
 
     def _read(self, task: int, connection: socket.socket) -> None:
-        self._connections.append(connection)
         broken = contextlib.suppress(OSError, ValueError, EOFError, pickle.UnpicklingError)
+        if task >= CALLERS:  # it ends by itself, and closing must not cut a verdict short
+            with broken, connection:
+                return self._meeting.attend(task - CALLERS, connection)
+        self._connections.append(connection)
         try:
             with broken, connection, connection.makefile("rb") as stream:
                 connection.settimeout(None)

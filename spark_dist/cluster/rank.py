@@ -97,7 +97,8 @@ class RankTask:
         """Any shards in pieces, then the pickled value in pieces, then an Outcome or a Failure."""
         begin_task()
         with contextlib.ExitStack() as cleanup:
-            rendezvous = cleanup.enter_context(contextlib.closing(Rendezvous(self.plan, task)))
+            rendezvous = Rendezvous(self.plan, task, self.inbox, self.credentials)
+            cleanup.callback(rendezvous.close)
             outbox = Outbox(self.inbox, self.credentials, task)
             outbox.queue("hello", (rendezvous.rank, socket.gethostname()))
             result: Outcome | Failure
@@ -126,7 +127,7 @@ class RankTask:
             # Only the driver has the last snapshot, so the retry must be its own.
             raise RankLost("its first task ended without a result")
         with watch.phase("load"):
-            device = rendezvous.start(self.credentials, self.network)
+            device = rendezvous.start(self.network)
             sharers = len(rendezvous.neighbours) * self.rivals, rendezvous.colleagues * self.rivals
             budget = self.memory.budget(sharers[0], rows, rank, sharers[1])
             shift = Shift(device, budget, cleanup, outbox, self.saved)

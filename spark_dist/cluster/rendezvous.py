@@ -6,15 +6,18 @@ import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from pyspark import BarrierTaskContext, TaskContext
 
 from spark_dist.cluster.cgroups import read
+from spark_dist.cluster.meeting import meet
 from spark_dist.cluster.network import Network
 from spark_dist.cluster.plan import Executor, Plan
 from spark_dist.cluster.threads import share_of, usable_cores
 from spark_dist.collective import CollectiveError, Credentials, Endpoint, PeerLost
+from spark_dist.collective.handshake import Address
 from spark_dist.collective.topology import by_host
 from spark_dist.engines import Device
 from spark_dist.errors import SettingError
@@ -50,10 +53,13 @@ def _host_of(executor: str) -> str:
 
 
 class Rendezvous:
-    """Spark's `allGather` takes a second, so it runs in the background while the rank loads."""
+    """It runs in the background while the rank loads."""
 
-    def __init__(self, plan: Plan, task: int) -> None:
-        self._plan = plan
+    def __init__(
+        self, plan: Plan, task: int, driver: Address | None, credentials: Credentials
+    ) -> None:
+        self._plan, self._credentials = plan, credentials
+        self._meet = partial(meet, driver, credentials, task)
         executors = [socket.gethostname()]
         if plan.ranks > 1:
             executors = [info.address for info in BarrierTaskContext.get().getTaskInfos()]
@@ -66,7 +72,7 @@ class Rendezvous:
         self._cards: Future[list[Card]] | None = None
         self.endpoint: Endpoint | None = None
 
-    def start(self, credentials: Credentials, network: Network) -> Device:
+    def start(self, network: Network) -> Device:
         if len(self._executors) != self._plan.ranks:
             raise CollectiveError(f"Spark started {len(self._executors)} of the planned tasks")
         device, own = self._device(), self._executors[self.rank]
@@ -75,7 +81,7 @@ class Rendezvous:
             host = _host_of(own)
             if self._plan.cluster.is_local:
                 network, host = replace(network, driver_host=_LOOPBACK), _LOOPBACK
-            self.endpoint = network.listen(host, credentials)
+            self.endpoint = network.listen(host, self._credentials)
             card = replace(card, ip=self.endpoint.address[0], port=self.endpoint.address[1])
         self._announce(card)
         return device
@@ -87,7 +93,7 @@ class Rendezvous:
         return cards
 
     def close(self) -> None:
-        """Peers wait in `allGather` for this rank whatever became of it, and so must its task."""
+        """Peers wait for this rank whatever became of it, and so must its task."""
         if self._cards is None:
             self._announce(None)
         assert self._cards
@@ -105,7 +111,8 @@ class Rendezvous:
 
         def gather() -> None:
             try:
-                texts = context.allGather(json.dumps(astuple(card)) if card else "")
+                own = json.dumps(astuple(card)) if card else ""
+                texts = self._meet(len(self._tasks), own) or context.allGather(own)
                 texts = [texts[task] for task in self._tasks]
                 if "" in texts:
                     gone = texts.index("")

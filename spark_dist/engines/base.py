@@ -39,6 +39,10 @@ class Matrix(ABC):
         """X @ right in float32, or None where that would save nothing."""
         return None
 
+    def rough_values(self) -> Array | None:
+        """The rows as a dense float32 array, which may share memory; None if they are sparse."""
+        return None
+
     @abstractmethod
     def row_squares(self) -> Array:
         """Each row's squared length."""
@@ -147,6 +151,10 @@ class Engine(ABC):
     def rough_gram(self, rows: Array) -> Array:
         """rows.T @ rows, for uses that float32 would do for."""
         return rows.T @ rows
+
+    def rows_at(self, table: Array, places: Array) -> Array:
+        """table[places]."""
+        return table[places]
 
     def own_products(self, matrices: Array) -> Array:
         """M @ M.T for each of a stack of matrices."""

@@ -12,11 +12,11 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **more: Any) -> Callable[..., Any]:
     """It releases Python's lock. The cache is beside the source, else in the user's cache folder,
     else in a private temporary one.
     """
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", **more}
     with contextlib.suppress(RuntimeError, OSError):
         return numba.njit(cache=True, **options)(function)
     config: Any = numba.config
@@ -28,6 +28,11 @@ def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(**options)(function)
     finally:
         config.CACHE_DIR = earlier
+
+
+def reordering(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `compiled`, but sums may be taken in another order, which lets them be vectorised."""
+    return compiled(function, fastmath={"reassoc", "contract"})
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

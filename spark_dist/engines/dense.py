@@ -44,8 +44,11 @@ class DenseMatrix(Matrix):
         return right @ self.filled() if right.ndim == 1 else (right.T @ self.filled()).T
 
     def rough_dot(self, right: Array) -> Array:
+        return self.rough_values() @ right
+
+    def rough_values(self) -> Array:
         plain = self.origin is None and self.factors is None
-        return self.engine.cast(self.stored if plain else self.filled(), "float32") @ right
+        return self.engine.cast(self.stored if plain else self.filled(), "float32")
 
     def row_squares(self) -> Array:
         values = self.filled()

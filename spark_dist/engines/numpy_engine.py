@@ -22,6 +22,7 @@ _SPARSE_BYTES_PER_COLUMN = 96
 _MAX_SPARSE_BLOCK_BYTES = 32 << 20
 # Multiplications that take BLAS less time than building a sparse matrix takes SciPy.
 _SMALL_PRODUCT = 4_000_000
+_LARGEST_COMPILED_SYSTEM = 256
 
 
 class NumpyEngine(Engine):
@@ -67,6 +68,16 @@ class NumpyEngine(Engine):
                 yield block
             else:
                 yield from block.split(max(64, _DENSE_BLOCK_VALUES // max(block.width, 16)))
+
+    def rows_at(self, table: np.ndarray, places: np.ndarray) -> np.ndarray:
+        return table.take(places, axis=0, mode="clip")  # far faster than indexing
+
+    def solve_definite(self, matrices: np.ndarray, rights: np.ndarray) -> np.ndarray:
+        if rights.shape[1] > _LARGEST_COMPILED_SYSTEM:
+            return super().solve_definite(matrices, rights)
+        from spark_dist.engines.cholesky import solve_definite
+
+        return solve_definite(np.ascontiguousarray(matrices), np.ascontiguousarray(rights))
 
     def use_threads(self, threads: int) -> None:
         self.close()

@@ -157,6 +157,9 @@ class _Parked(Matrix):
     def rough_dot(self, right: Array) -> Array | None:
         return self._here().rough_dot(right)
 
+    def rough_values(self) -> Array | None:
+        return self._here().rough_values()
+
     def row_squares(self) -> Array:
         return self._here().row_squares()
 

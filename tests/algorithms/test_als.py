@@ -66,3 +66,12 @@ def test_top_scores_are_those_of_a_stable_sort(seed, items, count):
     places, scores = top_scores(queries, items, count)
     assert_array_equal(places, np.argsort(-queries @ items.T, axis=1, kind="stable")[:, :count])
     assert_array_equal(scores, np.take_along_axis(queries @ items.T, places, 1))
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+def test_rounds_in_float32_stay_with_the_exact_ones(engine, monkeypatch, implicit):
+    options = {"rank": 6, "max_iter": 4, "implicit": implicit, "engine": engine, "every_rank": True}
+    (_, exact), _ = factors(fit(als, PAIRS, RATINGS, **options))
+    monkeypatch.setattr(als, "_ROUGH_FROM_RANK", 0)
+    (_, found), _ = factors(fit(als, PAIRS, RATINGS, **options))
+    assert 0 < abs(found - exact).max() < 1e-4

@@ -10,8 +10,10 @@ the label is the rating.
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from spark_dist.algorithms.als.side import Directory, Side, owner_of, send_rows
@@ -26,6 +28,8 @@ from spark_dist.shards import Shard
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 SHARDED = True
+# From here on the products are most of the work, so all rounds but the last may use float32.
+_ROUGH_FROM_RANK = 24
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,10 @@ def fit(
         for number, side in enumerate((users, items))
     )
     for iteration in range(options.max_iter):
-        item_factors = solve_side(items, user_factors, item_factors, options, engine, group)
-        user_factors = solve_side(users, item_factors, user_factors, options, engine, group)
+        rough = options.rank >= _ROUGH_FROM_RANK and iteration + 1 < options.max_iter
+        solve = partial(solve_side, objective=options, engine=engine, group=group, rough=rough)
+        item_factors = solve(items, user_factors, item_factors)
+        user_factors = solve(users, item_factors, user_factors)
         progress("alternate", iteration + 1, None)
 
     def shard(side: Side, factors: np.ndarray) -> Shard:
@@ -107,7 +113,7 @@ def _sides(rows: Rows, group: Group) -> tuple[Side, Side]:
         send_rows((own, other, ratings), owner_of(own, group.size), group)
         for own, other in (pairs.T, pairs.T[::-1])
     ]
-    user_ids, item_ids = (np.unique(own) for own, _, _ in held)
+    user_ids, item_ids = (np.sort(pd.unique(own)) for own, _, _ in held)
     return Side(user_ids, held[0], item_ids, group), Side(item_ids, held[1], user_ids, group)
 
 

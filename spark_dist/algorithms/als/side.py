@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from spark_dist.algorithms.randomness import uniform
 from spark_dist.collective import Group
@@ -45,7 +46,7 @@ class Directory:
         cls, wanted: np.ndarray, own: np.ndarray, group: Group
     ) -> tuple["Directory", np.ndarray]:
         """With the place of each of `wanted` in `ids`."""
-        ids, places = np.unique(wanted, return_inverse=True)
+        places, ids = pd.factorize(wanted)
         owners = owner_of(ids, group.size)
         order = np.argsort(owners, kind="stable")
         cuts = np.bincount(owners, minlength=group.size).cumsum()[:-1]
@@ -84,8 +85,9 @@ class Side:
     ) -> None:
         self.ids, (owners, others, ratings) = ids, triples
         self.directory, places = Directory.of(others, other_ids, group)
-        order = np.argsort(owners)
-        starts = np.searchsorted(owners[order], ids)
+        # Sorting numbers is much faster than finding their order.
+        keys = np.sort(owners.astype(np.int64) << 32 | np.arange(len(owners)))
+        order, starts = keys & 0xFFFFFFFF, np.searchsorted(keys, ids.astype(np.int64) << 32)
         self._starts, self._counts = starts, np.diff(starts, append=len(owners))
         self._others = np.append(places[order], np.int32(len(self.directory.ids)))
         self._ratings = np.append(ratings[order], np.float32(0))

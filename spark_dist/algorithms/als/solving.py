@@ -11,6 +11,8 @@ from spark_dist.engines import Array, Engine
 # The least ridge, against the size of the factors. It makes regParam=0 solvable.
 _LEAST_RIDGE = 1e-10
 _FULL_EXCHANGES = 8
+# float32 products will do while they are no more than this many times the ridge.
+_ROUGH_CONDITION = 1e3
 
 
 @dataclass(frozen=True)
@@ -22,9 +24,19 @@ class Objective:
 
 
 def solve_side(
-    side: Side, others: Array, earlier: Array, objective: Objective, engine: Engine, group: Group
+    side: Side,
+    others: Array,
+    earlier: Array,
+    objective: Objective,
+    engine: Engine,
+    group: Group,
+    *,
+    rough: bool,
 ) -> Array:
-    """The side's new factors. `others` are this rank's factors of the other side."""
+    """The side's new factors. `others` are this rank's factors of the other side.
+
+    With `rough`, well-conditioned problems are set up in float32.
+    """
     xp, rank = engine.xp, others.shape[1]
     fixed = side.directory.fetch(others, xp)
     fixed = xp.concatenate([fixed, engine.zeros(rank)[None]])
@@ -34,7 +46,9 @@ def solve_side(
         if not objective.nonnegative:  # in its own axes the background is diagonal
             background, turn = xp.linalg.eigh(background)
             background, fixed = background.clip(min=0), fixed @ turn
-    solver = _Solver(engine, fixed, background, objective)
+    size = float(xp.einsum("ij,ij->", fixed, fixed)) / len(fixed)
+    small = engine.cast(fixed, "float32") if rough and 1e-10 < size < 1e10 else None
+    solver = _Solver(engine, fixed, small, size, background, objective)
     solved, batches = xp.empty_like(earlier), side.batches(engine, rank)
 
     def lane(some: list[Batch]) -> None:
@@ -47,10 +61,15 @@ def solve_side(
 
 @dataclass(frozen=True)
 class _Solver:
-    """Each owner's problem is (background + ridge + Σ c y yᵀ) x = Σ t y."""
+    """Each owner's problem is (background + ridge + Σ c y yᵀ) x = Σ t y.
+
+    `size` is the mean of |y|² over the `fixed` factors, and `rough` their copy in float32, if any.
+    """
 
     engine: Engine
     fixed: Array
+    rough: Array
+    size: float
     background: Array
     objective: Objective
 
@@ -63,8 +82,11 @@ class _Solver:
             counts = engine.cast(liked.sum(axis=1), "float64")
         ridge, rank = objective.reg_param * counts[:, None], self.fixed.shape[1]
         if targets.shape[1] < rank and objective.alpha and not objective.nonnegative:
-            return self._by_ratings(self.fixed[batch.others], roots, targets, ridge)
-        matrix, right = self._sums(batch, roots, targets)
+            return self._by_ratings(engine.rows_at(self.fixed, batch.others), roots, targets, ridge)
+        products = self.size * (batch.counts if roots is None else (roots * roots).sum(axis=1))
+        floor = ridge[:, 0] + (self.background.min() if self.background.ndim == 1 else 0)
+        rough = self.rough is not None and bool((products < _ROUGH_CONDITION * floor).all())
+        matrix, right = self._sums(batch, roots, targets, rough)
         if self.background.ndim == 2:
             matrix += self.background
         else:
@@ -75,16 +97,19 @@ class _Solver:
             return _nonnegative(engine, matrix, right, earlier[batch.owners] > 0)
         return engine.solve_definite(matrix, right)
 
-    def _sums(self, batch: Batch, roots: Array, targets: Array) -> tuple[Array, Array]:
-        step = max(1, self.engine.scratch_values // self.fixed.shape[1])
+    def _sums(self, batch: Batch, roots: Array, targets: Array, rough: bool) -> tuple[Array, Array]:
+        engine = self.engine
+        table, dtype = (self.rough, "float32") if rough else (self.fixed, "float64")
+        step = max(1, engine.scratch_values // table.shape[1])
         sums: Any = None
         for start in range(0, targets.shape[1], step):
             some = slice(start, start + step)
-            factors = self.fixed[batch.others[:, some]]
-            right = (targets[:, None, some] @ factors)[:, 0]
+            factors = engine.rows_at(table, batch.others[:, some])
+            right = (engine.cast(targets[:, None, some], dtype) @ factors)[:, 0]
             if roots is not None:
-                factors *= roots[:, some, None]
-            matrix = self.engine.own_products(factors.swapaxes(1, 2))
+                factors *= engine.cast(roots[:, some, None], dtype)
+            matrix = engine.cast(engine.own_products(factors.swapaxes(1, 2)), "float64")
+            right = engine.cast(right, "float64")
             sums = (matrix, right) if sums is None else (sums[0] + matrix, sums[1] + right)
         return sums
 

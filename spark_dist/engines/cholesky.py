@@ -1,0 +1,46 @@
+"""Many small positive definite systems. For these, LAPACK's calls cost more than its arithmetic."""
+
+from typing import Any
+
+import numpy as np
+
+from spark_dist.engines.compiled import reordering
+
+
+@reordering
+def solve_definite(matrices: Any, rights: Any) -> np.ndarray:
+    """Overwrites each lower triangle with its Cholesky factor."""
+    solutions, size = rights.copy(), rights.shape[1]
+    inverses = np.empty(size)
+    for number in range(len(matrices)):
+        factor, x = matrices[number], solutions[number]
+        for j in range(size):
+            top, square, known = factor[j], 0.0, 0.0
+            for k in range(j):
+                square += top[k] * top[k]
+                known += top[k] * x[k]
+            # A pivot that rounding has eaten stands for a direction that nothing determines.
+            pivot = top[j] - square
+            inverse = inverses[j] = 1 / np.sqrt(pivot) if pivot > 1e-14 * top[j] else 0.0
+            x[j] = (x[j] - known) * inverse
+            for i in range(j + 1, size - 3, 4):  # four rows share each load of the top one
+                a, b, c, d = factor[i], factor[i + 1], factor[i + 2], factor[i + 3]
+                p = q = r = s = 0.0
+                for k in range(j):
+                    p += a[k] * top[k]
+                    q += b[k] * top[k]
+                    r += c[k] * top[k]
+                    s += d[k] * top[k]
+                a[j], b[j] = (a[j] - p) * inverse, (b[j] - q) * inverse
+                c[j], d[j] = (c[j] - r) * inverse, (d[j] - s) * inverse
+            for i in range(size - (size - j - 1) % 4, size):
+                a, p = factor[i], 0.0
+                for k in range(j):
+                    p += a[k] * top[k]
+                a[j] = (a[j] - p) * inverse
+        for j in range(size - 1, -1, -1):
+            top, value = factor[j], x[j] * inverses[j]
+            x[j] = value
+            for k in range(j):
+                x[k] -= top[k] * value
+    return solutions
