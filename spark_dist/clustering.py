@@ -1,21 +1,33 @@
-"""Accelerated estimators of `pyspark.ml.clustering`."""
+"""Accelerated estimators of `pyspark.ml.clustering`, and DBSCAN."""
 
 import warnings
-from typing import Any
+from typing import Any, ClassVar
 
 from pyspark import SparkContext
 from pyspark.ml import clustering as mllib
 from pyspark.sql import DataFrame
 
 from spark_dist.algorithms import gaussian_mixture, kmeans
+from spark_dist.algorithms.nearby import dbscan
 from spark_dist.bridge import java, linear, nearest_centre
+from spark_dist.bridge import native_params as declare
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import SummarisedModel
+from spark_dist.bridge.native import Native, NativeEstimator, NativeModel
 from spark_dist.bridge.registry import Spec
 from spark_dist.bridge.warm_start import HasInitialModel
+from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.training import Source, train
 
-__all__ = ["GaussianMixture", "GaussianMixtureModel", "KMeans", "KMeansModel"]
+__all__ = [
+    "DBSCAN",
+    "DBSCANModel",
+    "GaussianMixture",
+    "GaussianMixtureModel",
+    "KMeans",
+    "KMeansModel",
+]
 
 
 class KMeansModel(SummarisedModel, mllib.KMeansModel):
@@ -130,3 +142,58 @@ class GaussianMixture(AcceleratedEstimator, HasInitialModel, mllib.GaussianMixtu
         return ml.clustering.GaussianMixtureModel(
             self.uid, java.doubles(mixture.weights), gaussians
         )
+
+
+class _DBSCANParams(Native):
+    eps = declare.positive("eps", "the distance within which rows are neighbours")
+    getEps, setEps = declare.accessors("eps")
+    minSamples = declare.whole("minSamples", "neighbours of a core point, itself included", 1)
+    getMinSamples, setMinSamples = declare.accessors("minSamples")
+    metric = declare.choice("metric", "the distance", dbscan.METRICS)
+    getMetric, setMetric = declare.accessors("metric")
+    predictionCol = declare.column("predictionCol", "the output column of clusters; -1 is noise")
+    getPredictionCol, setPredictionCol = declare.accessors("predictionCol")
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "eps": 0.5,
+        "minSamples": 5,
+        "metric": "euclidean",
+        "predictionCol": "prediction",
+    }
+
+    def _built_with(self) -> dict[str, Any]:
+        return {
+            "eps": self.getEps(),
+            "minSamples": self.getMinSamples(),
+            "metric": self.getMetric(),
+        }
+
+    def _options(self) -> dbscan.Options:
+        return dbscan.Options(self.getEps(), self.getMinSamples(), self.getMetric())
+
+
+class DBSCANModel(_DBSCANParams, NativeModel):
+    """The core points. `transform` runs at once, and gives a row its nearest one's cluster."""
+
+    table_names = ("cores",)
+
+    @property
+    def numClusters(self) -> int:
+        return self.facts["clusters"]
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        self._check_unchanged(self._built_with())
+        outputs, known = [self.getPredictionCol()], [self._known("cores")]
+        return self._answered(dataset, outputs, dbscan.assign, self._options(), known, lambda t: t)
+
+
+class DBSCAN(_DBSCANParams, NativeEstimator):
+    """Clusters of any shape where rows are dense, and noise elsewhere, as in scikit-learn."""
+
+    model_class = DBSCANModel
+
+    def _learn(self, dataset: DataFrame) -> tuple[dict, dict, Any]:
+        source = Source(dataset, Columns(self._features()))
+        result, report = train(dataset, self._job(source, dbscan.fit, self._options()))
+        facts = {"width": result.width, "clusters": result.clusters, "params": self._built_with()}
+        return {"cores": result.cores}, facts, report

@@ -59,7 +59,7 @@ class ALSModel(AcceleratedModel, mllib.ALSModel):
 
 
 def _among(factors: DataFrame, dataset: DataFrame, column: str) -> DataFrame:
-    wanted = dataset.select(Finder(dataset).number(column).column.alias("wanted"))
+    wanted = dataset.select(Finder(dataset).find(column).column.alias("wanted"))
     return factors.join(wanted, factors["id"] == wanted["wanted"], "left_semi")
 
 

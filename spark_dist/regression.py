@@ -15,8 +15,9 @@ from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
 from spark_dist.bridge.warm_start import HasInitialModel
-from spark_dist.cluster.checks import Rule
+from spark_dist.cluster.checks import NoFeatures, Rule
 from spark_dist.cluster.one_pass import OnePass
+from spark_dist.errors import UnsupportedError
 
 __all__ = [
     "DecisionTreeRegressionModel",
@@ -113,6 +114,12 @@ class GeneralizedLinearRegression(
         reinterpreted={"aggregationDepth": linear.REINTERPRETED["aggregationDepth"]},
         benchmark={"family": "binomial"},
     )
+
+    def _fit_accelerated(self, dataset: DataFrame) -> Any:
+        try:
+            return super()._fit_accelerated(dataset)
+        except NoFeatures:
+            raise UnsupportedError("the rows have no features, as for a null model") from None
 
     def _rules(self, dataset: DataFrame) -> list[Rule]:
         return families.label_rules(self)

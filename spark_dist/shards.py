@@ -4,14 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
-import numpy as np
+
+@dataclass(frozen=True)
+class Vectors:
+    """A column with a row of this float64 array or CSR matrix in each row."""
+
+    values: Any
 
 
 @dataclass(frozen=True)
 class Shard:
-    """A rank's rows of a table. A column of two dimensions holds an array for each row."""
+    """A rank's rows of a table. A column is `Vectors`, or an array: of numbers, of objects that
+    are bytes, or with two dimensions for an array in each row.
+    """
 
-    columns: dict[str, np.ndarray]
+    columns: dict[str, Any]
 
 
 def replace_all(value: Any, kind: type, change: Callable[[Any], Any]) -> Any:

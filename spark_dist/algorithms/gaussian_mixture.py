@@ -49,6 +49,7 @@ def fit(
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result:
     check_model_size(options.k * rows.width, "rows of covariances", rows.width)
+    snapshots = snapshots.keeping()
     moments = shared_moments(rows, group, snapshots, full=False)
     variances = moments.deviations(sample=False)[:-1] ** 2
     if not variances.any():

@@ -50,6 +50,8 @@ def fit_linear(
     stored = snapshots.once("stored values", lambda: group.all_reduce(own), shared=True)
     affordable = max(_HESSIAN_WORK_PER_VALUE * float(stored) * problem.loss.outputs, _TRIVIAL_WORK)
 
+    by_newton = size <= MAX_NEWTON_VARIABLES and moments.count * size**2 <= affordable
+
     def report(iteration: int, value: float) -> None:
         progress("optimise", iteration, value * problem.objective_unit)
 
@@ -78,7 +80,7 @@ def fit_linear(
                 *(evaluate_free, free_kinks, stage.start, stage.max_iter, options.tol),
                 *(lambda step, value: report(stage.steps_before + step, value), kept),
             )
-            if size <= MAX_NEWTON_VARIABLES and moments.count * size**2 <= affordable:
+            if by_newton:
                 descent.newton(curvature_free, min(1.0, sampled / min(stage.smoothing or 1, 1)))
             else:
                 descent.quasi_newton(problem.loss.typical_curvature + objective.l2[free])
@@ -86,7 +88,8 @@ def fit_linear(
 
         first = Stage(objective.start[free], problem.loss.first_smoothing, options.max_iter)
         if first.smoothing:
-            x, history = sharpen(descend, first, options.tol, snapshots, warm=bool(problem.start))
+            warm = by_newton and problem.start is not None  # L-BFGS crawls on a narrow rounding
+            x, history = sharpen(descend, first, options.tol, snapshots, warm=warm)
         else:
             descent = descend(first, snapshots)
             x, history = descent.point.x, descent.history

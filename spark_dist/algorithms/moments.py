@@ -183,7 +183,8 @@ class _Sums:
         firsts[:-1] += x.transposed_dot(weight)
         if self._rough and (values := x.rough_values()) is not None:
             values *= self._engine.cast(self._engine.xp.sqrt(weight), "float32")[:, None]
-            seconds += values.T @ values
+            with np.errstate(all="ignore"):  # the caller hears of an overflow from `checked`
+                seconds += values.T @ values
         elif self._full:
             x.add_gram(seconds, weight if block.weighted else None)
         else:

@@ -28,9 +28,9 @@ from spark_dist.engines import Array, Block, Rows
 from spark_dist.errors import SettingError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
-# Whitening is worth a Gram matrix up to this width. The ridge keeps it from chasing noise.
+# Whitening is worth a Gram matrix up to this width. With less ridge, held-out accuracy falls.
 _MOST_WHITENED = 1024
-_WHITENING_RIDGE = 0.1
+_WHITENING_RIDGE = 2.0
 # From this many multiplications in a pass, and unless `tol` asks for more, passes are in float32.
 _ROUGH_FROM_WORK = 1e8
 _ROUGH_FROM_TOL = 1e-7

@@ -54,3 +54,12 @@ def ratings(count: int, total: int, part: int) -> tuple[np.ndarray, np.ndarray, 
 def _hidden_tastes(total: int) -> list[np.ndarray]:
     fixed = np.random.default_rng(0)
     return [fixed.normal(size=(max(2, total // each), 16)) for each in (100, 500)]
+
+
+def places(count: int, part: int) -> np.ndarray:
+    """Points in a square of side 100: towns of several sizes, and a tenth scattered anywhere."""
+    fixed, draws = np.random.default_rng(0), np.random.default_rng([3, part])
+    centres, spreads = fixed.uniform(0, 100, (200, 2)), fixed.uniform(0.3, 1.5, (200, 1))
+    town = draws.integers(200, size=count)
+    points = centres[town] + spreads[town] * draws.normal(size=(count, 2))
+    return np.where(draws.random((count, 1)) < 0.1, draws.uniform(0, 100, (count, 2)), points)

@@ -58,17 +58,21 @@ def _tuner_suits_jvm(original: Callable[..., bool], tuner: Any) -> bool:
         return False
     ours = _ours_in(tuner.getEstimator())
     values = (value for grid in tuner.getEstimatorParamMaps() for value in grid.values())
-    if isinstance(tuner, Estimator) and not any(isinstance(v, Vector | Matrix) for v in values):
-        return not ours
-    if ours and isinstance(tuner, Estimator):
-        warnings.warn(
-            "pyspark saves a grid of vectors or matrices only in MLlib's format, so this tuner "
-            "will load with MLlib's estimator",
-            stacklevel=2,
-        )
-    # A fitted tuner should load on stock Spark, unless that would lose a Param.
     tuned = {param.name for grid in tuner.getEstimatorParamMaps() for param in grid}
-    return not ours or not (tuned.intersection(PYTHON_PARAMS) or any(map(extras_of, ours)))
+    # A fitted tuner should load on stock Spark, unless that would lose a Param.
+    loses = bool(ours) and bool(
+        isinstance(tuner, Estimator)
+        or tuned.intersection(PYTHON_PARAMS)
+        or any(map(extras_of, ours))
+    )
+    if not (loses and any(isinstance(value, Vector | Matrix) for value in values)):
+        return not loses
+    warnings.warn(
+        "pyspark saves a grid of vectors or matrices only in MLlib's format, so this tuner "
+        "will load with MLlib's estimator",
+        stacklevel=2,
+    )
+    return True
 
 
 def _one_vs_rest_writer(original: Callable[..., MLWriter], one_vs_rest: OneVsRest) -> MLWriter:

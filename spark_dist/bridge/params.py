@@ -6,7 +6,7 @@ from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.wrapper import JavaParams
 
 from spark_dist.cluster.jvm import scala_seq
-from spark_dist.cluster.settings import CHOICES, one_of, positive
+from spark_dist.cluster.settings import CHOICES, Settings, one_of, positive
 from spark_dist.errors import SettingError
 
 EXTRA_PARAMS = ("numWorkers", "device", "engine", "featuresCols")
@@ -46,9 +46,7 @@ def extras_of(instance: Params) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-class HasFeaturesCols(JavaParams):
-    """Adds `featuresCols`, and keeps every added Param out of the calls to the JVM."""
-
+class _FeaturesCols(Params):
     featuresCols: Param[list[str]] = Param(
         Params._dummy(),
         "featuresCols",
@@ -61,6 +59,10 @@ class HasFeaturesCols(JavaParams):
 
     def setFeaturesCols(self: P, value: list[str]) -> P:
         return self._set(featuresCols=value)
+
+
+class HasFeaturesCols(_FeaturesCols, JavaParams):
+    """Adds `featuresCols`, and keeps every added Param out of the calls to the JVM."""
 
     def clear(self, param: Param) -> None:
         if param.name in PYTHON_PARAMS:
@@ -84,7 +86,7 @@ class HasFeaturesCols(JavaParams):
         java.setDefault(scala_seq(defaults))
 
 
-class DistributionParams(HasFeaturesCols):
+class PlacementParams(_FeaturesCols):
     """Where these are not set, `spark.dist.numWorkers`, `.device` and `.engine` decide."""
 
     numWorkers: Param[int] = Param(
@@ -123,3 +125,15 @@ class DistributionParams(HasFeaturesCols):
 
     def setEngine(self: P, value: str) -> P:
         return self._set(engine=value)
+
+    def _placement(self, settings: Settings) -> dict[str, Any]:
+        """Those fields of a `Job`."""
+        return {
+            "num_workers": self.getNumWorkers() or settings.num_workers(),
+            "device": value_of(self, "device") or settings.choice("device"),
+            "engine": value_of(self, "engine") or settings.choice("engine"),
+        }
+
+
+class DistributionParams(PlacementParams, HasFeaturesCols):
+    """The added Params of an estimator that extends one of MLlib's."""

@@ -131,29 +131,31 @@ class ModelReader(MLReader):
         self._class = cls
 
     def load(self, path: str) -> Any:
-        if self._files_in(nested := posixpath.join(path, _NESTED_MODEL)):
+        if _files_in(self.sparkSession, nested := posixpath.join(path, _NESTED_MODEL)):
             path = nested
         for part in self._class.saved_parts:
-            self._require(path, part)
+            require_part(self.sparkSession, path, part)
         stock = stock_class(self._class).read().session(self.sparkSession).load(path)
         model = stock._copyValues(self._class(stock._java_obj.copy(stock._empty_java_param_map())))
         extras = posixpath.join(path, _MODEL_EXTRAS)
-        if self._files_in(extras) is not None:
-            self._require(path, _MODEL_EXTRAS)
+        if _files_in(self.sparkSession, extras) is not None:
+            require_part(self.sparkSession, path, _MODEL_EXTRAS)
             saved = json.loads(self.sparkSession.read.text(extras).collect()[0][0])
             check_version(saved, path)
             model._set(**saved["paramMap"])
         return model
 
-    def _require(self, path: str, part: str) -> None:
-        if not self._files_in(posixpath.join(path, part)):
-            raise SparkDistError(f"{path} is not a whole model: its '{part}' part is missing")
 
-    def _files_in(self, folder: str) -> list[str] | None:
-        """Those that hold data; None if there is no such folder."""
-        place = _jvm().org.apache.hadoop.fs.Path(folder)
-        files = place.getFileSystem(self.sparkSession._jsparkSession.sessionState().newHadoopConf())
-        if not files.exists(place):
-            return None
-        names = (status.getPath().getName() for status in files.listStatus(place))
-        return [name for name in names if not name.startswith(("_", "."))]
+def require_part(spark: Any, path: str, part: str) -> None:
+    if not _files_in(spark, posixpath.join(path, part)):
+        raise SparkDistError(f"{path} is not a whole model: its '{part}' part is missing")
+
+
+def _files_in(spark: Any, folder: str) -> list[str] | None:
+    """Those that hold data; None if there is no such folder."""
+    place = _jvm().org.apache.hadoop.fs.Path(folder)
+    files = place.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
+    if not files.exists(place):
+        return None
+    names = (status.getPath().getName() for status in files.listStatus(place))
+    return [name for name in names if not name.startswith(("_", "."))]

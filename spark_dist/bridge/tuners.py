@@ -22,17 +22,22 @@ from spark_dist.bridge.trainable import Trainable, with_report
 from spark_dist.cluster.columns import Finder
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.survey import context_of
+from spark_dist.errors import DataError
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """One grid point: the last estimator, and if it is in a `pipeline`, the stages around it."""
+    """One grid point: the last estimator, and if it is in a `pipeline`, the stages around it.
+
+    `preparation` is equal for recipes whose last estimators get the same rows.
+    """
 
     params: dict
     before: list[Any]
     last: Any
     after: list[Any]
     pipeline: bool
+    preparation: Any
 
     @classmethod
     def of(cls, estimator: Any, params: dict) -> "Recipe | None":
@@ -45,14 +50,13 @@ class Recipe:
         )
         if at is None or not (isinstance(stages[at], Trainable) and stages[at]._is_accelerated()):
             return None
-        return cls(params, stages[:at], stages[at], stages[at + 1 :], pipeline)
-
-    @property
-    def preparation(self) -> tuple[list[str], dict]:
-        """Equal for recipes whose last estimators get the same rows."""
-        nested = map(MetaAlgorithmReadWrite.getAllNestedStages, self.before)
-        uids = [stage.uid for stages in nested for stage in stages]
-        return uids, {param: value for param, value in self.params.items() if param.parent in uids}
+        # Copies of a stage share its uid however they differ, so the originals tell them apart.
+        originals = params.get(estimator.stages) or estimator.getStages() if pipeline else []
+        nested = map(MetaAlgorithmReadWrite.getAllNestedStages, stages[:at])
+        uids = {stage.uid for some in nested for stage in some}
+        given = {p: p.typeConverter(value) for p, value in params.items() if p.parent in uids}
+        preparation = [id(stage) for stage in originals[:at]], given
+        return cls(params, stages[:at], stages[at], stages[at + 1 :], pipeline, preparation)
 
     def model(self, before: list[Any], last: Any) -> Any:
         return PipelineModel([*before, last, *self.after]) if self.pipeline else last
@@ -103,14 +107,20 @@ class Tuning:
     def _split_by_split(self, numbers: list[int], before: list[Any]) -> None:
         """Earlier stages learn from the training rows alone, and see each part by itself."""
         self._pin()
-        part = f"{self._tuner.uid}_part"
+        part, folds = f"{self._tuner.uid}_part", self._splits.folds
+        stray = self._folded.where(~self._fold.isin(*range(folds)) | self._fold.isNull())
+        for (value,) in stray.select(self._fold).head(1):
+            raise DataError(
+                f"fold column '{self._splits.column}' holds {'a null' if value is None else value}; "
+                f"its values must be whole numbers from 0 to {folds - 1}"
+            )
         for row, fold in enumerate(self._splits.validated):
             training, validation = self._parts(fold)
             fitted = Pipeline(stages=before).fit(training)
             # The training part is first, because a union has the metadata of its first part.
-            frame = fitted.transform(training).withColumn(part, F.lit(1))
-            frame = frame.union(fitted.transform(validation).withColumn(part, F.lit(0)))
-            self._search(numbers, fitted.stages, frame, Splits(part, 2, (0,)), [row])
+            frame = fitted.transform(training).withColumn(part, F.lit((fold + 1) % folds))
+            frame = frame.union(fitted.transform(validation).withColumn(part, F.lit(fold)))
+            self._search(numbers, fitted.stages, frame, Splits(part, folds, (fold,)), [row])
 
     def _search(
         self,
@@ -156,10 +166,7 @@ class Tuning:
             self._best = model(found.best, found.refitted, rows_as_given)
 
     def _parts(self, fold: int) -> tuple[DataFrame, DataFrame]:
-        folds, name = self._splits.folds, self._splits.column
-        fault = F.raise_error(f"fold column '{name}' must hold whole numbers from 0 to {folds - 1}")
-        checked = F.when(self._fold.isin(*range(folds)), self._fold).otherwise(fault)
-        return self._folded.where(checked != fold), self._folded.where(checked == fold)
+        return self._folded.where(self._fold != fold), self._folded.where(self._fold == fold)
 
     def _pin(self) -> None:
         """Spark is going to read the rows again, and each must stay in its fold."""
@@ -184,6 +191,13 @@ def _is_row_wise(stage: Any) -> bool:
 
 def _grouped(keys: list[Any]) -> Iterator[list[int]]:
     """The positions of equal keys, which need not be hashable."""
-    firsts = [keys.index(key) for key in keys]
+
+    def first_like(place: int) -> int:
+        try:
+            return keys.index(keys[place])
+        except ValueError:  # arrays do not compare to one truth value
+            return place
+
+    firsts = list(map(first_like, range(len(keys))))
     for first in dict.fromkeys(firsts):
         yield [place for place, own in enumerate(firsts) if own == first]

@@ -20,8 +20,8 @@ _LINEAR = (
 )
 
 
-def _numbers(model: Any) -> dict[str, Any]:
-    if isinstance(model, dict):
+def _numbers(model: Any) -> dict[str, Any] | None:
+    if model is None or isinstance(model, dict):
         return model
     parts: dict[str, Any]
     if isinstance(model, classification.LogisticRegressionModel):

@@ -6,11 +6,11 @@ import math
 import os
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from spark_dist.cli.arguments import count, require_pyspark, setting
-from spark_dist.collective import is_available
 from spark_dist.engines import ENGINES
 from spark_dist.errors import SettingError
 
@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
     fits = commands.add_parser("bench", help="time fits, collectives and DDP beside their rivals")
     fits.set_defaults(run=_run_fits)
     fits.add_argument(
-        "cases", nargs="*", help="estimators, further cases, collectives or ddp (default: all)"
+        "cases", nargs="*", help="estimators or other cases; a wrong name lists them (default: all)"
     )
     fits.add_argument("--ranks", type=count, default=2, help="for collectives and ddp")
     fits.add_argument("--partitions", type=count, default=8)
@@ -51,18 +51,25 @@ def _new_file(text: str) -> Path:
 
 def _run_fits(options: argparse.Namespace) -> None:
     require_pyspark("bench")
-    from spark_dist.benchmark import collectives, ddp, fits
+    from spark_dist.benchmark import collectives, ddp, fits, nearby
     from spark_dist.benchmark.cases import all_cases
 
-    others: dict[str, Any] = {"collectives": collectives, "ddp": ddp}
+    # How each is run and described, and the module that it needs.
+    others: dict[str, Any] = {
+        "neighbours": (nearby.exact, nearby.describe, "sklearn"),
+        "approximate": (nearby.approximate, nearby.describe, "faiss"),
+        "dbscan": (nearby.dbscan, nearby.describe, "sklearn"),
+        "collectives": (collectives.compare, collectives.describe, "torch"),
+        "ddp": (ddp.compare, ddp.describe, "torch"),
+    }
     cases = {name: _resized(case, options) for name, case in all_cases().items()}
     known = [*cases, *others]
     if unknown := [name for name in options.cases if name not in known]:
         raise SettingError(f"no case is called {unknown[0]}; there are {', '.join(known)}")
-    has_torch = is_available("gloo")
-    if not has_torch and set(options.cases) & set(others):
-        raise SettingError("the collectives and ddp cases need PyTorch")
-    chosen = options.cases or (known if has_torch else known[: -len(others)])
+    lacking = {name: module for name, (*_, module) in others.items() if not find_spec(module)}
+    for name in set(options.cases) & set(lacking):
+        raise SettingError(f"the {name} case needs {lacking[name]}, which is not installed")
+    chosen = options.cases or [name for name in known if name not in lacking]
     cases = {name: cases[name] for name in chosen if name in cases}
     values = max(
         (case.shape.rows * max(case.shape.width, 20) for case in cases.values()), default=0
@@ -71,10 +78,10 @@ def _run_fits(options: argparse.Namespace) -> None:
     if cases:
         results = fits.compare(spark, cases, options.partitions, options.repeats)
         texts.append(fits.describe(results))
-    for name, module in others.items():
+    for name, (compare, describe, _) in others.items():
         if name in chosen:
-            results[name] = module.compare(spark, options.ranks, options.repeats)
-            texts.append(module.describe(results[name]))
+            results[name] = compare(spark, options.ranks, options.repeats)
+            texts.append(describe(results[name]))
     _publish("\n\n".join(texts), results, options.json)
 
 
@@ -100,7 +107,7 @@ def _session(options: argparse.Namespace, values: int) -> Any:
         os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         # Room for the frame and for each side's own copy, so that neither spills.
-        gigabytes = math.ceil(2 + 7 * 8 * values / 2**30)
+        gigabytes = math.ceil(3 + 7 * 8 * values / 2**30)
         settings["spark.driver.memory"] = f"{gigabytes}g"
     return SparkSession.builder.config(map={**settings, **dict(options.conf)}).getOrCreate()
 

@@ -105,6 +105,27 @@ def pack_whole(batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
             yield wire.assemble(Kind.ARROW, piece.num_rows, 0, (), sink.getvalue())
 
 
+def as_column(part: np.ndarray | sparse.csr_matrix, vectors: bool) -> pa.Array:
+    """With `vectors`, the rows as the structs that Spark stores vectors in."""
+    height = part.shape[0]
+    if part.ndim == 1:
+        return pa.array(part)
+    if isinstance(part, np.ndarray):
+        starts = np.arange(height + 1, dtype=np.int32) * part.shape[1]
+        values = pa.ListArray.from_arrays(starts, part.reshape(-1))
+        size, indices = pa.nulls(height, pa.int32()), pa.nulls(height, pa.list_(pa.int32()))
+    else:
+        part.sort_indices()
+        starts, size = part.indptr.astype(np.int32), np.full(height, part.shape[1], np.int32)
+        values = pa.ListArray.from_arrays(starts, part.data)
+        indices = pa.ListArray.from_arrays(starts, part.indices.astype(np.int32))
+    if not vectors:
+        return values
+    kind = np.full(height, isinstance(part, np.ndarray), np.int8)
+    names = ["type", "size", "indices", "values"]
+    return pa.StructArray.from_arrays([kind, size, indices, values], names)
+
+
 def unpack_whole(block: bytes | np.ndarray) -> pa.RecordBatch:
     return pa.ipc.open_stream(pa.py_buffer(block)[wire.HEADER_BYTES :]).read_next_batch()
 

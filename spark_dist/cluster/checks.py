@@ -16,6 +16,10 @@ BAD_MARK = -1.2345e308
 """The weight of a row whose `held_out` is null. A negative weight is then -infinity."""
 
 
+class NoFeatures(DataError):
+    pass
+
+
 @dataclass(frozen=True)
 class Rule:
     """What the values of `role` (features, label or fold) must be, and that in words."""
@@ -64,6 +68,8 @@ class Columns:
 
 
 def check_header(header: Header, width: int, columns: Columns) -> None:
+    if header.kind == Kind.FAULT and header.details[:2] == (Fault.TOO_WIDE, 0):
+        raise NoFeatures(_describe(Fault.TOO_WIDE, 0, 0, columns))
     if header.kind == Kind.FAULT:
         raise DataError(_describe(Fault(header.details[0]), *header.details[1:], columns))
     if header.width != width:

@@ -12,6 +12,8 @@ from spark_dist.engines.blocks import ROW_COLUMNS
 from spark_dist.errors import DataError
 
 _NAME_PART = re.compile(r"`((?:[^`]|``)*)`|([^.`]+)")
+VECTOR_STRUCT = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"
+"""How Spark stores a vector. Models keep rows so, since SQL cannot make a sparse vector of it."""
 _NUMBERS = (T.NumericType, T.BooleanType)
 
 
@@ -68,8 +70,10 @@ class Finder:
     def features(self, name: str) -> Found:
         found = self.find(name)
         kind = found.type
-        if is_vector(kind) or (
-            isinstance(kind, T.ArrayType) and isinstance(kind.elementType, _NUMBERS)
+        if (
+            is_vector(kind)
+            or kind.simpleString() == VECTOR_STRUCT
+            or (isinstance(kind, T.ArrayType) and isinstance(kind.elementType, _NUMBERS))
         ):
             return found
         what = "a pyspark.mllib vector" if kind.simpleString() == "vector" else kind.simpleString()

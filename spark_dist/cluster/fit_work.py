@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, checked_blocks
 from spark_dist.cluster.rank import Seat, Shift, Work
 from spark_dist.engines import Parking, Rows, create_engine
@@ -24,16 +25,24 @@ class FitWork(Work):
     sharded: bool = False
 
     def load(self, shift: Shift, blocks: Iterable[Any]) -> Rows:
+        tables: list[Any] = []
+
         def counted() -> Iterator[Any]:
             for block in blocks:
                 shift.loaded_bytes += len(block)
-                yield block
+                if wire.header_of(block).kind == wire.Kind.ARROW:
+                    from spark_dist.cluster.arrow_packer import unpack_whole
+
+                    tables.append(unpack_whole(block))
+                else:
+                    yield block
 
         cleanup = shift.cleanup
         engine = cleanup.enter_context(contextlib.closing(create_engine(self.engine, shift.device)))
         parking = cleanup.enter_context(contextlib.closing(Parking(engine, shift.budget)))
         checked = checked_blocks(counted(), self.width, self.columns)
         rows = Rows.load(engine, self.width, checked, parking)
+        rows.tables = tables
         cleanup.callback(rows.clear)  # before the engine gives device memory back
         shift.spilled_bytes, shift.streamed_bytes = parking.file.nbytes, parking.host_bytes
         return rows

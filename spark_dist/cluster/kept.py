@@ -4,16 +4,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
 from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_dist.cluster import wire
+from spark_dist.cluster.columns import VECTOR_STRUCT
 from spark_dist.cluster.jvm import java_names
-from spark_dist.shards import Shard, replace_all
+from spark_dist.engines.parking import bytes_of
+from spark_dist.shards import Shard, Vectors, replace_all
 
-_SQL_TYPES = {"int32": "int", "int64": "bigint", "float32": "float", "float64": "double"}
+_SQL_TYPES = {
+    "int32": "int",
+    "int64": "bigint",
+    "float32": "float",
+    "float64": "double",
+    "object": "binary",
+}
 
 
 class Piece(NamedTuple):
@@ -35,10 +42,7 @@ def set_aside(value: Any) -> tuple[Any, Iterator[Piece]]:
 
     def name(shard: Shard) -> _Table:
         shards.append(shard)
-        types = {
-            column: ("{}" if part.ndim == 1 else "array<{}>").format(_SQL_TYPES[part.dtype.name])
-            for column, part in shard.columns.items()
-        }
+        types = {column: _sql_type(part) for column, part in shard.columns.items()}
         return _Table(len(shards) - 1, ", ".join(map(" ".join, types.items())))
 
     named = replace_all(value, Shard, name)
@@ -60,15 +64,28 @@ def as_frames(value: Any, stage: RDD, spark: SparkSession, level: StorageLevel |
 
         def frame(table: _Table) -> DataFrame:
             own = blocks.where(F.col("table") == table.number).select("block")
-            rows = own.mapInArrow(_unpack, table.schema)
-            if level is None:
-                return rows.checkpoint()
-            takes_level = int(spark.version.partition(".")[0]) >= 4
-            return rows.localCheckpoint(True, *[level] * takes_level)
+            return _without_lineage(own.mapInArrow(_unpack, table.schema), level)
 
         return replace_all(value, _Table, frame)
     finally:
         stage.unpersist()
+
+
+def usual_storage(spark: SparkSession) -> StorageLevel | None:
+    """None, for the checkpoint folder, if Spark has one."""
+    return None if spark.sparkContext.getCheckpointDir() else StorageLevel.MEMORY_AND_DISK_DESER
+
+
+def pinned(frame: DataFrame) -> DataFrame:
+    """Evaluated now, and never again."""
+    return _without_lineage(frame, usual_storage(frame.sparkSession))
+
+
+def _without_lineage(frame: DataFrame, level: StorageLevel | None) -> DataFrame:
+    if level is None:
+        return frame.checkpoint()
+    takes_level = int(frame.sparkSession.version.partition(".")[0]) >= 4
+    return frame.localCheckpoint(True, *[level] * takes_level)
 
 
 def _without_parents(stage: RDD) -> RDD:
@@ -82,21 +99,26 @@ def _without_parents(stage: RDD) -> RDD:
     return RDD(blocks.toJavaRDD(), context, stage._jrdd_deserializer)
 
 
+def _sql_type(part: Any) -> str:
+    if isinstance(part, Vectors):
+        return VECTOR_STRUCT
+    return ("{}" if part.ndim == 1 else "array<{}>").format(_SQL_TYPES[part.dtype.name])
+
+
 def _pack(shard: Shard) -> Iterator[bytes]:
     import pyarrow as pa
 
-    from spark_dist.cluster.arrow_packer import pack_whole
+    from spark_dist.cluster.arrow_packer import as_column, pack_whole
 
-    def column(part: np.ndarray) -> Any:
-        if part.ndim == 1:
-            return pa.array(part)
-        starts = np.arange(len(part) + 1, dtype=np.int32) * part.shape[1]
-        return pa.ListArray.from_arrays(starts, part.reshape(-1))
-
-    parts = list(shard.columns.values())
-    step = max(1, wire.BLOCK_BYTES // max(1, sum(part[:1].nbytes for part in parts)))
-    for start in range(0, len(parts[0]), step):
-        some = [column(part[start : start + step]) for part in parts]
+    parts = [part.values if isinstance(part, Vectors) else part for part in shard.columns.values()]
+    height = parts[0].shape[0]
+    step = max(1, height * wire.BLOCK_BYTES // max(1, sum(map(bytes_of, parts))))
+    step = 1 if any(part.dtype == object for part in parts) else step
+    for start in range(0, height, step):
+        some = [
+            as_column(part[start : start + step], isinstance(given, Vectors))
+            for part, given in zip(parts, shard.columns.values(), strict=True)
+        ]
         yield from pack_whole([pa.record_batch(some, list(shard.columns))])
 
 

@@ -15,10 +15,11 @@ from spark_dist.cluster.jvm import Helpers, java_names
 def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.BlockSize) -> Any:
     """`selected` comes from `select_for_packing`."""
     kind = selected.schema["features"].dataType
+    vectors = not isinstance(kind, T.ArrayType)
     if helpers:
         packer = helpers.new(
             "Packer",
-            is_vector(kind),
+            vectors,
             isinstance(kind, T.ArrayType) and kind.elementType == T.FloatType(),
             isinstance(kind, T.ArrayType) and kind.containsNull,
             wire.flags_of(selected.columns),
@@ -28,8 +29,9 @@ def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.Block
         return selected._jdf.queryExecution().toRdd().toJavaRDD().mapPartitions(packer)
     from spark_dist.cluster.arrow_packer import pack
 
-    if is_vector(kind):
-        vector, others = F.unwrap_udt("features"), selected.columns[1:]
+    if vectors:
+        vector = F.unwrap_udt("features") if is_vector(kind) else F.col("features")
+        others = selected.columns[1:]
         parts = {"features": "values", "size": "size", "indices": "indices"}
         selected = selected.select(*(vector[a].alias(b) for b, a in parts.items()), *others)
     return _through_arrow(selected, lambda batches: pack(batches, size))

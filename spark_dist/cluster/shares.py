@@ -1,5 +1,6 @@
 """Which rank gets which blocks: about equal bytes each, from its own executor where possible."""
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,15 @@ from spark_dist.cluster.wire import Header
 
 @dataclass(frozen=True)
 class Partition:
-    """A stored partition. `executor` is empty where it is not known."""
+    """A stored partition. `executor` is empty where it is not known.
+
+    `source` says which of a job's frames it is of.
+    """
 
     index: int
     executor: str
     headers: list[Header]
+    source: int = 0
 
 
 @dataclass
@@ -37,15 +42,28 @@ class Share:
 
 
 def divide(partitions: Sequence[Partition], ranks: int, seats: Mapping[str, int]) -> list[Share]:
-    """`seats` says how many ranks each executor can run at once."""
-    queues: dict[str, deque[tuple[int, int, Header]]] = defaultdict(deque)
+    """`seats` says how many ranks each executor can run at once. Each source is shared evenly."""
     held: dict[str, int] = defaultdict(int)
+    for partition in partitions:
+        held[partition.executor] += sum(header.nbytes for header in partition.headers)
+    shares = [Share(executor) for executor in _seat(ranks, seats, held)]
+    for _, some in itertools.groupby(partitions, lambda partition: partition.source):
+        parts = [Share(share.executor) for share in shares]
+        _deal(list(some), parts)
+        for share, part in zip(shares, parts, strict=True):
+            share.blocks += part.blocks
+            share.rows += part.rows
+            share.nbytes += part.nbytes
+    return shares
+
+
+def _deal(partitions: Sequence[Partition], shares: list[Share]) -> None:
+    queues: dict[str, deque[tuple[int, int, Header]]] = defaultdict(deque)
+    ranks, left = len(shares), 0
     for partition in partitions:
         for number, header in enumerate(partition.headers):
             queues[partition.executor].append((partition.index, number, header))
-            held[partition.executor] += header.nbytes
-    shares = [Share(executor) for executor in _seat(ranks, seats, held)]
-    left = sum(held.values())
+            left += header.nbytes
 
     def fill(share: Share, queue: deque[tuple[int, int, Header]], target: float) -> None:
         while queue and (not share.blocks or share.nbytes + queue[0][2].nbytes / 2 <= target):
@@ -61,7 +79,6 @@ def divide(partitions: Sequence[Partition], ranks: int, seats: Mapping[str, int]
         fill(share, spare, left / (ranks - done))
         left -= share.nbytes
         share.blocks.sort()
-    return shares
 
 
 def _seat(ranks: int, seats: Mapping[str, int], held: Mapping[str, int]) -> list[str]:

@@ -13,7 +13,9 @@ from spark_dist.cluster.shares import Partition, Share
 
 
 class BlockStore:
-    """Evaluates each partition of `blocks` once, whichever of these methods are called."""
+    """Evaluates each partition of `blocks`, and of any `more` sources, once, whichever of these
+    methods are called.
+    """
 
     def __init__(
         self,
@@ -21,7 +23,15 @@ class BlockStore:
         blocks: Any,
         helpers: Helpers | None,
         level: StorageLevel | None = None,
+        more: Sequence[Any] = (),
     ) -> None:
+        self._sources = [
+            number
+            for number, one in enumerate([blocks, *more])
+            for _ in range(one.getNumPartitions())
+        ]
+        for other in more:
+            blocks = blocks.union(other)
         self._context = context
         self._jvm = java_names()
         self._helpers = helpers
@@ -56,7 +66,8 @@ class BlockStore:
             records = self._python(blocks).mapPartitions(_inventory)
         for index, record in zip(indices, records.collect(), strict=True):
             executor, headers = record.split(b"\n", 1)
-            self.stored.append(Partition(index, executor.decode(), wire.read_headers(headers)))
+            found = wire.read_headers(headers)
+            self.stored.append(Partition(index, executor.decode(), found, self._sources[index]))
 
     def restore(self) -> bool:
         """Pack again what was lost with an executor. Returns whether the blocks are as before."""

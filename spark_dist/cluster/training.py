@@ -3,7 +3,7 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from spark_dist.cluster.jvm import helpers_for
 from spark_dist.cluster.kept import as_frames
 from spark_dist.cluster.launch import Launcher, SlotsBusy, choose_backend, memory_limits
 from spark_dist.cluster.one_pass import OnePass, summarise_partitions
-from spark_dist.cluster.packing import pack_features
+from spark_dist.cluster.packing import pack_features, pack_frame
 from spark_dist.cluster.partials import Tree
 from spark_dist.cluster.plan import Cluster, Plan, capacity, make_plan, plan_fit
 from spark_dist.cluster.progress import ProgressDisplay
@@ -42,6 +42,7 @@ class Job:
     """`fit` runs on every rank, as `FitWork` describes.
 
     The shards of a `sharded` result come back as DataFrames, kept as `as_frames` describes.
+    One with no fallback runs `alone_if_need_be`. `width` is the one that the rows must have.
     """
 
     name: str
@@ -56,6 +57,16 @@ class Job:
     merge_depth: int = 2
     sharded: bool = False
     shard_storage: StorageLevel | None = None
+    alone_if_need_be: bool = False
+    width: int | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    """A frame to deal to the ranks. With no `columns`, its whole rows go, as Arrow."""
+
+    frame: DataFrame
+    columns: Columns | None = None
 
 
 def hardware(cluster: Cluster, device: str, engine: str) -> tuple[str, str]:
@@ -73,12 +84,12 @@ def backend_of_fit(plan: Plan, engine: str, settings: Settings) -> str:
     return choose_backend("auto" if sums_on_device else "tcp", plan, settings)
 
 
-def train(frame: DataFrame, job: Job) -> tuple[Any, FitReport]:
+def train(frame: DataFrame, job: Job, more: Sequence[Source] = ()) -> tuple[Any, FitReport]:
     if frame.isStreaming:
         raise DataError("fit takes a batch DataFrame, not a stream")
     shown = Settings(frame.sparkSession.conf).choice("progress") == "true"
     with ProgressDisplay(job.name, shown) as display:
-        return _Training(frame, job, display).run()
+        return _Training(frame, job, display).run(more)
 
 
 class _Training:
@@ -89,7 +100,7 @@ class _Training:
         self._watch = Stopwatch()
         self._tree = Tree(job.merge_depth, self._settings.result_bytes())
 
-    def run(self) -> tuple[Any, FitReport]:
+    def run(self, more: Sequence[Source]) -> tuple[Any, FitReport]:
         job = self._job
         with contextlib.ExitStack() as cleanup:
             with self._phase("plan"):
@@ -109,8 +120,14 @@ class _Training:
                 if job.block_bytes:
                     size = wire.BlockSize(job.block_bytes, job.block_bytes)
                 blocks = pack_features(selected, helpers, size)
+                others = [
+                    pack_features(select_for_packing(one.frame, one.columns), helpers, size)
+                    if one.columns
+                    else pack_frame(one.frame)
+                    for one in more
+                ]
                 store = cleanup.enter_context(
-                    BlockStore(self._context, blocks, helpers, job.storage)
+                    BlockStore(self._context, blocks, helpers, job.storage, others)
                 )
                 if store.size < cluster.slots and not cluster.dynamic_allocation:
                     one_pass = None  # ranks use the cores that so few ETL tasks would leave idle
@@ -131,12 +148,17 @@ class _Training:
         return one_pass.applies(width) and one_pass.summary_bytes(width) <= self._tree.driver_bytes
 
     def _width(self, store: BlockStore) -> int:
-        headers = store.headers
-        if not headers:
+        headers = [header for header in store.headers if header.kind != wire.Kind.ARROW]
+        if not (headers or self._job.width):
             raise DataError("the DataFrame is empty: there are no rows to train on")
+        width, columns = self._job.width or headers[0].width, self._job.columns
         for header in headers:
-            check_header(header, headers[0].width, self._job.columns)
-        return headers[0].width
+            if self._job.width and header.kind != wire.Kind.FAULT and header.width != width:
+                raise DataError(
+                    f"{columns.feature()} has {header.width} features, but the model has {width}"
+                )
+            check_header(header, width, columns)
+        return width
 
     def _in_one_pass(self, store: BlockStore, cluster: Cluster, algorithm: OnePass) -> tuple:
         with self._phase("sum"):
@@ -155,7 +177,7 @@ class _Training:
         route, plan = plan_fit(cluster, device, job.num_workers, data_bytes, settings.task_bytes())
         while route != "rounds":
             try:
-                return self._on_ranks(store, work, route, plan)
+                return self._on_ranks(store, work, route, plan, PATIENCE_SECONDS)
             except SlotsBusy as busy:
                 # Ordinary tasks need not run at once, so they get on wherever MLlib's would.
                 free = sum(capacity(busy.idle, device).values()) if busy.idle else 0
@@ -163,6 +185,9 @@ class _Training:
                     plan = make_plan(busy.idle, device, min(free, plan.ranks))
                 else:
                     route = "rounds"
+        if job.alone_if_need_be:
+            route = "single-task" if cluster.dynamic_allocation else "barrier"
+            return self._on_ranks(store, work, route, make_plan(cluster, device, 1), math.inf)
         if job.sharded:
             raise UnsupportedError(
                 "its ranks must all run at once, which dynamic allocation or busy slots prevent. "
@@ -170,12 +195,14 @@ class _Training:
             )
         return self._in_rounds(store, work, cluster, device, data_bytes)
 
-    def _on_ranks(self, store: BlockStore, work: FitWork, route: str, plan: Plan) -> tuple:
+    def _on_ranks(
+        self, store: BlockStore, work: FitWork, route: str, plan: Plan, patience: float
+    ) -> tuple:
         settings = self._settings
         backend = backend_of_fit(plan, work.engine, settings)
         launcher = Launcher(
             *(self._context, settings, store, "tcp" if backend == "none" else backend),
-            *(settings.deadlines(), PATIENCE_SECONDS, self._display),
+            *(settings.deadlines(), patience, self._display),
             keeps_shards=work.sharded,
         )
         done = launcher.launch(plan, work, settings.retries())

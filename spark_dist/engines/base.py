@@ -152,6 +152,10 @@ class Engine(ABC):
         """rows.T @ rows, for uses that float32 would do for."""
         return rows.T @ rows
 
+    @abstractmethod
+    def kth_least(self, table: Array, k: int) -> Array:
+        """Of each row, counting from 1."""
+
     def rows_at(self, table: Array, places: Array) -> Array:
         """table[places]."""
         return table[places]

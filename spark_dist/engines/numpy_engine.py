@@ -69,6 +69,9 @@ class NumpyEngine(Engine):
             else:
                 yield from block.split(max(64, _DENSE_BLOCK_VALUES // max(block.width, 16)))
 
+    def kth_least(self, table: np.ndarray, k: int) -> np.ndarray:
+        return np.partition(table, k - 1, axis=1)[:, k - 1]
+
     def rows_at(self, table: np.ndarray, places: np.ndarray) -> np.ndarray:
         return table.take(places, axis=0, mode="clip")  # far faster than indexing
 

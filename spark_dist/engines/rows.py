@@ -22,7 +22,8 @@ class Rows:
     """A rank's share of the data. It may be empty, and still knows the width.
 
     Rows of weight 0 wait apart, in `weightless`. `memo` holds what one fit has derived from these
-    rows, without collectives, for the next fit of the same ones.
+    rows, without collectives, for the next fit of the same ones. `tables` are Arrow record batches
+    that were dealt to the rank beside the rows.
     """
 
     def __init__(self, engine: Engine, width: int, blocks: Iterable[Block]) -> None:
@@ -31,6 +32,7 @@ class Rows:
         self.blocks: list[Block] = []
         self.weightless: list[Block] = []
         self.memo: dict[str, Any] = {}
+        self.tables: list[Any] = []
         for block in blocks:
             kept = self.weightless if block.weightless else self.blocks
             kept.append(replace(block, index=len(kept)))

@@ -57,6 +57,9 @@ class TorchEngine(Engine):
         else:
             total.index_put_((positions,), values, accumulate=True)
 
+    def kth_least(self, table: torch.Tensor, k: int) -> torch.Tensor:
+        return table.topk(k, largest=False).values[:, -1]
+
     def matrix(self, features: Any) -> Matrix:
         if sparse.issparse(features):
             return TorchSparseMatrix.upload(self, features)

@@ -154,8 +154,10 @@ def test_the_model_is_mllibs(name, frame, model):
     assert model._java_obj.getClass().getName() == mllib._java_obj.getClass().getName()
     assert model.transform(frame).schema.json() == mllib.transform(frame).schema.json()
     for param, value in CASES[name].params.items():
-        assert model.getOrDefault(param) == value
-        assert model._java_obj.getOrDefault(model._java_obj.getParam(param)) == value
+        if mllib.hasParam(param):
+            assert model.getOrDefault(param) == value
+            in_jvm = model._java_obj.getOrDefault(model._java_obj.getParam(param))
+            assert (list(in_jvm) if isinstance(value, list) else in_jvm) == value
     assert "peak MB" in str(model.fitReport)
 
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from pyspark.ml import regression
 from pyspark.sql import functions as F
 
-from spark_dist.errors import DataError
+from spark_dist.errors import DataError, FallbackWarning
 from spark_dist.regression import GeneralizedLinearRegression
 from tests.support.cases import linear_numbers, outputs
 from tests.support.frames import arrays, frame_of
@@ -78,3 +78,11 @@ def test_bad_labels_and_offsets(frame, family, column, value, message):
     spoilt = frame.withColumn(column, F.when(frame.id == 400, value).otherwise(frame[column]))
     with pytest.raises(DataError, match=message):
         GeneralizedLinearRegression(family=family, offsetCol="shift").fit(spoilt)
+
+
+def test_a_null_model_is_left_to_mllib(spark):
+    frame = frame_of(spark, np.empty((3, 0)), [1, 2, 6])
+    spark.conf.set("spark.dist.fallback", "warn")
+    with pytest.warns(FallbackWarning, match="no features"):
+        model = GeneralizedLinearRegression(family="poisson").fit(frame)
+    assert model.intercept == pytest.approx(np.log(3))

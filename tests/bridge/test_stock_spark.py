@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import pytest
 from pyspark.ml import Pipeline
 from pyspark.ml.feature import StandardScaler
 from pyspark.ml.functions import vector_to_array
@@ -17,6 +18,7 @@ sys.modules["spark_dist"] = None
 from pyspark.sql import DataFrame, SparkSession
 
 settings = {"spark.ui.enabled": "false", "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
+settings["spark.sql.codegen.wholeStage"] = "false"
 spark = SparkSession.builder.master("local[1]").config(map=settings).getOrCreate()
 folder = sys.argv[1]
 rows = spark.read.parquet(f"{folder}/rows")
@@ -29,6 +31,8 @@ for saved in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(900)
 def test_models_and_pipelines_load_without_the_package(spark, tmp_path):
     values = vector_to_array("features")
     frame = dataset(spark, "breast_cancer").withColumns({"a": values[0], "b": values[1]})

@@ -175,6 +175,20 @@ def test_another_evaluator_behind_a_transformer(spark):
     assert found.bestModel.stages[1].getK() == 2
 
 
+def test_copies_of_a_stage_in_a_grid_are_told_apart(spark):
+    frame, last = dataset(spark, "diabetes"), ours("LinearRegression", featuresCol="some")
+    slicer = VectorSlicer(inputCol="features", outputCol="some", indices=[0])
+    pipeline = Pipeline(stages=[slicer, last])
+    points = [{pipeline.stages: [slicer.copy({slicer.indices: [i]}), last]} for i in (1, 2)]
+    points += [{slicer.indices: np.arange(count)} for count in (2, 3)]
+    params = {"estimatorParamMaps": points, "evaluator": RegressionEvaluator(), "seed": 1}
+    found, expected = (
+        cls(estimator=pipeline, **params).fit(frame).validationMetrics
+        for cls in (TrainValidationSplit, tuning.TrainValidationSplit)
+    )
+    assert_allclose(found, expected)
+
+
 def test_fit_multiple_loads_once_for_each_set_of_columns(spark):
     frame, estimator = dataset(spark, "breast_cancer"), ours("LinearSVC")
     rows, read = counted(frame)
@@ -190,7 +204,7 @@ def test_fit_multiple_loads_once_for_each_set_of_columns(spark):
 @pytest.mark.parametrize(
     ("fold", "message"),
     [
-        ("id % 4", "fold column 'by' holds 3.0; .* from 0 to 2"),
+        ("id % 4", "fold column 'by' holds 3.*from 0 to 2"),
         ("nullif(id % 3, 2)", "fold column 'by' holds a null"),
         ("id % 2", "validation data at fold 2 is empty"),
     ],
@@ -198,8 +212,11 @@ def test_fit_multiple_loads_once_for_each_set_of_columns(spark):
 def test_bad_folds(spark, fold, message):
     frame = dataset(spark, "diabetes").withColumn("by", F.expr(fold))
     tuner = CrossValidator(estimatorParamMaps=[{}], evaluator=RegressionEvaluator(), foldCol="by")
-    with pytest.raises(DataError, match=message):
-        tuner.setEstimator(ours("LinearRegression", weightCol=None)).fit(frame)
+    last = ours("LinearRegression", weightCol=None)
+    scaler = StandardScaler(inputCol="features", outputCol="scaled")
+    for estimator in (last, Pipeline(stages=[scaler, last])):
+        with pytest.raises(DataError, match=message):
+            tuner.setEstimator(estimator).fit(frame)
 
 
 @pytest.mark.parametrize("cls", [CrossValidator, TrainValidationSplit])

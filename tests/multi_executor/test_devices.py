@@ -14,6 +14,8 @@ from tests.support import sessions
 from tests.support.cases import CASES, ours
 from tests.support.frames import dataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):

@@ -18,6 +18,8 @@ from tests.support import faults, sessions
 from tests.support.cases import CASES, ours
 from tests.support.frames import dataset
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def session(tmp_path_factory):

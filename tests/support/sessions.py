@@ -31,11 +31,12 @@ def shared(master, **settings):
             "spark.sql.adaptive.enabled": "false",
             "spark.sql.ui.explainMode": "simple",
             "spark.python.sql.dataFrameDebugging.enabled": "false",
-            "spark.python.daemon.module": "tests.support.daemon",
             "spark.broadcast.compress": "false",
             "spark.sql.shuffle.partitions": "4",
             "spark.sql.warehouse.dir": tempfile.gettempdir(),
         }
+        if master.startswith("local["):
+            base["spark.python.daemon.module"] = "tests.support.daemon"
         session = SparkSession.builder.config(map={**base, **settings}).getOrCreate()
         reset(session)
         _current.update(key=(master, settings), session=session)

@@ -1,0 +1,94 @@
+"""Rows on the host, each with a 64-bit key."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.engines import Block, Engine, HostBlock, Rows
+from spark_dist.engines.parking import bytes_of
+from spark_dist.errors import DataError
+
+ASKING, KNOWN = 0, 1
+"""The folds of the rows that ask, and of a model's own rows."""
+
+_PARCEL_BYTES = 8 << 20
+
+
+class Points(NamedTuple):
+    """`values` is an array of float64, or a CSR matrix."""
+
+    values: Any
+    keys: np.ndarray
+
+    def select(self, rows: slice | np.ndarray) -> "Points":
+        return Points(self.values[rows], self.keys[rows])
+
+    def parcels(self, extra_row_bytes: int = 0) -> list["Points"]:
+        """Pieces of a good size to send, if each row takes these bytes more."""
+        row_bytes = bytes_of(self.values) / max(len(self.keys), 1) + 8 + extra_row_bytes
+        step = max(1, int(_PARCEL_BYTES / row_bytes))
+        return [self.select(slice(at, at + step)) for at in range(0, len(self.keys), step)]
+
+    def as_rows(self, engine: Engine) -> Rows:
+        halves = ((p.values, p.keys >> 32, p.keys & 0xFFFFFFFF) for p in self.parcels())
+        blocks = (HostBlock(values, high * 1.0, None, low * 1.0) for values, high, low in halves)
+        return Rows.load(engine, self.values.shape[1], blocks)
+
+
+def keys_of(engine: Engine, block: Block) -> np.ndarray:
+    """A key travels in two halves, as label and offset. Rows without one get 0."""
+    if block.offset is None:
+        return np.zeros(block.features.height, np.int64)
+    high, low = (engine.to_host(half).astype(np.int64) for half in (block.label, block.offset))
+    return high << 32 | low
+
+
+def joined(parts: Iterable[Points], width: int) -> Points:
+    """Sparse if any part is."""
+    values, keys = zip(Points(np.empty((0, width)), np.empty(0, np.int64)), *parts, strict=True)
+    if any(map(sparse.issparse, values)):
+        whole = sparse.vstack([sparse.csr_matrix(part) for part in values], "csr", np.float64)
+        return Points(whole, np.concatenate(keys))
+    return Points(np.concatenate(values), np.concatenate(keys))
+
+
+def points_of(rows: Rows) -> Points:
+    return joined(_by_block(rows), rows.width)
+
+
+def parcels_of(rows: Rows, extra_row_bytes: int = 0) -> Iterator[Points]:
+    """As `points_of(rows).parcels(...)`, without holding them all."""
+    waiting: list[Points] = []
+    for part in _by_block(rows):
+        waiting.append(part)
+        if sum(bytes_of(one.values) for one in waiting) >= 0.7 * _PARCEL_BYTES:
+            yield from joined(waiting, rows.width).parcels(extra_row_bytes)
+            waiting = []
+    yield from joined(waiting, rows.width).parcels(extra_row_bytes)
+
+
+def dense(values: Any) -> np.ndarray:
+    return values.toarray() if sparse.issparse(values) else values
+
+
+def for_metric(rows: Rows, metric: str, *, refuse_zeros: bool = False) -> Rows:
+    """For the cosine, rows of length 1. A row of zeros stays as it is."""
+    xp = rows.engine.xp
+
+    def scaled(block: Block) -> Any:
+        squares = block.features.row_squares()
+        if not xp.isfinite(4 * squares).all():
+            raise DataError("the features are so large that their squares overflow")
+        if metric != "cosine":
+            return block.features
+        if refuse_zeros and not (squares > 0).all():
+            raise DataError("metric='cosine' is not defined for a row of zeros")
+        return block.features.row_scaled(1 / xp.sqrt(xp.where(squares > 0, squares, 1.0)))
+
+    return rows.with_features(scaled)
+
+
+def _by_block(rows: Rows) -> Iterator[Points]:
+    return (Points(block.features.on_host(), keys_of(rows.engine, block)) for block in rows.blocks)

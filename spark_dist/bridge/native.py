@@ -1,0 +1,154 @@
+"""The base of the estimators that MLlib lacks. Their models are tables on the executors."""
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar
+
+from pyspark.ml import Estimator, Model
+from pyspark.ml.param import Param
+from pyspark.ml.param.shared import HasFeaturesCol
+from pyspark.ml.util import MLReadable, MLWritable
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.algorithms.nearby.points import ASKING, KNOWN
+from spark_dist.bridge.native_files import NativeReader, NativeWriter
+from spark_dist.bridge.params import PlacementParams, plain_columns
+from spark_dist.bridge.trainable import with_report
+from spark_dist.cluster.checks import Columns
+from spark_dist.cluster.columns import Finder, features_of
+from spark_dist.cluster.kept import pinned, usual_storage
+from spark_dist.cluster.report import FitReport
+from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.survey import context_of
+from spark_dist.cluster.training import Job, Source, train
+from spark_dist.errors import DataError, SettingError
+
+KEY = "spark_dist_key"
+
+
+class Native(PlacementParams, HasFeaturesCol, MLWritable, MLReadable):
+    """What such an estimator and its model share. `defaults` has those of its own Params."""
+
+    defaults: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(**self.defaults)
+        self.setParams(**params)
+
+    def setParams(self, **params: Any) -> Any:
+        for name in params:
+            if not self.hasParam(name):
+                raise TypeError(f"{type(self).__name__} has no Param {name!r}")
+        return self._set(**params)
+
+    def setFeaturesCol(self, value: str) -> Any:
+        return self._set(featuresCol=value)
+
+    def write(self) -> Any:
+        return NativeWriter(self)
+
+    @classmethod
+    def read(cls) -> Any:
+        return NativeReader(cls)
+
+    def _features(self) -> str | tuple[str, ...]:
+        return tuple(plain_columns(self, "featuresCol") or ()) or self.getFeaturesCol()
+
+    def _check_input(self, dataset: DataFrame) -> None:
+        context_of(dataset.sparkSession)
+        if dataset.isStreaming:
+            raise DataError(f"{type(self).__name__} takes a batch DataFrame, not a stream")
+        features_of(Finder(dataset), self._features())
+
+    def _job(self, source: Source, run: Callable[..., Any], options: Any) -> Job:
+        assert source.columns
+        spark = source.frame.sparkSession
+        return Job(
+            name=type(self).__name__,
+            columns=source.columns,
+            fit=partial(run, options=options),
+            **self._placement(Settings(spark.conf)),
+            sharded=True,
+            shard_storage=usual_storage(spark),
+            alone_if_need_be=True,
+        )
+
+
+class NativeModel(Native, Model):
+    """`tables` are DataFrames, and `facts` are plain values. Both are saved."""
+
+    table_names: ClassVar[tuple[str, ...]]
+    tables: dict[str, DataFrame]
+    facts: dict[str, Any]
+
+    fitReport: FitReport | None = None
+    """How the fit ran. A loaded model has none."""
+    transformReport: FitReport | None = None
+    """How the latest search ran."""
+
+    def _answered(
+        self,
+        dataset: DataFrame,
+        outputs: Sequence[str],
+        run: Callable[..., Any],
+        options: Any,
+        known: Sequence[Source],
+        columns: Callable[[DataFrame], DataFrame],
+    ) -> DataFrame:
+        """`dataset` with `outputs`. `columns` turns the ranks' table into a `key` and those."""
+        self._check_input(dataset)
+        for name in outputs:
+            if name.lower() in map(str.lower, dataset.columns) or outputs.count(name) > 1:
+                raise SettingError(f"the output column '{name}' already exists")
+        numbered = pinned(dataset.withColumn(KEY, F.monotonically_increasing_id()))
+        source = keyed(numbered, self._features(), F.col(KEY), ASKING)
+        job = replace(self._job(source, run, options), width=self.facts["width"])
+        table, self.transformReport = train(source.frame, job, known)
+        # The hint keeps Spark from sending the answers through the driver.
+        answers = columns(table).toDF(KEY, *outputs).hint("shuffle_hash")
+        return numbered.join(answers, KEY).drop(KEY)
+
+    def _check_unchanged(self, params: dict[str, Any]) -> None:
+        for name, fitted in self.facts["params"].items():
+            if params[name] != fitted:
+                raise SettingError(f"this model was fitted with {name}={fitted!r}. Fit another.")
+
+    def _known(self, table: str) -> Source:
+        """From a table with a `key` and `features`."""
+        return keyed(self.tables[table], "features", F.col("key"), KNOWN)
+
+
+class NativeEstimator(Native, Estimator):
+    model_class: ClassVar[type[NativeModel]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        keyword, known = inspect.Parameter.KEYWORD_ONLY, {"featuresCol": "features", **cls.defaults}
+        names = (name for name in dir(cls) if isinstance(getattr(cls, name, None), Param))
+        cls.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+            [inspect.Parameter(name, keyword, default=known.get(name)) for name in names]
+        )
+
+    def _learn(self, dataset: DataFrame) -> tuple[dict[str, DataFrame], dict[str, Any], FitReport]:
+        """The model's tables and facts."""
+        raise NotImplementedError
+
+    def _fit(self, dataset: DataFrame) -> Any:
+        start = time.perf_counter()
+        self._check_input(dataset)
+        model = self._copyValues(self.model_class()._resetUid(self.uid))
+        model.tables, model.facts, report = self._learn(dataset)
+        return with_report(model, report, start)
+
+
+def keyed(frame: DataFrame, features: str | tuple[str, ...], key: Column, fold: int) -> Source:
+    """A 64-bit key does not fit a double, so it travels in halves."""
+    parts = {"high": F.shiftright(key, 32), "low": key.bitwiseAND(0xFFFFFFFF), "fold": F.lit(fold)}
+    parts = {f"{KEY}_{name}": column for name, column in parts.items()}
+    high, low, side = parts
+    return Source(frame.withColumns(parts), Columns(features, high, offset=low, fold=side))

@@ -1,0 +1,48 @@
+"""Saves the estimators that MLlib lacks, and their models. docs/site/saving.md has the format."""
+
+import posixpath
+from typing import Any
+
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
+
+from spark_dist.bridge.persistence import VERSION_MARK, check_version, context_for, require_part
+from spark_dist.cluster.kept import pinned
+from spark_dist.errors import SparkDistError
+
+
+class NativeWriter(MLWriter):
+    def __init__(self, stage: Any) -> None:
+        super().__init__()
+        self._stage = stage
+
+    def saveImpl(self, path: str) -> None:
+        for name, table in getattr(self._stage, "tables", {}).items():
+            table.write.parquet(posixpath.join(path, name))
+        # Last, so that a folder with metadata is whole.
+        extras = {**VERSION_MARK, "facts": getattr(self._stage, "facts", {})}
+        DefaultParamsWriter.saveMetadata(self._stage, path, context_for(self), extras)
+
+
+class NativeReader(MLReader):
+    def __init__(self, cls: Any) -> None:
+        super().__init__()
+        self._class = cls
+
+    def load(self, path: str) -> Any:
+        spark, names = self.sparkSession, getattr(self._class, "table_names", ())
+        require_part(spark, path, "metadata")
+        metadata = DefaultParamsReader.loadMetadata(path, context_for(self))
+        if metadata["class"].rpartition(".")[2] != self._class.__name__:
+            raise SparkDistError(
+                f"{path} holds a {metadata['class']}, not a {self._class.__name__}"
+            )
+        check_version(metadata, path)
+        stage = self._class()._resetUid(metadata["uid"])
+        DefaultParamsReader.getAndSetParams(stage, metadata)
+        if names:
+            for name in names:
+                require_part(spark, path, name)
+            # Read now, so that the folder may be overwritten.
+            stage.tables = {n: pinned(spark.read.parquet(posixpath.join(path, n))) for n in names}
+            stage.facts = metadata["facts"]
+        return stage

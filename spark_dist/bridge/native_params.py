@@ -1,0 +1,52 @@
+"""Short ways to declare a checked Param and its accessors."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pyspark.ml.param import Param, Params, TypeConverters
+
+from spark_dist.bridge.params import value_of
+from spark_dist.cluster.settings import one_of
+from spark_dist.errors import SettingError
+
+
+def whole(name: str, doc: str, least: int, most: float = 2**31 - 1) -> Param[int]:
+    return _ranged(name, doc, TypeConverters.toInt, least, most)
+
+
+def real(name: str, doc: str, least: float, most: float = math.inf) -> Param[float]:
+    return _ranged(name, doc, TypeConverters.toFloat, least, most)
+
+
+def positive(name: str, doc: str, most: float = math.inf) -> Param[float]:
+    return _ranged(name, doc, TypeConverters.toFloat, 0, most, open_below=True)
+
+
+def choice(name: str, doc: str, values: Sequence[str]) -> Param[str]:
+    described = f"{doc}: {', '.join(values)}"
+    return Param(Params._dummy(), name, described, lambda value: one_of(name, value, tuple(values)))
+
+
+def column(name: str, doc: str) -> Param[str]:
+    return Param(Params._dummy(), name, doc, TypeConverters.toString)
+
+
+def accessors(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The getter, which gives None for a Param without a value, and the setter."""
+    return lambda self: value_of(self, name), lambda self, value: self._set(**{name: value})
+
+
+def _ranged(
+    name: str, doc: str, convert: Callable, least: float, most: float, open_below: bool = False
+) -> Param[Any]:
+    words = f"above {least:g}" if open_below else f"at least {least:g}"
+    words += f" and at most {most:,}" if most < 2**31 - 1 else ""
+
+    def checked(given: Any) -> Any:
+        value = convert(given)
+        if not (least <= value <= most and math.isfinite(value)) or (open_below and value == least):
+            raise SettingError(f"{name} must be {words}, not {given!r}")
+        return value
+
+    return Param(Params._dummy(), name, f"{doc} ({words})", checked)

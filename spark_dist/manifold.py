@@ -1,0 +1,125 @@
+"""UMAP, for drawing rows in few dimensions."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.param.shared import HasSeed
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.algorithms.nearby import embedding
+from spark_dist.bridge import native_params as declare
+from spark_dist.bridge.native import Native, NativeEstimator, NativeModel
+from spark_dist.bridge.params import value_of
+from spark_dist.cluster.checks import Columns, Rule
+from spark_dist.cluster.training import Source, train
+from spark_dist.errors import SettingError
+
+__all__ = ["UMAP", "UMAPModel"]
+
+_IN_UMAP_LEARN = {
+    "nComponents": "n_components",
+    "nEpochs": "n_epochs",
+    "learningRate": "learning_rate",
+    "init": "init",
+    "minDist": "min_dist",
+    "spread": "spread",
+    "setOpMixRatio": "set_op_mix_ratio",
+    "localConnectivity": "local_connectivity",
+    "repulsionStrength": "repulsion_strength",
+    "negativeSampleRate": "negative_sample_rate",
+    "targetMetric": "target_metric",
+    "targetWeight": "target_weight",
+}
+
+
+class _UMAPParams(Native, HasSeed):
+    outputCol = declare.column("outputCol", "the output column of vectors")
+    getOutputCol, setOutputCol = declare.accessors("outputCol")
+    labelCol = declare.column("labelCol", "labels to supervise the layout; -1 is an unknown class")
+    getLabelCol, setLabelCol = declare.accessors("labelCol")
+    sampleFraction = declare.positive("sampleFraction", "the share of the rows to lay out", 1)
+    getSampleFraction, setSampleFraction = declare.accessors("sampleFraction")
+    metric = declare.choice("metric", "what near means", embedding.METRICS)
+    getMetric, setMetric = declare.accessors("metric")
+    nNeighbors = declare.whole("nNeighbors", "each row's neighbours, itself included", 2, 10_000)
+    getNNeighbors, setNNeighbors = declare.accessors("nNeighbors")
+    nComponents = declare.whole("nComponents", "the dimensions of the layout", 1, 1000)
+    getNComponents, setNComponents = declare.accessors("nComponents")
+    nEpochs = declare.whole("nEpochs", "rounds of descent; by default 500, or 200 for many rows", 0)
+    getNEpochs, setNEpochs = declare.accessors("nEpochs")
+    learningRate = declare.positive("learningRate", "the first step size")
+    getLearningRate, setLearningRate = declare.accessors("learningRate")
+    init = declare.choice("init", "the first layout", ("spectral", "random"))
+    getInit, setInit = declare.accessors("init")
+    minDist = declare.real("minDist", "how closely points may pack", 0)
+    getMinDist, setMinDist = declare.accessors("minDist")
+    spread = declare.positive("spread", "the scale of the layout")
+    getSpread, setSpread = declare.accessors("spread")
+    setOpMixRatio = declare.real("setOpMixRatio", "1 for the graph's union, 0 to intersect", 0, 1)
+    getSetOpMixRatio, setSetOpMixRatio = declare.accessors("setOpMixRatio")
+    localConnectivity = declare.real("localConnectivity", "neighbours that are fully linked", 0)
+    getLocalConnectivity, setLocalConnectivity = declare.accessors("localConnectivity")
+    repulsionStrength = declare.real("repulsionStrength", "the weight of negative samples", 0)
+    getRepulsionStrength, setRepulsionStrength = declare.accessors("repulsionStrength")
+    negativeSampleRate = declare.whole("negativeSampleRate", "negative samples for each link", 1)
+    getNegativeSampleRate, setNegativeSampleRate = declare.accessors("negativeSampleRate")
+    targetMetric = declare.choice("targetMetric", "how labels compare", ("categorical", "l2"))
+    getTargetMetric, setTargetMetric = declare.accessors("targetMetric")
+    targetWeight = declare.real("targetWeight", "how much the labels count", 0, 1)
+    getTargetWeight, setTargetWeight = declare.accessors("targetWeight")
+    setSeed = declare.accessors("seed")[1]
+
+    defaults: ClassVar[dict[str, Any]] = {
+        **{"outputCol": "embedding", "sampleFraction": 1.0, "metric": "euclidean", "seed": 0},
+        **{"nNeighbors": 15, "nComponents": 2, "learningRate": 1.0, "init": "spectral"},
+        **{"minDist": 0.1, "spread": 1.0, "setOpMixRatio": 1.0, "localConnectivity": 1.0},
+        **{"repulsionStrength": 1.0, "negativeSampleRate": 5},
+        **{"targetMetric": "categorical", "targetWeight": 0.5},
+    }
+
+    def _options(self) -> embedding.Options:
+        layout = {theirs: value_of(self, ours) for ours, theirs in _IN_UMAP_LEARN.items()}
+        return embedding.Options(
+            self.getNNeighbors(), self.getMetric(), layout, bool(self.getLabelCol()), self.getSeed()
+        )
+
+    def _built_with(self) -> dict[str, Any]:
+        names = ("metric", "nNeighbors", "nComponents", "minDist", "spread")
+        return {name: value_of(self, name) for name in names}
+
+
+class UMAPModel(_UMAPParams, NativeModel):
+    """The rows that were laid out, and their places. `transform` runs at once."""
+
+    table_names = ("rows", "places")
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        self._check_unchanged(self._built_with())
+        return self._answered(
+            *(dataset, [self.getOutputCol()], embedding.place),
+            replace(self._options(), curve=tuple(self.facts["curve"])),
+            [self._known("rows"), Source(self.tables["places"])],
+            lambda table: table.select("key", array_to_vector(F.col("embedding"))),
+        )
+
+
+class UMAP(_UMAPParams, NativeEstimator):
+    """Uniform manifold approximation and projection, with umap-learn's parameters in camelCase."""
+
+    model_class = UMAPModel
+
+    def _learn(self, dataset: DataFrame) -> tuple[dict, dict, Any]:
+        if self.getMinDist() > self.getSpread():
+            raise SettingError(f"minDist, {self.getMinDist()}, must not be above spread")
+        if self.getSampleFraction() < 1:
+            dataset = dataset.sample(self.getSampleFraction(), self.getSeed())
+        columns = Columns(self._features(), self.getLabelCol() or None)
+        if self.getTargetMetric() == "categorical":
+            words = "be whole numbers for targetMetric='categorical'"
+            columns = columns.with_rules(Rule("label", words, whole=True))
+        job = self._job(Source(dataset, columns), embedding.fit, self._options())
+        result, report = train(dataset, job)
+        facts = {"width": result.width, "curve": result.curve, "params": self._built_with()}
+        return {"rows": result.rows, "places": result.places}, facts, report

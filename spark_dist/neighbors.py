@@ -1,0 +1,146 @@
+"""Nearest neighbours, exact and approximate. The items stay on the executors."""
+
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from pyspark.ml.param.shared import HasSeed
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from spark_dist.algorithms.nearby import approximate, exact
+from spark_dist.algorithms.nearby.points import KNOWN
+from spark_dist.bridge import native_params as declare
+from spark_dist.bridge.native import KEY, NativeEstimator, keyed
+from spark_dist.bridge.neighbour_search import (
+    NeighbourModel,
+    NeighbourParams,
+    items_table,
+    numbered_items,
+)
+from spark_dist.bridge.params import value_of
+from spark_dist.cluster.one_pass import OnePass
+from spark_dist.cluster.training import Source, train
+from spark_dist.errors import SettingError
+
+__all__ = [
+    "ApproximateNearestNeighbors",
+    "ApproximateNearestNeighborsModel",
+    "NearestNeighbors",
+    "NearestNeighborsModel",
+]
+
+
+class NearestNeighborsModel(NeighbourModel):
+    """The items. `transform`, `kneighbors` and `similarityJoin` search them, at once."""
+
+    table_names = ("items",)
+
+    def _search(self) -> tuple[Any, Any, list[Source]]:
+        items, features = self.tables["items"], self.facts["features"]
+        rows = items.select("item.*", F.col("key").alias(KEY))
+        features = features if isinstance(features, str) else tuple(features)
+        options = exact.Options(min(self.getK(), self.facts["items"]), self.getMetric())
+        return exact.fit, options, [keyed(rows, features, F.col(KEY), KNOWN)]
+
+
+class NearestNeighbors(NeighbourParams, NativeEstimator):
+    """Exact neighbours, by brute force. Of items equally far away, the lower id comes first."""
+
+    model_class = NearestNeighborsModel
+
+    def _learn(self, dataset: DataFrame) -> tuple[dict, dict, Any]:
+        items, count = numbered_items(dataset, self.getIdCol())
+        source = keyed(items, self._features(), F.col(KEY), KNOWN)
+        # Loading the rows is what checks them.
+        reading = OnePass(lambda _: True, exact.width_of, max, int, lambda _: 8)
+        job = self._job(source, exact.width_of, None)
+        job = replace(job, one_pass=reading, sharded=True, device="cpu", engine="numpy")
+        width, report = train(source.frame, job)
+        facts = {"width": width, "items": count, "features": self._features()}
+        return {"items": items_table(items, self.getIdCol())}, facts, report
+
+
+class _IndexParams(NeighbourParams, HasSeed):
+    algorithm = declare.choice("algorithm", "the kind of index", approximate.KINDS)
+    getAlgorithm, setAlgorithm = declare.accessors("algorithm")
+    numLists = declare.whole("numLists", "lists in a shard; by default the root of its items", 1)
+    getNumLists, setNumLists = declare.accessors("numLists")
+    numProbes = declare.whole("numProbes", "lists that a query searches in each shard", 1)
+    getNumProbes, setNumProbes = declare.accessors("numProbes")
+    pqSegments = declare.whole("pqSegments", "bytes in an item's code; by default features / 4", 1)
+    getPqSegments, setPqSegments = declare.accessors("pqSegments")
+    graphDegree = declare.whole("graphDegree", "links of an item in each layer of hnsw", 2, 1024)
+    getGraphDegree, setGraphDegree = declare.accessors("graphDegree")
+    efConstruction = declare.whole(
+        "efConstruction", "candidates kept while hnsw is built", 1, 10**5
+    )
+    getEfConstruction, setEfConstruction = declare.accessors("efConstruction")
+    efSearch = declare.whole("efSearch", "candidates kept while hnsw is searched", 1, 10**5)
+    getEfSearch, setEfSearch = declare.accessors("efSearch")
+    setSeed = declare.accessors("seed")[1]
+
+    defaults: ClassVar[dict[str, Any]] = {
+        **NeighbourParams.defaults,
+        "algorithm": "ivfflat",
+        "numProbes": 16,
+        "graphDegree": 16,
+        "efConstruction": 100,
+        "efSearch": 64,
+        "seed": 0,
+    }
+
+    def _options(self) -> approximate.Options:
+        return approximate.Options(
+            k=self.getK(),
+            metric=self.getMetric(),
+            kind=self.getAlgorithm(),
+            lists=self.getNumLists(),
+            probes=self.getNumProbes(),
+            segments=self.getPqSegments(),
+            degree=self.getGraphDegree(),
+            build_effort=self.getEfConstruction(),
+            search_effort=self.getEfSearch(),
+            seed=self.getSeed(),
+        )
+
+    def _built_with(self) -> dict[str, Any]:
+        names = ("metric", "algorithm", "numLists", "pqSegments", "graphDegree", "efConstruction")
+        return {name: value_of(self, name) for name in names}
+
+
+class ApproximateNearestNeighborsModel(_IndexParams, NeighbourModel):
+    """The indexes. `k`, `numProbes` and `efSearch` may be changed from one search to the next."""
+
+    table_names = ("items", "indexes")
+
+    def _search(self) -> tuple[Any, Any, list[Source]]:
+        self._check_unchanged(self._built_with())
+        options = replace(self._options(), k=min(self.getK(), self.facts["items"]))
+        return approximate.fit, options, [Source(self.tables["indexes"])]
+
+    def _placement(self, settings: Any) -> dict[str, Any]:
+        placement = super()._placement(settings)
+        if self.getAlgorithm() == "ivfflat":
+            return placement
+        if self.getDevice() not in ("auto", "cpu") or self.getEngine() == "torch":
+            raise SettingError(
+                f"{self.getAlgorithm()} runs on CPUs only. For a device, use ivfflat."
+            )
+        return {**placement, "device": "cpu", "engine": "numpy"}
+
+
+class ApproximateNearestNeighbors(_IndexParams, NativeEstimator):
+    """Approximate neighbours, from a Faiss index for each shard of the items."""
+
+    model_class = ApproximateNearestNeighborsModel
+
+    def _learn(self, dataset: DataFrame) -> tuple[dict, dict, Any]:
+        items, count = numbered_items(dataset, self.getIdCol())
+        features = self._features()
+        source = keyed(items, features, F.col(KEY), KNOWN)
+        job = self._job(source, approximate.build, self._options())
+        (indexes, width), report = train(source.frame, replace(job, device="cpu", engine="numpy"))
+        # The indexes hold the features, perhaps compressed.
+        left_out = {*([features] if isinstance(features, str) else features)} - {self.getIdCol()}
+        tables = {"items": items_table(items, self.getIdCol(), left_out), "indexes": indexes}
+        return tables, {"width": width, "items": count, "params": self._built_with()}, report
