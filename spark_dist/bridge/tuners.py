@@ -110,8 +110,9 @@ class Tuning:
         part, folds = f"{self._tuner.uid}_part", self._splits.folds
         stray = self._folded.where(~self._fold.isin(*range(folds)) | self._fold.isNull())
         for (value,) in stray.select(self._fold).head(1):
+            found = "a null" if value is None else value
             raise DataError(
-                f"fold column '{self._splits.column}' holds {'a null' if value is None else value}; "
+                f"fold column '{self._splits.column}' holds {found}; "
                 f"its values must be whole numbers from 0 to {folds - 1}"
             )
         for row, fold in enumerate(self._splits.validated):
