@@ -16,6 +16,7 @@ from spark_dist.bridge.neighbour_search import (
     NeighbourParams,
     items_table,
     numbered_items,
+    source_columns,
 )
 from spark_dist.bridge.params import value_of
 from spark_dist.cluster.one_pass import OnePass
@@ -141,6 +142,6 @@ class ApproximateNearestNeighbors(_IndexParams, NativeEstimator):
         job = self._job(source, approximate.build, self._options())
         (indexes, width), report = train(source.frame, replace(job, device="cpu", engine="numpy"))
         # The indexes hold the features, perhaps compressed.
-        left_out = {*([features] if isinstance(features, str) else features)} - {self.getIdCol()}
+        left_out = source_columns(items, features)
         tables = {"items": items_table(items, self.getIdCol(), left_out), "indexes": indexes}
         return tables, {"width": width, "items": count, "params": self._built_with()}, report

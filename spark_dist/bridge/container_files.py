@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pyspark.ml.classification import OneVsRest, OneVsRestReader, _OneVsRestSharedReadWrite
+from pyspark.ml.classification import OneVsRest, _OneVsRestSharedReadWrite
 from pyspark.ml.param import Params
 from pyspark.ml.tuning import _ValidatorSharedReadWrite
 from pyspark.ml.util import DefaultParamsReader, MLReader, MLWriter
@@ -47,8 +47,8 @@ class ContainerReader(MLReader):
         self._class = cls
 
     def load(self, path: str) -> Any:
-        metadata, stock = DefaultParamsReader.loadMetadata(path, context_for(self)), self._class
-        stock = stock_class(stock)
+        metadata = DefaultParamsReader.loadMetadata(path, context_for(self))
+        stock = stock_class(self._class)
         loaded = self._class()._resetUid(metadata["uid"])
         if not is_ours(metadata):
             return stock.read().session(self.sparkSession).load(path)._copyValues(loaded)
@@ -56,7 +56,9 @@ class ContainerReader(MLReader):
         if metadata["class"].rpartition(".")[2] not in (self._class.__name__, stock.__name__):
             raise SparkDistError(f"{path} holds a {metadata['class']}, not a {stock.__name__}")
         if stock is OneVsRest:
-            return OneVsRestReader(stock).session(self.sparkSession).load(path)._copyValues(loaded)
+            DefaultParamsReader.getAndSetParams(loaded, metadata, skipParams=["classifier"])
+            classifier = _OneVsRestSharedReadWrite.loadClassifier(path, context_for(self))
+            return loaded.setClassifier(classifier)
         # pyspark tells from the class's name whether Python or the JVM encoded the grid.
         as_python = {**metadata, "class": f"{stock.__module__}.{stock.__name__}"}
         _, estimator, evaluator, grid = _ValidatorSharedReadWrite.load(

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+from pyspark import StorageLevel
 from pyspark.ml import Estimator, Model
 from pyspark.ml.param import Param
 from pyspark.ml.param.shared import HasFeaturesCol
@@ -20,7 +21,7 @@ from spark_dist.bridge.params import PlacementParams, plain_columns
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.checks import Columns
 from spark_dist.cluster.columns import Finder, features_of
-from spark_dist.cluster.kept import pinned, usual_storage
+from spark_dist.cluster.kept import usual_storage
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings
 from spark_dist.cluster.survey import context_of
@@ -105,12 +106,14 @@ class NativeModel(Native, Model):
         for name in outputs:
             if name.lower() in map(str.lower, dataset.columns) or outputs.count(name) > 1:
                 raise SettingError(f"the output column '{name}' already exists")
-        numbered = pinned(dataset.withColumn(KEY, F.monotonically_increasing_id()))
+        numbered = dataset.withColumn(KEY, F.monotonically_increasing_id()).localCheckpoint()
         source = keyed(numbered, self._features(), F.col(KEY), ASKING)
         job = replace(self._job(source, run, options), width=self.facts["width"])
+        # Not in the checkpoint folder, which Spark never cleans by default.
+        job = replace(job, shard_storage=StorageLevel.MEMORY_AND_DISK_DESER)
         table, self.transformReport = train(source.frame, job, known)
         # The hint keeps Spark from sending the answers through the driver.
-        answers = columns(table).toDF(KEY, *outputs).hint("shuffle_hash")
+        answers = columns(table).toDF(KEY, *outputs).hint("merge")
         return numbered.join(answers, KEY).drop(KEY)
 
     def _check_unchanged(self, params: dict[str, Any]) -> None:

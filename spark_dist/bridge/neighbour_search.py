@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -59,6 +59,19 @@ def numbered_items(dataset: DataFrame, id_column: str) -> tuple[DataFrame, int]:
     return items, rows
 
 
+def source_columns(dataset: DataFrame, features: str | tuple[str, ...]) -> set[str]:
+    """Their quoted paths, as the frame spells them."""
+    finder = Finder(dataset)
+    return {
+        finder.find(name).quoted for name in ([features] if isinstance(features, str) else features)
+    }
+
+
+def _as_struct(frame: DataFrame, names: list[str]) -> Column:
+    finder = Finder(frame)  # which names any column that is there twice
+    return F.struct(*(finder.find(name).column for name in names))
+
+
 def _comparable(found: Any) -> Any:
     """Spark cannot compare maps."""
     return found.column.cast("string") if '"type":"map"' in found.type.json() else found.column
@@ -74,7 +87,9 @@ class NeighbourModel(NeighbourParams, NativeModel):
     def kneighbors(self, dataset: DataFrame) -> DataFrame:
         """Each query's id, the ids of its neighbours and their distances, nearest first."""
         found, outputs = Finder(dataset).find(self.getIdCol()), self._outputs()
-        return self.transform(dataset).select(found.column, *map(quote, outputs))
+        needed = {found.quoted, *source_columns(dataset, self._features())}
+        unused = [c for c in dataset.columns if not any(n.startswith(quote(c)) for n in needed)]
+        return self.transform(dataset.drop(*unused)).select(found.column, *map(quote, outputs))
 
     def similarityJoin(
         self, dataset: DataFrame, threshold: float | None = None, distCol: str = "distance"
@@ -86,13 +101,13 @@ class NeighbourModel(NeighbourParams, NativeModel):
         if distCol.lower() in ("query", "item"):
             raise SettingError(f"the output column '{distCol}' already exists")
         keys, gaps = f"{KEY}_keys", f"{KEY}_distances"
+        query = _as_struct(dataset, dataset.columns).alias("query")
         answered = self._keys_for(dataset, [keys, gaps], lambda table: table)
-        query = F.struct(*map(quote, dataset.columns)).alias("query")
         pairs = answered.select(query, F.inline(F.arrays_zip(keys, gaps)))
         if threshold is not None:
             larger = self.getMetric() == "inner_product"
             pairs = pairs.where(pairs[gaps] >= threshold if larger else pairs[gaps] <= threshold)
-        items = self.tables["items"].select(F.col("key").alias(keys), "item").hint("shuffle_hash")
+        items = self.tables["items"].select(F.col("key").alias(keys), "item").hint("merge")
         return pairs.join(items, keys).select("query", "item", F.col(gaps).alias(distCol))
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
@@ -116,18 +131,17 @@ class NeighbourModel(NeighbourParams, NativeModel):
         if isinstance(kind := items.schema["id"].dataType, T.IntegralType):
             return table.withColumn("neighbors", F.col("neighbors").cast(T.ArrayType(kind)))
         pairs = table.select("key", F.posexplode("neighbors").alias("place", "item"))
-        named = pairs.join(
-            items.select(F.col("key").alias("item"), "id").hint("shuffle_hash"), "item"
-        )
+        named = pairs.join(items.select(F.col("key").alias("item"), "id").hint("merge"), "item")
         listed = F.collect_list(F.struct("place", "id"))
         ordered = F.array_sort(listed, lambda one, other: one["place"] - other["place"])
-        ids = named.groupBy("key").agg(ordered["id"].alias("ids")).hint("shuffle_hash")
+        ids = named.groupBy("key").agg(ordered["id"].alias("ids")).hint("merge")
         none = F.array().cast(ids.schema["ids"].dataType)
         return table.join(ids, "key", "left").select("key", F.coalesce("ids", none), "distances")
 
 
 def items_table(items: DataFrame, id_column: str, left_out: Any = ()) -> DataFrame:
-    """From `numbered_items`."""
-    kept = [quote(name) for name in items.columns if name != KEY and name not in left_out]
-    identity = Finder(items).find(id_column).column.alias("id")
-    return items.select(F.col(KEY).alias("key"), identity, F.struct(*kept).alias("item"))
+    """From `numbered_items`. `left_out` are quoted names."""
+    found = Finder(items).find(id_column)
+    dropped = {quote(KEY), *left_out} - {found.quoted}
+    item = _as_struct(items, [name for name in items.columns if quote(name) not in dropped])
+    return items.select(F.col(KEY).alias("key"), found.column.alias("id"), item.alias("item"))

@@ -6,10 +6,28 @@ from typing import Any
 
 from pyspark import RDD, SparkContext, StorageLevel
 from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame
 
 from spark_dist.cluster import wire
 from spark_dist.cluster.jvm import Helpers, java_names, scala_seq
 from spark_dist.cluster.shares import Partition, Share
+
+_UNKNOWN_SIZE = 2**50
+
+
+def would_evict(frame: DataFrame) -> bool:
+    """Whether blocks kept in memory would push their cached frame out of it.
+
+    Spark would then write the frame to disk and read it back, which costs more than the blocks do.
+    """
+    if not frame.storageLevel.useMemory:
+        return False
+    size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
+    status = frame.sparkSession.sparkContext._jsc.sc().getExecutorMemoryStatus().valuesIterator()
+    free = 0
+    while status.hasNext():
+        free += status.next()._2()
+    return free < size < _UNKNOWN_SIZE
 
 
 class BlockStore:

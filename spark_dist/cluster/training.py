@@ -26,7 +26,7 @@ from spark_dist.cluster.progress import ProgressDisplay
 from spark_dist.cluster.report import FitReport, Stopwatch
 from spark_dist.cluster.rounds import Rounds, RoundTask
 from spark_dist.cluster.settings import Settings, misspelt, settings_of
-from spark_dist.cluster.store import BlockStore
+from spark_dist.cluster.store import BlockStore, would_evict
 from spark_dist.cluster.survey import context_of, survey
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import DataError, UnsupportedError
@@ -126,8 +126,9 @@ class _Training:
                     else pack_frame(one.frame)
                     for one in more
                 ]
+                level = StorageLevel.DISK_ONLY if would_evict(self._frame) else job.storage
                 store = cleanup.enter_context(
-                    BlockStore(self._context, blocks, helpers, job.storage, others)
+                    BlockStore(self._context, blocks, helpers, level, others)
                 )
                 if store.size < cluster.slots and not cluster.dynamic_allocation:
                     one_pass = None  # ranks use the cores that so few ETL tasks would leave idle

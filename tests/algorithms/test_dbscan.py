@@ -7,13 +7,12 @@ from scipy.spatial.distance import cdist
 from sklearn import cluster, datasets, metrics
 
 from spark_dist.algorithms.nearby import dbscan, points, radius
-from spark_dist.errors import DataError
 from tests.support.nearby import asked, with_tables
 from tests.support.ranks import fit
 
 
 def labelled(x, queries=None, **options):
-    """The labels of the queries or the rows, and the number of core points."""
+    """The labels of the queries or the rows, and the core points."""
     results = fit(dbscan, x, every_rank=True, **options)
     cores = [points.dense(result.cores.columns["features"].values) for result in results]
     keys = np.concatenate([result.cores.columns["key"] for result in results])
@@ -22,14 +21,15 @@ def labelled(x, queries=None, **options):
         assigning, x if queries is None else queries, np.concatenate(cores), keys, **options
     )
     assert results[0].clusters == len(set(keys))
-    return found["cluster"], len(keys)
+    return found["cluster"], np.concatenate(cores)
 
 
 def assert_as_scikit_learn(x, eps, min_samples, metric="euclidean", **layout):
     labels, cores = labelled(x, eps=eps, min_samples=min_samples, metric=metric, **layout)
     rival = cluster.DBSCAN(eps, min_samples=min_samples, metric=metric).fit(x)
     core = rival.core_sample_indices_
-    assert cores == len(core)
+    apart = cdist(cores, x[core], metric) if len(core) else np.empty((len(cores), 0))
+    assert (apart < 1e-12).any(axis=0).all() and (apart < 1e-12).any(axis=1).all()
     assert_array_equal(labels == -1, rival.labels_ == -1)
     assert metrics.adjusted_rand_score(labels[core], rival.labels_[core]) == 1
     for row in np.setdiff1d(np.flatnonzero(labels >= 0), core):
@@ -44,14 +44,15 @@ def test_digits_by_brute_force(engine, metric, eps, monkeypatch):
     x = datasets.load_digits().data[:700]
     labels = assert_as_scikit_learn(x, eps, 4, metric, engine=engine, ranks=4, layout="mixed")
     assert labels.max() > 5 and labels.min() == -1
-    assert (labels == assert_as_scikit_learn(x[::-1], eps, 4, metric)[::-1]).mean() > 0.995
+    assert_array_equal(labels, assert_as_scikit_learn(x[::-1], eps, 4, metric)[::-1])
 
 
 @given(st.integers(0, 999), st.integers(1, 3), st.integers(1, 7), st.sampled_from([1, 2, 5]))
 def test_grid_points_at_exactly_eps(seed, width, min_samples, ranks):
     draws = np.random.default_rng(seed)
     x = draws.integers(round(900 ** (1 / width)), size=(draws.integers(1, 400), width)) * 0.5
-    assert_as_scikit_learn(x, 1.0, min_samples, ranks=ranks, threads=2)
+    labels = assert_as_scikit_learn(x, 1.0, min_samples, ranks=ranks, threads=2)
+    assert_array_equal(labels, labelled(x, eps=1.0, min_samples=min_samples)[0])
 
 
 def test_a_long_thin_cluster_in_many_pieces_and_new_rows(monkeypatch):
@@ -63,6 +64,12 @@ def test_a_long_thin_cluster_in_many_pieces_and_new_rows(monkeypatch):
     assert sorted(new[:2]) == [0, 1] and new[2] == -1
 
 
-def test_a_row_of_zeros_has_no_cosine():
-    with pytest.raises(DataError, match="row of zeros"):
-        fit(dbscan, np.eye(3, 2), metric="cosine")
+def test_cosines_at_exactly_eps_and_rows_of_zeros():
+    x = np.r_[1 - np.eye(3), np.zeros((2, 3))]
+    assert labelled(x, metric="cosine", min_samples=2)[0].tolist() == [0, 0, 0, -1, -1]
+
+
+def test_copies_of_a_row_cost_nothing():
+    x = np.r_[np.zeros((100_000, 2)), [[0.4, 0], [0.8, 0], [9, 9]]]
+    labels, cores = labelled(x, x[-4:], ranks=2)
+    assert labels.tolist() == [0, 0, 0, -1] and len(cores) <= 11

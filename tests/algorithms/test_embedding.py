@@ -57,6 +57,13 @@ def test_labels_pull_classes_apart():
     assert supervised > plain + 0.05
 
 
+def test_rows_that_lose_all_links_still_get_a_place():
+    x = np.random.default_rng(0).normal(size=(300, 30))
+    assert np.isfinite(
+        places_of(fit(embedding, x, k=15, arguments={"set_op_mix_ratio": 0.0}))
+    ).all()
+
+
 def test_too_few_rows():
     with pytest.raises(DataError, match="more rows than nNeighbors"):
         fit(embedding, X[:15], k=15)

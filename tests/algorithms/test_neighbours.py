@@ -52,6 +52,20 @@ def test_ties_distant_groups_and_extreme_scales(seed, k, apart, scale):
     assert_array_equal(found["neighbors"], KEYS[order])
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
+def test_sparse_rows_give_the_bits_of_dense_ones(engine, metric):
+    draws = np.random.default_rng(0)
+    x = draws.random((150, 30)) * (draws.random((150, 30)) < 0.2) + 1.7e9 * (np.arange(30) == 3)
+    dense, *others = (
+        asked(exact, x, np.r_[x, x], KEYS[:300], k=3, metric=metric, layout=layout, engine=engine)
+        for layout in ("dense", "sparse", "mixed")
+    )
+    assert metric != "euclidean" or not dense["distances"][:, :2].any()
+    for other in others:
+        assert_array_equal(other["neighbors"], dense["neighbors"])
+        assert_array_equal(other["distances"], dense["distances"])
+
+
 def test_a_row_of_zeros_is_at_cosine_distance_one():
     found = asked(exact, np.eye(2, 3, 2), np.eye(2, 3, 2), np.arange(2), k=2, metric="cosine")
     assert found["distances"].tolist() == [[0, 1], [1, 1]]

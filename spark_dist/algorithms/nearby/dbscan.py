@@ -2,7 +2,7 @@
 within `eps` of each other are one cluster. Any other row takes the cluster of its nearest core
 point within `eps`, or is noise.
 
-Clusters are numbered from the most core points down, so the numbers do not depend on the layout.
+Clusters are numbered by where they begin along one fixed direction, whatever the layout.
 """
 
 import math
@@ -19,7 +19,7 @@ from spark_dist.algorithms.nearby.radius import by_region, index_of
 from spark_dist.algorithms.nearby.ring import circulate
 from spark_dist.algorithms.teamwork import Progress, silent
 from spark_dist.collective import Group
-from spark_dist.engines import Rows
+from spark_dist.engines import Rows, create_engine
 from spark_dist.engines.compiled import compiled
 from spark_dist.shards import Shard, Vectors
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
@@ -36,8 +36,11 @@ class Options:
 
     @property
     def radius(self) -> float:
-        """The Euclidean distance that `eps` comes to, on rows of length 1 for the cosine."""
-        return math.sqrt(2 * self.eps) if self.metric == "cosine" else self.eps
+        """The Euclidean distance that `eps` comes to, on rows of length 1 for the cosine.
+
+        Scaling them rounds, so there is a little room for pairs at exactly `eps`.
+        """
+        return math.sqrt(2 * self.eps + 1e-14) if self.metric == "cosine" else self.eps
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,8 @@ def fit(
     progress: Progress = silent,
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result:
-    points = points_of(for_metric(rows, options.metric, refuse_zeros=True))
+    points = points_of(for_metric(rows, options.metric))
+    points = _without_spare_copies(points.select(_measurable(points, options)), options.min_samples)
     rows.clear()
     progress("count", 1, None)
     index = index_of(by_region(points, group), rows.engine, options.radius)
@@ -84,7 +88,7 @@ def assign(
 ) -> Shard:
     """Each asking row's `key` and `cluster`."""
     cores = by_region(points_of(rows.of_folds({KNOWN})), group)
-    queries = points_of(for_metric(rows.of_folds({ASKING}), options.metric, refuse_zeros=True))
+    queries = points_of(for_metric(rows.of_folds({ASKING}), options.metric))
     rows.clear()
     index = index_of(cores, rows.engine, options.radius)
     parts = [(queries.keys[:0], np.empty(0, np.int32))]
@@ -92,9 +96,32 @@ def assign(
         group, (Best(some, 1) for some in queries.parcels()), index.offer_nearest
     ):
         near = best.gaps[:, 0] <= options.radius * options.radius
+        near &= _measurable(best.queries, options)
         parts.append((best.queries.keys, np.where(near, best.keys[:, 0], NOISE).astype(np.int32)))
     keys, clusters = map(np.concatenate, zip(*parts, strict=True))
     return Shard({"key": keys, "cluster": clusters})
+
+
+def _measurable(points: Points, options: Options) -> np.ndarray:
+    """A row of zeros has no cosine, and is noise."""
+    if options.metric != "cosine":
+        return np.ones(len(points.keys), bool)
+    return np.asarray((points.values != 0).sum(axis=1)).ravel() > 0
+
+
+def _without_spare_copies(points: Points, most: int) -> Points:
+    """Further copies of a row change nothing, and their pairs would grow with their square."""
+    multipliers = np.random.default_rng(0).integers(-(2**63), 2**63, points.values.shape[1]) | 1
+    matrices = (create_engine("numpy").matrix(parcel.values) for parcel in points.parcels())
+    prints = np.concatenate([points.keys[:0], *(m.fingerprints(multipliers) for m in matrices)])
+    order = np.argsort(prints)
+    later, earlier = order[most:], order[: max(0, len(order) - most)]
+    spare = later[prints[later] == prints[earlier]]
+    firsts = order[np.searchsorted(prints[order], prints[spare])]
+    differences = (points.values[spare] != points.values[firsts]).sum(axis=1)  # hashes may clash
+    kept = np.ones(len(prints), bool)
+    kept[spare[np.asarray(differences).ravel() == 0]] = False
+    return points.select(kept)
 
 
 def _clusters(index: Any, group: Group) -> tuple[np.ndarray, int]:
@@ -118,23 +145,20 @@ def _clusters(index: Any, group: Group) -> tuple[np.ndarray, int]:
     for _ in circulate(group, Points(cores.values, own + pieces).parcels(), link):
         pass
     linked = np.flatnonzero(_roots(parents) != np.arange(len(parents)))
-    # Clusters of equal size are ordered by where they begin along one fixed direction.
     edges, direction = np.full(len(roots), np.inf), np.random.default_rng(0).random
     np.minimum.at(edges, pieces, cores.values @ direction(cores.values.shape[1]))
-    everyone = group.all_gather_object((linked, parents[linked], np.bincount(pieces), edges))
+    everyone = group.all_gather_object((linked, parents[linked], edges))
     numbers = _numbered(*map(np.concatenate, zip(*everyone, strict=True)))
     return numbers[own + pieces], int(numbers.max(initial=-1)) + 1
 
 
-def _numbered(
-    ones: np.ndarray, others: np.ndarray, sizes: np.ndarray, edges: np.ndarray
-) -> np.ndarray:
+def _numbered(ones: np.ndarray, others: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """Each piece's cluster, from the links between pieces."""
-    links = sparse.coo_matrix((np.ones(len(ones), bool), (ones, others)), (len(sizes),) * 2)
+    links = sparse.coo_matrix((np.ones(len(ones), bool), (ones, others)), (len(edges),) * 2)
     count, cluster = connected_components(links, directed=False)
     least = np.full(count, np.inf)
     np.minimum.at(least, cluster, edges)
-    return np.argsort(np.lexsort((least, -np.bincount(cluster, sizes, count))))[cluster]
+    return np.argsort(np.argsort(least))[cluster]
 
 
 @compiled

@@ -33,9 +33,9 @@ _SAME = {"euclidean": 0.0, "cosine": 1e-14}
 
 @dataclass(frozen=True)
 class Options(exact.Options):
-    """`layout` has umap-learn's own arguments. `curve` is the fitted a and b, for new rows."""
+    """`arguments` are umap-learn's own. `curve` is the fitted a and b, for new rows."""
 
-    layout: dict[str, Any] = field(default_factory=dict)
+    arguments: dict[str, Any] = field(default_factory=dict)
     supervised: bool = False
     seed: int = 0
     curve: tuple[float, float] = (1.0, 1.0)
@@ -59,7 +59,7 @@ def fit(
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result:
     starts = np.cumsum([0, *group.all_gather(rows.count)])
-    dimensions = options.layout.get("n_components", 2)
+    dimensions = options.arguments.get("n_components", 2)
     if starts[-1] <= max(options.k, dimensions + 1):
         raise DataError(
             f"UMAP needs more rows than nNeighbors and nComponents + 1, not {starts[-1]}"
@@ -102,13 +102,18 @@ def _lay_out(
         force_approximation_algorithm=True,
         random_state=options.seed % 2**32,
         n_jobs=1,
-        **options.layout,
+        **options.arguments,
     )
     if "compatibility_layout" in reducer.get_params():  # the descent that `settle` continues
         reducer.set_params(compatibility_layout=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*transform will be unavailable")
         places = reducer.fit_transform(sketch, labels if options.supervised else None)
+    # umap-learn gives no place to a row that has lost all its links.
+    placed = np.isfinite(places).all(axis=1)
+    for row in np.flatnonzero(~placed):
+        near = neighbors[row][placed[neighbors[row]]]
+        places[row] = places[near if len(near) else placed].mean(axis=0) if placed.any() else 0
     a, b = umap.umap_.find_ab_params(reducer.spread, reducer.min_dist)
     return places.astype(np.float32), (float(a), float(b))
 
@@ -126,7 +131,7 @@ def place(
     keys, values = map(np.concatenate, zip(*parts, strict=True))
     known = values.reshape(len(keys), -1)[np.argsort(keys)].astype(float)
     found = exact.fit(rows, group, options, progress).columns
-    distances, layout = found["distances"], options.layout
+    distances, layout = found["distances"], options.arguments
     distances[distances <= _SAME[options.metric]] = 0
     places = settle(
         *(found["neighbors"], distances, known, *options.curve),

@@ -73,7 +73,7 @@ def dense(values: Any) -> np.ndarray:
     return values.toarray() if sparse.issparse(values) else values
 
 
-def for_metric(rows: Rows, metric: str, *, refuse_zeros: bool = False) -> Rows:
+def for_metric(rows: Rows, metric: str) -> Rows:
     """For the cosine, rows of length 1. A row of zeros stays as it is."""
     xp = rows.engine.xp
 
@@ -83,8 +83,6 @@ def for_metric(rows: Rows, metric: str, *, refuse_zeros: bool = False) -> Rows:
             raise DataError("the features are so large that their squares overflow")
         if metric != "cosine":
             return block.features
-        if refuse_zeros and not (squares > 0).all():
-            raise DataError("metric='cosine' is not defined for a row of zeros")
         return block.features.row_scaled(1 / xp.sqrt(xp.where(squares > 0, squares, 1.0)))
 
     return rows.with_features(scaled)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from spark_dist.algorithms.nearby import exact
+from spark_dist.algorithms.nearby.gaps import gaps_between
 from spark_dist.algorithms.nearby.pairs import close_pairs
 from spark_dist.algorithms.nearby.points import Points, dense, joined
 from spark_dist.collective import Group
@@ -17,6 +18,7 @@ MAX_TREE_WIDTH = 8
 _PAIRS_AT_A_TIME = 1 << 18
 _SAMPLED_EVERY = 32
 _REGION_SAMPLE = 256
+_MOST_TIES = 64
 
 
 def index_of(points: Points, engine: Engine, radius: float) -> "BruteIndex | TreeIndex":
@@ -84,10 +86,14 @@ class TreeIndex:
     def offer_nearest(self, best: exact.Best) -> None:
         near, some = self._near(best.queries.values)
         reach = self._radius * (1 + 1e-9)
-        gaps, found = self._tree.query(some, distance_upper_bound=reach, workers=self._engine.lanes)
-        near, some, found = (part[np.isfinite(gaps)] for part in (near, some, found))
-        squares = ((some - self._tree.data[found]) ** 2).sum(axis=1)
-        best.offer(near, squares, self.points.keys[self._places[found]])
+        for count in (2, _MOST_TIES):  # the second time for ties, which keys must decide
+            gaps, found = self._tree.query(some, count, 0, 2, reach, workers=self._engine.lanes)
+            rows, places = np.isfinite(gaps).nonzero()
+            found = found[rows, places]
+            squares = gaps_between(some, rows, self._tree.data[found], False)
+            best.offer(near[rows], squares, self.points.keys[self._places[found]])
+            tied = np.isfinite(gaps[:, 1]) & (gaps[:, 0] == gaps[:, 1]) & (gaps[:, 0] > 0)
+            near, some = near[tied], some[tied]
 
     def _count(self, queries: np.ndarray) -> np.ndarray:
         lanes = self._engine.lanes

@@ -1,0 +1,59 @@
+"""Measures pairs of rows directly. Terms are added in column order, so dense and sparse rows
+give the same bits.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from spark_dist.engines.compiled import compiled
+
+
+def gaps_between(queries: Any, asked: np.ndarray, items: Any, by_product: bool) -> np.ndarray:
+    """From each item to the query that `asked` names for it."""
+    asked = np.ascontiguousarray(asked)
+    if not (sparse.issparse(queries) or sparse.issparse(items)):
+        return _dense(np.ascontiguousarray(queries), asked, np.ascontiguousarray(items), by_product)
+    return _sparse(*_parts(queries), asked, *_parts(items), by_product)
+
+
+def _parts(rows: Any) -> tuple[np.ndarray, ...]:
+    rows = sparse.csr_matrix(rows, dtype=np.float64)
+    rows = rows if rows.has_sorted_indices else rows.sorted_indices()
+    return rows.indptr.astype(np.int64), rows.indices.astype(np.int32), np.array(rows.data)
+
+
+@compiled
+def _dense(queries: Any, asked: Any, items: Any, by_product: bool) -> np.ndarray:
+    gaps = np.empty(len(asked))
+    for pair in range(len(asked)):
+        x, y, gap = queries[asked[pair]], items[pair], 0.0
+        for column in range(len(x)):
+            gap += -x[column] * y[column] if by_product else (x[column] - y[column]) ** 2
+        gaps[pair] = gap
+    return gaps
+
+
+@compiled
+def _sparse(
+    starts: Any,
+    columns: Any,
+    values: Any,
+    asked: Any,
+    item_starts: Any,
+    item_columns: Any,
+    item_values: Any,
+    by_product: bool,
+) -> np.ndarray:
+    gaps, past = np.empty(len(asked)), 2**31
+    for pair in range(len(asked)):
+        i, i_end = starts[asked[pair]], starts[asked[pair] + 1]
+        j, j_end, gap = item_starts[pair], item_starts[pair + 1], 0.0
+        while i < i_end or j < j_end:
+            own, other = columns[i] if i < i_end else past, item_columns[j] if j < j_end else past
+            x, y = values[i] if own <= other else 0.0, item_values[j] if other <= own else 0.0
+            i, j = i + (own <= other), j + (other <= own)
+            gap += -x * y if by_product else (x - y) ** 2
+        gaps[pair] = gap
+    return gaps
