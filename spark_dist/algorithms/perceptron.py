@@ -6,6 +6,7 @@ L-BFGS works on centred, scaled and whitened features, and the result is convert
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import softmax
@@ -28,9 +29,10 @@ from spark_dist.engines import Array, Block, Rows
 from spark_dist.errors import SettingError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
-# Whitening is worth a Gram matrix up to this width. With less ridge, held-out accuracy falls.
+# Whitening is worth a Gram matrix up to this width.
 _MOST_WHITENED = 1024
-_WHITENING_RIDGE = 2.0
+# With few rows for each weight, thorough whitening fits their noise, and held-out accuracy falls.
+_THOROUGH_RIDGE, _CAUTIOUS_RIDGE, _MANY_ROWS_PER_WEIGHT = 0.1, 2.0, 50
 # From this many multiplications in a pass, and unless `tol` asks for more, passes are in float32.
 _ROUGH_FROM_WORK = 1e8
 _ROUGH_FROM_TOL = 1e-7
@@ -76,7 +78,10 @@ def fit(
         scales = snapshots.once("scales", lambda: _scales(rows, group, moments), shared=True)
         inputs = Inputs(moments.mean[:-1], scales)
     if whitens:
-        turn = snapshots.once("turn", lambda: _whitening(rows, group, scales), shared=True)
+        many = moments.count >= _MANY_ROWS_PER_WEIGHT * options.size
+        ridge = _THOROUGH_RIDGE if many else _CAUTIOUS_RIDGE
+        whitening = partial(_whitening, rows, group, scales, ridge)
+        turn = snapshots.once(f"whitening by {ridge}", whitening, shared=True)
         inputs = replace(inputs, turn=turn)
     sizes = moments.deviations(sample=False)[:-1]
     rough = moments.count * options.size >= _ROUGH_FROM_WORK and options.tol >= _ROUGH_FROM_TOL
@@ -140,10 +145,10 @@ def _scales(rows: Rows, group: Group, moments: Moments) -> np.ndarray:
     return np.where((deviations[:-1] > 0) & np.isfinite(scales), scales, deviations[:-1])
 
 
-def _whitening(rows: Rows, group: Group, scales: np.ndarray) -> np.ndarray:
+def _whitening(rows: Rows, group: Group, scales: np.ndarray, ridge: float) -> np.ndarray:
     moments, factors = moments_of(rows, group, full=True), inverse(scales)
     values, vectors = np.linalg.eigh(moments.scatter[:-1, :-1] * np.outer(factors, factors))
-    turn = vectors / np.sqrt(values.clip(min=0) / moments.weight + _WHITENING_RIDGE) @ vectors.T
+    turn = vectors / np.sqrt(values.clip(min=0) / moments.weight + ridge) @ vectors.T
     return group.broadcast(turn)
 
 

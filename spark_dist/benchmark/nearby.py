@@ -24,8 +24,8 @@ from spark_dist.neighbors import ApproximateNearestNeighbors, NearestNeighbors
 
 K, EPS, MIN_SAMPLES = 10, 0.15, 20
 _PARTS = 8
-# The join shuffles both vectors of every pair in a bucket, so wider buckets fill the disk.
-_LSH: dict[str, Any] = {"bucketLength": 0.004, "numHashTables": 2, "seed": 1}
+# The join shuffles both vectors of every pair in a bucket, so still wider ones fill the disk.
+BUCKET_LENGTHS = (0.004, 0.04)
 INDEXES: list[tuple[dict, str, list[int]]] = [
     ({"algorithm": "ivfflat"}, "numProbes", [8, 16, 32]),
     ({"algorithm": "ivfpq"}, "numProbes", [16]),
@@ -85,16 +85,9 @@ def approximate(spark: SparkSession, ranks: int, repeats: int) -> dict[str, Any]
     items, queries = ITEMS.frame(spark), QUERIES.frame(spark)
     answers = NearestNeighbors(k=K).fit(items).kneighbors(queries).cache()
     truth = np.array([row.neighbors for row in sorted(answers.collect())])
-    reach = answers.agg(F.max(F.element_at("distances", K))).collect()[0][0]
 
-    start = time.perf_counter()
-    hashing = BucketedRandomProjectionLSH(inputCol="features", outputCol="hashes", **_LSH).fit(
-        items
-    )
-    pairs = hashing.approxSimilarityJoin(queries, items, reach).select("datasetA.id", "datasetB.id")
-    wanted = answers.select("id", F.explode("neighbors")).toDF("query", "item")
-    hits = pairs.toDF("query", "item").join(F.broadcast(wanted), ["query", "item"]).count()
-    theirs = time.perf_counter() - start
+    joins = [lsh_join(items, queries, answers, length) for length in BUCKET_LENGTHS]
+    theirs = joins[-1]["theirs"]
     cases: list[dict] = []
     for params, effort, values in INDEXES:
         fit = partial(ApproximateNearestNeighbors(k=K, **params).fit, items)
@@ -104,9 +97,23 @@ def approximate(spark: SparkSession, ranks: int, repeats: int) -> dict[str, Any]
             searching, found = _timed(repeats, search, warm_up=not cases)
             recall = (found[:, :, None] == truth[:, None]).any(axis=1).mean()
             name = f"{params['algorithm']}, {effort}={value}"
-            note = f"recall {recall:.3f} against {hits / truth.size:.4f}; {building:.1f} s to build"
+            note = f"recall {recall:.3f}; {building:.1f} s to build"
             cases.append({**_case(name, "LSH join", theirs, building + searching), "note": note})
-    return {"cases": cases}
+    return {"cases": cases, "joins": joins}
+
+
+def lsh_join(items: DataFrame, queries: DataFrame, answers: DataFrame, length: float) -> dict:
+    """Out to the furthest of the true neighbours in `answers`."""
+    reach = answers.agg(F.max(F.element_at("distances", K))).collect()[0][0]
+    wanted = answers.select("id", F.explode("neighbors")).toDF("query", "item")
+    start = time.perf_counter()
+    hashing = BucketedRandomProjectionLSH(
+        inputCol="features", outputCol="hashes", bucketLength=length, numHashTables=2, seed=1
+    ).fit(items)
+    pairs = hashing.approxSimilarityJoin(queries, items, reach).select("datasetA.id", "datasetB.id")
+    hits = pairs.toDF("query", "item").join(F.broadcast(wanted), ["query", "item"]).count()
+    seconds = time.perf_counter() - start
+    return {"bucket_length": length, "theirs": seconds, "recall": hits / wanted.count()}
 
 
 def dbscan(spark: SparkSession, ranks: int, repeats: int) -> dict[str, Any]:
@@ -141,7 +148,11 @@ def describe(results: dict[str, Any]) -> str:
         ]
         for c in results["cases"]
     ]
-    return table(["", "rival", "its s", "ours s", "ratio", ""], body)
+    joins = [
+        "LSH join, bucketLength={bucket_length}: {theirs:.1f} s, recall {recall:.4f}".format(**join)
+        for join in results.get("joins", ())
+    ]
+    return "\n".join([table(["", "rival", "its s", "ours s", "ratio", ""], body), *joins])
 
 
 def _case(name: str, rival: str, theirs: float, ours: float) -> dict[str, Any]:
