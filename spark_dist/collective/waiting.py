@@ -76,6 +76,7 @@ class Stall:
         self._reached = dict.fromkeys(peers, self._began)
         self._next_question = 0.0
         self._earlier: dict[int, Status] = {}
+        self._busy: int | None = None
 
     def look(self) -> None:
         """Raises if the wait should end. A ConnectionError has the rank that left as `errno`."""
@@ -87,7 +88,9 @@ class Stall:
         statuses, busy = self._follow({peer: self._ask_peer(peer) for peer in self._peers})
         if busy is None and statuses == self._earlier and not _bytes_in_flight(statuses):
             raise CollectiveMismatch(_describe_deadlock(statuses))
-        self._earlier = statuses
+        if overdue and busy is not None and self._earlier.get(busy, {}).get("stuck"):
+            busy = self._busy  # that rank has only just given up the same wait
+        self._earlier, self._busy = statuses, busy
         if overdue:
             peer = busy if busy in self._peers else self._peers[0]
             beyond = "" if busy in (None, peer, self._rank) else f", held up by rank {busy}"
