@@ -92,9 +92,9 @@ def test_a_rank_that_leaves_is_named(leaver, calls_first):
 @pytest.mark.parametrize("sleeper", [0, 1, 2])
 def test_a_late_rank_meets_the_timeout(sleeper):
     def work(group):
-        return time.sleep(4) if group.rank == sleeper else group.all_reduce(1)
+        return time.sleep(5) if group.rank == sleeper else group.all_reduce(1)
 
-    errors = [e for e in outcomes(work, 3, timeout=2) if isinstance(e, CollectiveTimeout)]
+    errors = [e for e in outcomes(work, 3, timeout=3) if isinstance(e, CollectiveTimeout)]
     assert {error.peer for error in errors} == {sleeper}
     assert all(f"rank {sleeper}" in str(error) for error in errors)
 
