@@ -27,7 +27,7 @@ _PARTS = 8
 # The join shuffles both vectors of every pair in a bucket, so still wider ones fill the disk.
 BUCKET_LENGTHS = (0.004, 0.04)
 INDEXES: list[tuple[dict, str, list[int]]] = [
-    ({"algorithm": "ivfflat"}, "numProbes", [8, 16, 32]),
+    ({"algorithm": "ivfflat"}, "numProbes", [8, 16, 20, 32]),
     ({"algorithm": "ivfpq"}, "numProbes", [16]),
     ({"algorithm": "hnsw"}, "efSearch", [32, 128]),
 ]
