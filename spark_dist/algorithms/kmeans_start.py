@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from spark_dist.algorithms.nearest import CentreSearch
-from spark_dist.algorithms.randomness import per_row, uniform
+from spark_dist.algorithms.randomness import odd_multipliers, per_row, uniform
 from spark_dist.algorithms.teamwork import Progress, sum_over_rows
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
@@ -27,7 +27,7 @@ class Lottery:
         self._group = group
         self.generator = np.random.default_rng(seed % 2**64)
         engine = rows.engine
-        multipliers = engine.array(self.generator.integers(-(2**63), 2**63, rows.width) | 1)
+        multipliers = engine.array(odd_multipliers(self.generator, rows.width))
         self._prints = per_row(rows, lambda block: block.features.fingerprints(multipliers), "i8")
         self._starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
         self._drawn = np.empty(0, np.int64)

@@ -16,7 +16,13 @@ from spark_dist.algorithms.linear import fit_linear
 from spark_dist.algorithms.linear_objective import LinearOptions, LinearProblem, Start
 from spark_dist.algorithms.moments import shared_moments
 from spark_dist.algorithms.outputs import Outputs, Predict, affine, of_margins
-from spark_dist.algorithms.teamwork import Progress, check_model_size, silent, sum_over_rows
+from spark_dist.algorithms.teamwork import (
+    Progress,
+    check_model_size,
+    check_thresholds,
+    silent,
+    sum_over_rows,
+)
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
 from spark_dist.errors import DataError, SettingError
@@ -119,8 +125,7 @@ def _class_weights(rows: Rows, group: Group, options: Options) -> np.ndarray:
 def _is_multinomial(options: Options, classes: int) -> bool:
     if options.family == "binomial" and classes > 2:
         raise DataError(f"family='binomial' takes labels 0 and 1, but there are {classes} classes")
-    if options.thresholds not in (None, classes):
-        raise SettingError(f"thresholds has {options.thresholds} values for {classes} classes")
+    check_thresholds(options.thresholds, classes)
     return options.family == "multinomial" or classes > 2
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from spark_dist.algorithms.outputs import Outputs, Predict, affine
-from spark_dist.algorithms.teamwork import Progress, check_model_size, silent
+from spark_dist.algorithms.teamwork import Progress, check_model_size, check_thresholds, silent
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Block, Rows
-from spark_dist.errors import DataError, SettingError
+from spark_dist.errors import DataError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 # Of the largest variance of any feature. It is added to every variance, as in MLlib.
@@ -133,8 +133,7 @@ def from_sums(sums: ClassSums, options: Options) -> Result:
         raise DataError("there are no rows of positive weight to train on")
     if not (np.isfinite(sums.firsts).all() and np.isfinite(sums.seconds).all()):
         raise DataError("the features or weights are so large that their sums overflow")
-    if options.thresholds not in (None, classes):
-        raise SettingError(f"thresholds has {options.thresholds} values for {classes} classes")
+    check_thresholds(options.thresholds, classes)
     if options.kind == "gaussian":
         return _gaussian(sums)
     extra, counts = options.smoothing, sums.firsts

@@ -20,6 +20,7 @@ from spark_dist.algorithms.solvers import Descent, Evaluate
 from spark_dist.algorithms.teamwork import (
     Progress,
     check_model_size,
+    check_thresholds,
     follow_rank_zero,
     silent,
     sum_over_rows,
@@ -125,10 +126,7 @@ def _check(options: Options, width: int) -> None:
         raise SettingError(
             f"initialWeights has {len(options.weights)} values, but layers needs {options.size}"
         )
-    if options.thresholds not in (None, options.layers[-1]):
-        raise SettingError(
-            f"thresholds has {options.thresholds} values for {options.layers[-1]} classes"
-        )
+    check_thresholds(options.thresholds, options.layers[-1])
 
 
 def _scales(rows: Rows, group: Group, moments: Moments) -> np.ndarray:

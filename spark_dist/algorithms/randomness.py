@@ -14,10 +14,15 @@ def per_row(rows: Rows, compute: Callable[[Block], Array], dtype: str = "f8") ->
     return np.concatenate([np.empty(0, dtype), *parts])
 
 
+def odd_multipliers(draws: np.random.Generator, width: int) -> np.ndarray:
+    """For `Matrix.fingerprints`."""
+    return draws.integers(-(2**63), 2**63, width) | 1
+
+
 def sample_of(rows: Rows, share: float, seed: int) -> Rows:
     """About this share of the distinct rows, in few blocks, with their weights but no labels."""
     engine, draws = rows.engine, np.random.default_rng([seed % 2**64, 1])
-    multipliers = engine.array(draws.integers(-(2**63), 2**63, rows.width) | 1)
+    multipliers = engine.array(odd_multipliers(draws, rows.width))
     salt = draws.integers(2**64, dtype=np.uint64)
 
     def pick(block: Block) -> HostBlock:

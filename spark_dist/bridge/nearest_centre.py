@@ -11,24 +11,23 @@ from pyspark.sql import types as T
 
 from spark_dist.algorithms.nearest import nearest_centres
 from spark_dist.cluster.columns import Finder, is_vector, quote
+from spark_dist.cluster.store import estimated_bytes
 
 # Measured: at these limits MLlib at its best takes about twice as long as the trip through Python.
 MIN_CENTRES = 200
 MIN_CENTRE_VALUES = 8000
 MIN_MULTIPLICATIONS = 5e9
-_UNKNOWN_SIZE = 2**50
 
 
 def predict(stock: Any, frame: DataFrame) -> DataFrame:
     """What `stock.transform(frame)` gives, by the faster way."""
     k = stock.getK()
-    if k >= MIN_CENTRES and not frame.isStreaming:
-        size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
-        if size < _UNKNOWN_SIZE and k * size / 8 >= MIN_MULTIPLICATIONS:
-            centres = np.array(stock.clusterCenters())
-            # Zeros in the centres point to sparse rows, which MLlib scores quickly.
-            if centres.size >= MIN_CENTRE_VALUES and np.mean(centres != 0) > 0.9:
-                return predict_in_batches(stock, frame, centres)
+    may_batch = k >= MIN_CENTRES and not frame.isStreaming
+    if may_batch and k * estimated_bytes(frame) / 8 >= MIN_MULTIPLICATIONS:
+        centres = np.array(stock.clusterCenters())
+        # Zeros in the centres point to sparse rows, which MLlib scores quickly.
+        if centres.size >= MIN_CENTRE_VALUES and np.mean(centres != 0) > 0.9:
+            return predict_in_batches(stock, frame, centres)
     return stock.transform(frame)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from pyspark import SparkContext
 from pyspark.sql import DataFrame
 
+from spark_dist.algorithms.teamwork import check_thresholds
 from spark_dist.algorithms.trees import boosting, forest
 from spark_dist.algorithms.trees.options import MAX_BINS
 from spark_dist.algorithms.trees.tree import Ensemble
@@ -16,7 +17,7 @@ from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.registry import Spec
 from spark_dist.cluster.checks import Columns, Rule
-from spark_dist.errors import SettingError, UnsupportedError
+from spark_dist.errors import UnsupportedError
 
 CLASSIFYING = ("probabilityCol", "rawPredictionCol", "thresholds")
 FOREST = ("numTrees", "bootstrap", "subsamplingRate", "featureSubsetStrategy")
@@ -146,9 +147,7 @@ class BoostingEstimator(TreeEstimator):
 
     def _options(self, dataset: DataFrame) -> Any:
         validating = value_of(self, "validationIndicatorCol")
-        thresholds = value_of(self, "thresholds")
-        if thresholds is not None and len(thresholds) != 2:
-            raise SettingError(f"thresholds has {len(thresholds)} values for 2 classes")
+        check_thresholds(self._threshold_count(), 2)
         return boosting.Options(
             **self._tree_options(dataset),
             loss=self.getOrDefault("lossType").lower(),

@@ -15,6 +15,12 @@ from spark_dist.cluster.shares import Partition, Share
 _UNKNOWN_SIZE = 2**50
 
 
+def estimated_bytes(frame: DataFrame) -> int:
+    """By Spark's plan; 0 where it does not know."""
+    size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
+    return size if size < _UNKNOWN_SIZE else 0
+
+
 def would_evict(frame: DataFrame) -> bool:
     """Whether blocks kept in memory would push their cached frame out of it.
 
@@ -22,12 +28,11 @@ def would_evict(frame: DataFrame) -> bool:
     """
     if not frame.storageLevel.useMemory:
         return False
-    size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
     status = frame.sparkSession.sparkContext._jsc.sc().getExecutorMemoryStatus().valuesIterator()
     free = 0
     while status.hasNext():
         free += status.next()._2()
-    return free < size < _UNKNOWN_SIZE
+    return free < estimated_bytes(frame)
 
 
 class BlockStore:

@@ -17,6 +17,7 @@ from spark_dist.algorithms.nearby.exact import Best
 from spark_dist.algorithms.nearby.points import ASKING, KNOWN, Points, for_metric, points_of
 from spark_dist.algorithms.nearby.radius import by_region, index_of
 from spark_dist.algorithms.nearby.ring import circulate
+from spark_dist.algorithms.randomness import odd_multipliers
 from spark_dist.algorithms.teamwork import Progress, silent
 from spark_dist.collective import Group
 from spark_dist.engines import Rows, create_engine
@@ -111,7 +112,7 @@ def _measurable(points: Points, options: Options) -> np.ndarray:
 
 def _without_spare_copies(points: Points, most: int) -> Points:
     """Further copies of a row change nothing, and their pairs would grow with their square."""
-    multipliers = np.random.default_rng(0).integers(-(2**63), 2**63, points.values.shape[1]) | 1
+    multipliers = odd_multipliers(np.random.default_rng(0), points.values.shape[1])
     matrices = (create_engine("numpy").matrix(parcel.values) for parcel in points.parcels())
     prints = np.concatenate([points.keys[:0], *(m.fingerprints(multipliers) for m in matrices)])
     order = np.argsort(prints)

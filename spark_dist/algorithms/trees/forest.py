@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spark_dist.algorithms.outputs import Outputs, Predict
-from spark_dist.algorithms.teamwork import Progress, silent
+from spark_dist.algorithms.teamwork import Progress, check_thresholds, silent
 from spark_dist.algorithms.trees.grower import Goal, Grower
 from spark_dist.algorithms.trees.labels import survey_labels
 from spark_dist.algorithms.trees.options import TreeOptions
@@ -15,7 +15,6 @@ from spark_dist.algorithms.trees.tree import Ensemble
 from spark_dist.collective import Group
 from spark_dist.engines import Block, Rows
 from spark_dist.engines.binned import Targets
-from spark_dist.errors import SettingError
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 # Trees that grow together share their collectives. Each needs five bytes for every row.
@@ -51,8 +50,7 @@ def fit(
     table = Table.of(rows, group, options, snapshots)
     labels = snapshots.once("labels", lambda: survey_labels(table, group))
     classes = 0 if regression else max(int(labels.largest) + 1, options.classes or 0)
-    if options.thresholds not in (None, classes):
-        raise SettingError(f"thresholds has {options.thresholds} values for {classes} classes")
+    check_thresholds(options.thresholds, classes)
     if regression:
         targets = Targets(table.weight, table.label - labels.centre, 0, labels.weighted)
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from spark_dist.algorithms.randomness import per_row, uniform
+from spark_dist.algorithms.randomness import odd_multipliers, per_row, uniform
 from spark_dist.algorithms.trees.edges import Edges, find_edges
 from spark_dist.algorithms.trees.options import TreeOptions
 from spark_dist.collective import Group
@@ -75,7 +75,7 @@ def _poisson_levels(rate: float) -> np.ndarray:
 def _keys_of(rows: Rows, label: np.ndarray, rank: int) -> np.ndarray:
     """Hashes of the rows, so that draws do not depend on their order. Copies get other keys."""
     draws = np.random.default_rng(0)
-    multipliers = rows.engine.array(draws.integers(-(2**63), 2**63, rows.width) | 1)
+    multipliers = rows.engine.array(odd_multipliers(draws, rows.width))
     keys = per_row(rows, lambda block: block.features.fingerprints(multipliers), "i8").view(
         np.uint64
     )
