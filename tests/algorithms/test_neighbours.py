@@ -97,12 +97,19 @@ def test_recall(kind, least, metric, monkeypatch):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "inner_product"])
-def test_the_device_route_finds_what_faiss_finds(metric):
+@pytest.mark.parametrize(("k", "probes"), [(90, 1), (5, 4)])
+def test_inverted_files_give_what_faiss_gives(metric, engine, k, probes, monkeypatch):
+    def by_faiss(faiss, index, rows, options):
+        index.nprobe = probes
+        return lambda queries: index.search(queries, k)
+
     pytest.importorskip("faiss")
-    by_faiss, by_torch = (searched(e, k=90, probes=1, metric=metric)[0] for e in ("numpy", "torch"))
-    assert np.isnan(by_faiss["distances"]).any()
-    assert_allclose(by_torch["distances"], by_faiss["distances"], rtol=1e-5)
-    assert (by_torch["neighbors"][:, :5] == by_faiss["neighbors"][:, :5]).mean() > 0.97  # ties
+    found = searched(engine, k=k, probes=probes, metric=metric)[0]
+    monkeypatch.setattr(approximate, "_finder", by_faiss)
+    expected = searched(k=k, probes=probes, metric=metric)[0]
+    assert np.isnan(expected["distances"]).any() == (k == 90)
+    assert_allclose(found["distances"], expected["distances"], rtol=1e-5)
+    assert (found["neighbors"][:, :5] == expected["neighbors"][:, :5]).mean() > 0.97  # ties
 
 
 def test_a_missing_extra_gives_its_command(monkeypatch):

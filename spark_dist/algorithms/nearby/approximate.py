@@ -1,5 +1,6 @@
 """Approximate neighbours: a Faiss index for each shard of the items, and a search of them all."""
 
+import importlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -145,15 +146,14 @@ def _finder(faiss: Any, index: Any, rows: Rows, options: Options) -> Callable[[n
     k = min(options.k, index.ntotal)
     if options.kind == "hnsw":
         faiss.downcast_index(index.index).hnsw.efSearch = max(options.search_effort, k)
-    elif options.kind == "ivfflat" and rows.engine.name == "torch":
+    elif options.kind == "ivfflat":
         from faiss.contrib.inspect_tools import get_invlist
-
-        from spark_dist.engines.torch_lists import InvertedLists
 
         parts = (get_invlist(index.invlists, number) for number in range(index.nlist))
         lists = [(codes.view(np.float32).reshape(-1, index.d), keys) for keys, codes in parts]
         centres = index.quantizer.reconstruct_n(0, index.nlist)
-        placed = InvertedLists(rows.engine, centres, lists, options.metric != "euclidean")
+        kernels = importlib.import_module(f"spark_dist.engines.{rows.engine.name}_lists")
+        placed = kernels.InvertedLists(rows.engine, centres, lists, options.metric != "euclidean")
         return lambda queries: placed.search(queries, k, options.probes)
     else:
         index.nprobe = options.probes

@@ -1,0 +1,121 @@
+"""A flat inverted file on CPUs: one product for each list and the queries that probe it.
+
+Faiss scans the lists query by query, at the speed of memory. This runs at the speed of BLAS.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from spark_dist.engines.compiled import inlined, reordering
+
+_PRODUCT_VALUES = 1 << 18
+
+
+class InvertedLists:
+    """`lists` has each centre's float32 rows, which this takes over, and their keys."""
+
+    def __init__(
+        self,
+        engine: Any,
+        centres: np.ndarray,
+        lists: Sequence[tuple[np.ndarray, np.ndarray]],
+        by_product: bool,
+    ) -> None:
+        self._engine, self._by_product = engine, by_product
+        self._centres = centres
+        self._lists = [self._placed(rows, keys, at) for at, (rows, keys) in enumerate(lists)]
+        self._overall = centres.mean(axis=0)
+        self._directory = self._placed(centres.copy(), np.arange(len(centres)), None)
+
+    def search(self, queries: np.ndarray, k: int, probes: int) -> tuple[np.ndarray, np.ndarray]:
+        """As Faiss: squared distances or inner products, and keys. Absent ones are infinite."""
+        gaps, keys = _nothing_yet(len(queries), k)
+        cuts = np.linspace(0, len(queries), self._engine.lanes + 1).astype(int)
+        parts = map(slice, cuts[:-1], cuts[1:])
+        self._engine.run_lanes(
+            [partial(self._search, queries[some], probes, gaps[some], keys[some]) for some in parts]
+        )
+        return -gaps if self._by_product else gaps, keys
+
+    def _search(self, queries: np.ndarray, probes: int, gaps: np.ndarray, keys: np.ndarray) -> None:
+        probes = min(probes, len(self._centres))
+        probed = _nothing_yet(len(queries), probes)
+        self._scan(queries, np.arange(len(queries)), self._directory, *probed)
+        numbers = probed[1].ravel()
+        order = np.argsort(numbers, kind="stable")
+        ends = np.cumsum(np.bincount(numbers, minlength=len(self._centres)))
+        for one, asking in zip(self._lists, np.split(order // probes, ends[:-1]), strict=True):
+            self._scan(queries, asking, one, gaps, keys)
+
+    def _placed(self, rows: np.ndarray, keys: np.ndarray, number: int | None) -> tuple:
+        """A gap is the query's square + the row's + their product. Both are measured from the
+        list's centre, or the squares would cancel.
+        """
+        if self._by_product:
+            return np.negative(rows, out=rows), np.zeros(len(rows), np.float32), keys, None
+        centre = self._overall if number is None else self._centres[number]
+        rows -= centre
+        squares = np.einsum("ij,ij->i", rows, rows)
+        return np.multiply(rows, -2, out=rows), squares, keys, centre
+
+    def _scan(
+        self, queries: np.ndarray, asking: np.ndarray, one: tuple, gaps: Any, keys: Any
+    ) -> None:
+        rows, squares, row_keys, centre = one
+        step = max(16, _PRODUCT_VALUES // max(len(rows), 1))
+        for start in range(0, len(asking) if len(rows) else 0, step):
+            some = asking[start : start + step]
+            values = queries[some]
+            if centre is not None:
+                values -= centre
+            products, by_distance = values @ rows.T, centre is not None
+            _keep_least(products, values, rows, squares, by_distance, some, row_keys, gaps, keys)
+
+
+def _nothing_yet(height: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    return np.full((height, k), np.inf, np.float32), np.zeros((height, k), np.int64)
+
+
+@reordering
+def _keep_least(
+    products: Any,
+    queries: Any,
+    rows: Any,
+    squares: Any,
+    by_distance: bool,
+    asking: Any,
+    row_keys: Any,
+    gaps: Any,
+    keys: Any,
+) -> None:
+    for query in range(len(asking)):
+        line, best, best_keys = products[query], gaps[asking[query]], keys[asking[query]]
+        own = _squared_gap(queries[query], queries[query], 0.0) if by_distance else np.float32(0)
+        limit, any_nearer = best[-1] - own, False
+        for row in range(len(line)):  # this loop has no branch, so it runs on whole vectors
+            line[row] += squares[row]
+            any_nearer |= line[row] <= limit
+        for row in range(len(line) if any_nearer else 0):
+            if line[row] <= limit:
+                # What is kept is measured directly, which rounds less.
+                gap = _squared_gap(queries[query], rows[row], 0.5) if by_distance else line[row]
+                pair, place = (gap, row_keys[row]), len(best)
+                while place and pair < (best[place - 1], best_keys[place - 1]):
+                    if place < len(best):
+                        best[place], best_keys[place] = best[place - 1], best_keys[place - 1]
+                    place -= 1
+                if place < len(best):
+                    best[place], best_keys[place] = pair
+                limit = best[-1] - own
+
+
+@inlined
+def _squared_gap(query: Any, row: Any, scale: float) -> Any:
+    total = np.float32(0)
+    for at in range(len(query)):
+        apart = query[at] + np.float32(scale) * row[at]
+        total += apart * apart
+    return total
