@@ -1,5 +1,5 @@
-# Sourced by the other scripts. `prepare EXTRAS` makes sure of Java and of a virtual environment
-# with those extras of the package, and puts the environment on PATH.
+# Sourced by the other scripts. `prepare EXTRAS [REQUIREMENT ...]` makes sure of Java and of a
+# virtual environment with those extras of the package, and puts the environment on PATH.
 
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 venv="${SPARK_DIST_VENV:-$root/.venv}"
@@ -54,7 +54,7 @@ prepare() {
   fi
   if ! cmp -s "$root/pyproject.toml" "$stamp"; then
     echo "Installing spark_dist[$1] into $venv" >&2
-    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root[$1]"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --editable "$root[$1]" "${@:2}"
     cp "$root/pyproject.toml" "$stamp"
   fi
   export PATH="$venv/bin:$PATH" PYSPARK_PYTHON="$venv/bin/python" SPARK_LOCAL_IP=127.0.0.1

@@ -3,9 +3,13 @@
 import importlib
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
-_LAZY = {"run": "spark_dist.cluster.run", "doctor": "spark_dist.diagnosis"}
+_LAZY = {
+    "run": "spark_dist.cluster.run",
+    "doctor": "spark_dist.diagnosis",
+    **dict.fromkeys(("install", "uninstall", "summary"), "spark_dist.accelerate"),
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -85,6 +85,7 @@ class LogisticRegression(AcceleratedEstimator, HasInitialModel, mllib.LogisticRe
         ),
         reinterpreted=linear.WITHOUT_ONE_PASS,
         benchmark={"regParam": 1e-4},
+        difference="The same optimum, in fewer iterations.",
     )
 
     def _rules(self, dataset: DataFrame) -> list[Rule]:
@@ -139,6 +140,7 @@ class LinearSVC(AcceleratedEstimator, HasInitialModel, mllib.LinearSVC):
         honoured=(*linear.HONOURED, "threshold", "rawPredictionCol"),
         reinterpreted=linear.WITHOUT_ONE_PASS,
         benchmark={"regParam": 1e-3},
+        difference="The optimum, which MLlib only approaches.",
         benchmark_size=(200_000, 64),
     )
 
@@ -235,6 +237,7 @@ class MultilayerPerceptronClassifier(AcceleratedEstimator, mllib.MultilayerPerce
         ),
         reinterpreted={"blockSize": "nothing: blocks are sized for the cache or the device"},
         benchmark={"layers": [64, 32, 2], "seed": 1},
+        difference="Other starting weights, and every row counts alike.",
         benchmark_size=(200_000, 64),
     )
 

@@ -62,6 +62,7 @@ class KMeans(AcceleratedEstimator, HasInitialModel, mllib.KMeans):
             "intermediateStorageLevel": "where packed blocks wait, always with the disk behind it",
         },
         benchmark={"k": 100, "maxIter": 20, "tol": 0.0, "seed": 1, "solver": "block"},
+        difference="Other starting rows for a seed, and a cost that falls sooner.",
     )
 
     def _options(self, dataset: DataFrame) -> kmeans.Options:
@@ -117,6 +118,7 @@ class GaussianMixture(AcceleratedEstimator, HasInitialModel, mllib.GaussianMixtu
         ),
         reinterpreted={"aggregationDepth": linear.WITHOUT_ONE_PASS["aggregationDepth"]},
         benchmark={"k": 5, "maxIter": 10, "seed": 1},
+        difference="It starts from k-means, and its densities do not vanish.",
         benchmark_size=(200_000, 64),
     )
 
@@ -125,7 +127,7 @@ class GaussianMixture(AcceleratedEstimator, HasInitialModel, mllib.GaussianMixtu
             self.getK(), self.getMaxIter(), self.getTol(), self.getSeed(), self._initial_mixture()
         )
 
-    def _java_model(self, result: gaussian_mixture.Result) -> Any:
+    def _model(self, result: gaussian_mixture.Result, dataset: DataFrame) -> Any:
         if result.vanishing > 0.01:
             warnings.warn(
                 f"for {result.vanishing:.0%} of the rows every Gaussian's density is below 2e-16. "
@@ -133,6 +135,9 @@ class GaussianMixture(AcceleratedEstimator, HasInitialModel, mllib.GaussianMixtu
                 "Scale the features down, or use fewer.",
                 stacklevel=2,
             )
+        return super()._model(result, dataset)
+
+    def _java_model(self, result: gaussian_mixture.Result) -> Any:
         gateway: Any = SparkContext._gateway
         mixture, ml = result.mixture, java.spark_package().ml
         gaussian = ml.stat.distribution.MultivariateGaussian

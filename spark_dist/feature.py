@@ -30,6 +30,7 @@ class PCA(AcceleratedEstimator, mllib.PCA):
         task="projection",
         honoured=("k", "inputCol", "outputCol"),
         benchmark={"k": 3, "inputCol": "features", "outputCol": "projected"},
+        difference="The same, with each component's largest entry positive.",
     )
 
     def _options(self, dataset: DataFrame) -> pca.Options:

@@ -15,6 +15,7 @@ from spark_dist.bridge.recommending import recommend
 from spark_dist.bridge.registry import Spec
 from spark_dist.cluster.checks import Columns, Rule
 from spark_dist.cluster.columns import Finder
+from spark_dist.cluster.kept import checkpoint_folder
 from spark_dist.cluster.settings import Settings
 from spark_dist.cluster.training import Job
 from spark_dist.errors import SettingError
@@ -83,14 +84,18 @@ class ALS(AcceleratedEstimator, mllib.ALS):
             "finalStorageLevel": "where factors are kept (from Spark 4.0), with the disk behind it",
         },
         benchmark={"rank": 64, "seed": 1, "coldStartStrategy": "drop"},
+        difference="Other starting factors for a seed.",
         benchmark_size=(5_000_000, 0),
     )
 
-    def _check_with_mllib(self, dataset: DataFrame) -> None:
+    def _check(self, dataset: DataFrame) -> None:
         if self.getFeaturesCols():
             raise SettingError(
                 "ALS has no features: it reads userCol and itemCol, not featuresCols"
             )
+        super()._check(dataset)
+
+    def _check_with_mllib(self, dataset: DataFrame) -> None:
         self._transfer_params_to_java()
         if self.getPredictionCol() in dataset.columns:
             raise SettingError(f"predictionCol '{self.getPredictionCol()}' already exists")
@@ -111,7 +116,7 @@ class ALS(AcceleratedEstimator, mllib.ALS):
         )
 
     def _job(self, dataset: DataFrame, settings: Settings) -> Job:
-        folder = dataset.sparkSession.sparkContext.getCheckpointDir()
+        folder = checkpoint_folder(dataset.sparkSession)
         lasting = folder and self.getCheckpointInterval() != -1
         level = None if lasting else storage_level(self.getFinalStorageLevel())
         return replace(super()._job(dataset, settings), sharded=True, shard_storage=level)

@@ -67,6 +67,7 @@ class LinearRegression(AcceleratedEstimator, HasInitialModel, mllib.LinearRegres
         honoured=(*linear.HONOURED, "elasticNetParam", "loss", "epsilon", "solver"),
         reinterpreted=linear.REINTERPRETED,
         benchmark={"regParam": 1e-3},
+        difference="The same optimum.",
     )
 
     def _options(self, dataset: DataFrame) -> linear_regression.Options:

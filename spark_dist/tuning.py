@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from spark_dist.bridge.container_files import SavedAsOurs
 from spark_dist.bridge.searching import Splits
 from spark_dist.bridge.trainable import unless_unsupported
-from spark_dist.bridge.tuners import Recipe, Tuned, Tuning
+from spark_dist.bridge.tuners import Adopt, Recipe, Tuned, Tuning
 from spark_dist.errors import SettingError
 
 __all__ = [
@@ -33,18 +33,22 @@ class _Tuner(SavedAsOurs):
     @abstractmethod
     def _model(self, tuned: Tuned) -> Any: ...
 
-    def _fit(self: Any, dataset: DataFrame) -> Any:
+    def _fit(self, dataset: DataFrame) -> Any:
+        return self._fit_together(dataset) or super()._fit(dataset)  # type: ignore[misc]
+
+    def _fit_together(self: Any, dataset: DataFrame, adopt: Adopt = lambda stage: stage) -> Any:
+        """None if the fits cannot share a load."""
         if not self.getEstimatorParamMaps():
             raise SettingError("estimatorParamMaps is empty: there is nothing to choose from")
         if self.getParallelism() < 1:
             raise SettingError(f"parallelism must be at least 1, not {self.getParallelism()}")
         grid, tuned = self.getEstimatorParamMaps(), None
-        recipes = [one for point in grid if (one := Recipe.of(self.getEstimator(), point))]
+        recipes = [one for point in grid if (one := Recipe.of(self.getEstimator(), point, adopt))]
         if len(recipes) == len(grid):
             tuning = Tuning(self, dataset, *self._folds(dataset))
             tuned = unless_unsupported(dataset, lambda: tuning.run(recipes))
         if not tuned:
-            return super()._fit(dataset)  # type: ignore[misc]
+            return None
         model = self._copyValues(self._model(tuned))
         model.fitReport = tuned.report
         return model

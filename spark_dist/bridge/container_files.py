@@ -5,10 +5,11 @@ from typing import Any
 from pyspark.ml.classification import OneVsRest, _OneVsRestSharedReadWrite
 from pyspark.ml.param import Params
 from pyspark.ml.tuning import _ValidatorSharedReadWrite
-from pyspark.ml.util import DefaultParamsReader, MLReader, MLWriter
+from pyspark.ml.util import DefaultParamsReader, MLReader
 
 from spark_dist.bridge.persistence import (
     VERSION_MARK,
+    Writer,
     check_version,
     context_for,
     from_json,
@@ -19,7 +20,7 @@ from spark_dist.bridge.persistence import (
 from spark_dist.errors import SparkDistError
 
 
-class ContainerWriter(MLWriter):
+class ContainerWriter(Writer):
     def __init__(self, container: Any) -> None:
         super().__init__()
         self._container = container

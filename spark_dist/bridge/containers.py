@@ -17,6 +17,7 @@ from pyspark.ml.linalg import Matrix, Vector
 from pyspark.ml.pipeline import PipelineSharedReadWrite
 from pyspark.ml.tuning import _ValidatorSharedReadWrite
 from pyspark.ml.util import MetaAlgorithmReadWrite, MLWriter
+from pyspark.sql.utils import is_remote
 
 from spark_dist.bridge.params import PYTHON_PARAMS, DistributionParams, extras_of, value_of
 
@@ -77,7 +78,8 @@ def _tuner_suits_jvm(original: Callable[..., bool], tuner: Any) -> bool:
 
 def _one_vs_rest_writer(original: Callable[..., MLWriter], one_vs_rest: OneVsRest) -> MLWriter:
     ours = isinstance(one_vs_rest.getClassifier(), DistributionParams)
-    return OneVsRestWriter(one_vs_rest) if ours else original(one_vs_rest)
+    # Over Spark Connect, pyspark writes in Python anyway.
+    return OneVsRestWriter(one_vs_rest) if ours and not is_remote() else original(one_vs_rest)
 
 
 def _save(original: Callable[..., None], writer: MLWriter, path: str) -> None:

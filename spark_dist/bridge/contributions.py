@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from spark_dist.algorithms.trees.contributions import Explainer
 from spark_dist.bridge import tree_tables
-from spark_dist.bridge.params import P, value_of
+from spark_dist.bridge.params import P, has_jvm, value_of
 from spark_dist.cluster.columns import Finder
 from spark_dist.errors import SettingError
 
@@ -36,6 +36,8 @@ class HasContributionsCol(Params):
 
 
 def with_contributions(stock: Any, frame: DataFrame, name: str) -> DataFrame:
+    if not has_jvm(stock):
+        raise SettingError("contributionsCol is not available over Spark Connect")
     classifies, width = stock.hasParam("rawPredictionCol"), stock.numFeatures
     if name in frame.columns:
         raise SettingError(f"contributionsCol is '{name}', and that column already exists")

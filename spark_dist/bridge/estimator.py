@@ -20,9 +20,18 @@ from spark_dist.algorithms.outputs import Decision
 from spark_dist.bridge import containers, java, registry
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import AcceleratedModel
-from spark_dist.bridge.params import PYTHON_PARAMS, DistributionParams, plain_columns, value_of
+from spark_dist.bridge.params import (
+    PYTHON_PARAMS,
+    DistributionParams,
+    as_class,
+    has_jvm,
+    java_twin,
+    plain_columns,
+    set_known,
+    value_of,
+)
 from spark_dist.bridge.persistence import EstimatorReader, EstimatorWriter, stock_class
-from spark_dist.bridge.trainable import Trainable
+from spark_dist.bridge.trainable import Trainable, by_mllib
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, Rule
 from spark_dist.cluster.one_pass import OnePass
@@ -55,10 +64,7 @@ class AcceleratedEstimator(Trainable, DistributionParams):
 
     def setParams(self, **params: Any) -> Any:
         """Takes MLlib's keywords, and numWorkers, device, engine and featuresCols."""
-        for name in params:
-            if not self.hasParam(name):
-                raise TypeError(f"{type(self).__name__} has no Param {name!r}")
-        self._set(**params)
+        set_known(self, params)
         return super().setParams()  # type: ignore[misc]  # for the checks that it makes
 
     @abstractmethod
@@ -104,18 +110,29 @@ class AcceleratedEstimator(Trainable, DistributionParams):
         for param in self._paramMap:
             if not (self.spec.knows(param.name) or param.name in PYTHON_PARAMS):
                 raise UnsupportedError(f"spark_dist does not know the Param {param.name}")
-        self._check_with_mllib(dataset)
+        if has_jvm(self):
+            self._check_with_mllib(dataset)
+        else:
+            from spark_dist.bridge.connect.checks import check_params
+
+            check_params(self, dataset)
 
     def _model(self, result: Any, dataset: DataFrame) -> AcceleratedModel:
-        parent = self._java_obj.copy(self._empty_java_param_map())  # a summary may refit it
-        model = self._copyValues(self.model_class(self._java_model(result).setParent(parent)))
+        if has_jvm(self):
+            parent = java_twin(self)  # a summary may refit it
+            model = self.model_class(self._java_model(result).setParent(parent))
+        else:
+            from spark_dist.bridge.connect.models import load_model
+
+            model = as_class(load_model(self, result, dataset.sparkSession), self.model_class)
+        self._copyValues(model)
         model._finish(dataset, result)
         return model
 
     def _check_with_mllib(self, dataset: DataFrame) -> None:
         """MLlib's own checks of Params and output columns. Input columns have our wider ones."""
         self._transfer_params_to_java()
-        probe = self._java_obj.copy(self._empty_java_param_map())
+        probe = java_twin(self)
         fields = [T.StructField(name, T.NullType()) for name in dataset.columns]
         inputs = dict.fromkeys(("labelCol", "weightCol", "offsetCol"), T.DoubleType())
         for name, kind in {self.model_class.features_param: VectorUDT(), **inputs}.items():
@@ -154,15 +171,13 @@ class AcceleratedEstimator(Trainable, DistributionParams):
     def _fit_with_mllib(self, dataset: DataFrame) -> Any:
         if value_of(self, "initialModel") is not None:
             warnings.warn("MLlib has no initialModel, and starts afresh", FallbackWarning, 4)
-        if not hasattr(dataset, "_jdf"):  # Spark Connect: there is no JVM model to wrap
-            if self.getFeaturesCols():
-                raise SettingError("featuresCols is not supported over Spark Connect")
-            return self._stock().fit(dataset)
         start = time.perf_counter()
         frame, renamed = self._inputs_for_mllib(dataset)
-        java_model = self._stock()._set(**renamed).fit(frame)._java_obj
-        model = self._copyValues(self.model_class(java_model.copy(self._empty_java_param_map())))
-        for name in renamed:
+        fitted = by_mllib(self._stock()._set(**renamed)).fit(frame)
+        model = self._copyValues(self.model_class(java_twin(fitted))._resetUid(self.uid))
+        if hasattr(fitted, "_summary"):  # over Spark Connect it belongs to the Python object
+            vars(model)["_summary"] = fitted._summary
+        for name in renamed if has_jvm(model) else ():
             model._java_obj.clear(model._java_obj.getParam(name))
         model._transfer_params_to_java()
         model.fitReport = FitReport("mllib", seconds={"fit": time.perf_counter() - start})
@@ -192,9 +207,11 @@ class AcceleratedEstimator(Trainable, DistributionParams):
 
 def storage_level(name: str | None) -> StorageLevel:
     """Always with the disk behind it: a dropped block would have to be evaluated again."""
-    level = java.spark_package().storage.StorageLevel.fromString(name or "MEMORY_AND_DISK")
+    name = (name or "MEMORY_AND_DISK").upper()
+    off_heap, copies = name == "OFF_HEAP", int(name[-1]) if name[-1].isdigit() else 1
+    in_memory = "MEMORY" in name
     return StorageLevel(
-        True, level.useMemory(), level.useOffHeap(), level.deserialized(), level.replication()
+        True, in_memory or off_heap, off_heap, in_memory and "SER" not in name, copies
     )
 
 

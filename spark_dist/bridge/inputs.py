@@ -76,7 +76,8 @@ class Inputs:
         ]
         output = helper_column(self._owner, self._features_param)
         assembler = VectorAssembler(inputCols=plain, outputCol=output)
-        self.frame = assembler.transform(self.frame.withColumns(aliases)).drop(*aliases)
+        aliased = self.frame.withColumns(aliases) if aliases else self.frame
+        self.frame = assembler.transform(aliased).drop(*aliases)
         self.renamed[self._features_param] = output
 
 

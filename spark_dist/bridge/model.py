@@ -12,7 +12,7 @@ from pyspark.sql import DataFrame
 
 from spark_dist.bridge import containers, java
 from spark_dist.bridge.inputs import Inputs, helper_column
-from spark_dist.bridge.params import HasFeaturesCols, extras_of
+from spark_dist.bridge.params import HasFeaturesCols, as_class, extras_of, has_jvm, java_twin
 from spark_dist.bridge.persistence import ModelReader, ModelWriter, stock_class
 from spark_dist.cluster.columns import Finder, quote
 from spark_dist.cluster.report import FitReport
@@ -48,10 +48,11 @@ class AcceleratedModel(HasFeaturesCols):
     def _stock(self, renamed: dict[str, str]) -> Any:
         """A copy as MLlib's own class, reading the given columns."""
         self._transfer_params_to_java()
-        twin = self._java_obj.copy(self._empty_java_param_map())
-        stock = self._copyValues(stock_class(type(self))(twin))
+        stock = as_class(self, stock_class(type(self)))
         stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
-        stock._set(**renamed)._transfer_params_to_java()
+        stock._set(**renamed)
+        if has_jvm(stock):
+            stock._transfer_params_to_java()
         return stock
 
     def _labelled(self, dataset: DataFrame) -> Inputs:
@@ -78,10 +79,10 @@ class AcceleratedModel(HasFeaturesCols):
 
     def write(self) -> Any:
         if not extras_of(self):
-            return super().write()  # type: ignore[misc]
+            return super().write() if has_jvm(self) else self._stock({}).write()  # type: ignore[misc]
         nested = containers.saving.get()
         if nested and list(extras_of(self)) == ["featuresCols"]:
-            return JavaMLWriter(self)  # type: ignore[arg-type]
+            return JavaMLWriter(self) if has_jvm(self) else self._with_assembler().write()  # type: ignore[arg-type]
         return ModelWriter(self, self._stock({}).write(), nested)
 
     @classmethod
@@ -106,14 +107,15 @@ class SummarisedModel(AcceleratedModel):
         super()._finish(dataset, result)
         fitted, lock = Params.copy(self), threading.Lock()
         built: list[Any] = []
-        fitted._java_obj = self._java_obj.copy(self._empty_java_param_map())
+        fitted._java_obj = java_twin(self)
 
         def summary() -> Any:
             with lock:
                 if not built:
                     inputs = fitted._labelled(dataset)
                     stock = fitted._stock(inputs.renamed)
-                    built.append(fitted._java_summary(stock, inputs, result))
+                    build = fitted._java_summary if has_jvm(fitted) else _remote_summary
+                    built.append(build(stock, inputs, result))
             return built[0]
 
         self._pending_summary = summary
@@ -125,6 +127,8 @@ class SummarisedModel(AcceleratedModel):
     @property
     def summary(self) -> Any:
         """The training summary. The first use may evaluate the training frame again."""
+        if self._pending_summary and not has_jvm(self):
+            return self._pending_summary()
         if self._pending_summary:
             self._java_obj.setSummary(java.some(self._pending_summary()))
         return super().summary  # type: ignore[misc]
@@ -135,6 +139,12 @@ class SummarisedModel(AcceleratedModel):
             if not stock.getOrDefault(param):
                 stock._set(**{param: helper_column(self, param)})
         return stock.transform(inputs.frame)._jdf
+
+
+def _remote_summary(stock: Any, inputs: Inputs, result: Any) -> Any:
+    from spark_dist.bridge.connect.summaries import training_summary
+
+    return training_summary(stock, inputs, result)
 
 
 class PredictiveModel(SummarisedModel):

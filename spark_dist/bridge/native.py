@@ -17,14 +17,13 @@ from pyspark.sql import functions as F
 
 from spark_dist.algorithms.nearby.points import ASKING, KNOWN
 from spark_dist.bridge.native_files import NativeReader, NativeWriter
-from spark_dist.bridge.params import PlacementParams, plain_columns
+from spark_dist.bridge.params import PlacementParams, plain_columns, set_known
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.checks import Columns
 from spark_dist.cluster.columns import Finder, features_of
 from spark_dist.cluster.kept import usual_storage
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings
-from spark_dist.cluster.survey import context_of
 from spark_dist.cluster.training import Job, Source, train
 from spark_dist.errors import DataError, SettingError
 
@@ -42,10 +41,7 @@ class Native(PlacementParams, HasFeaturesCol, MLWritable, MLReadable):
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Any:
-        for name in params:
-            if not self.hasParam(name):
-                raise TypeError(f"{type(self).__name__} has no Param {name!r}")
-        return self._set(**params)
+        return set_known(self, params)
 
     def setFeaturesCol(self, value: str) -> Any:
         return self._set(featuresCol=value)
@@ -61,7 +57,6 @@ class Native(PlacementParams, HasFeaturesCol, MLWritable, MLReadable):
         return tuple(plain_columns(self, "featuresCol") or ()) or self.getFeaturesCol()
 
     def _check_input(self, dataset: DataFrame) -> None:
-        context_of(dataset.sparkSession)
         if dataset.isStreaming:
             raise DataError(f"{type(self).__name__} takes a batch DataFrame, not a stream")
         features_of(Finder(dataset), self._features())

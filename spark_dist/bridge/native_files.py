@@ -3,14 +3,20 @@
 import posixpath
 from typing import Any
 
-from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader
 
-from spark_dist.bridge.persistence import VERSION_MARK, check_version, context_for, require_part
+from spark_dist.bridge.persistence import (
+    VERSION_MARK,
+    Writer,
+    check_version,
+    context_for,
+    require_part,
+)
 from spark_dist.cluster.kept import pinned
 from spark_dist.errors import SparkDistError
 
 
-class NativeWriter(MLWriter):
+class NativeWriter(Writer):
     def __init__(self, stage: Any) -> None:
         super().__init__()
         self._stage = stage

@@ -27,10 +27,13 @@ class AllClassesAtOnce(Trainable, SavedAsOurs):
         return isinstance(self.getClassifier(), AcceleratedEstimator)
 
     def _fit(self, dataset: DataFrame) -> Any:
-        model = None
-        if self._is_accelerated():
-            model = unless_unsupported(dataset, lambda: self._fit_accelerated(dataset))
-        return model or self._fit_with_mllib(dataset)
+        return self._fit_together(dataset) or self._fit_with_mllib(dataset)
+
+    def _fit_together(self, dataset: DataFrame) -> Any:
+        """None if the fits cannot share a load."""
+        if not self._is_accelerated():
+            return None
+        return unless_unsupported(dataset, lambda: self._fit_accelerated(dataset))
 
     def _fit_with_mllib(self: Any, dataset: DataFrame) -> Any:
         return mllib.OneVsRest._fit(self, dataset)

@@ -2,10 +2,11 @@
 
 from typing import Any, TypeVar
 
+from py4j.java_gateway import JavaObject
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.wrapper import JavaParams
 
-from spark_dist.cluster.jvm import scala_seq
+from spark_dist.cluster.jvm import java_names, scala_seq
 from spark_dist.cluster.settings import CHOICES, Settings, one_of, positive
 from spark_dist.errors import SettingError
 
@@ -46,6 +47,31 @@ def extras_of(instance: Params) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def has_jvm(stage: Any) -> bool:
+    """False over Spark Connect, where its JVM object is only a name."""
+    return isinstance(stage._java_obj, JavaObject)
+
+
+def java_twin(model: Any) -> Any:
+    """Its JVM object, for another Python wrapper to own."""
+    if has_jvm(model):
+        return model._java_obj.copy(java_names().org.apache.spark.ml.param.ParamMap())
+    model._java_obj.add_ref()
+    return model._java_obj
+
+
+def as_class(model: Any, cls: type) -> Any:
+    """A copy of a model with another Python class, and the Params that it has."""
+    return model._copyValues(cls(java_twin(model))._resetUid(model.uid))
+
+
+def set_known(stage: P, params: dict[str, Any]) -> P:
+    for name in params:
+        if not stage.hasParam(name):
+            raise TypeError(f"{type(stage).__name__} has no Param {name!r}")
+    return stage._set(**params)
+
+
 class _FeaturesCols(Params):
     featuresCols: Param[list[str]] = Param(
         Params._dummy(),
@@ -65,12 +91,14 @@ class HasFeaturesCols(_FeaturesCols, JavaParams):
     """Adds `featuresCols`, and keeps every added Param out of the calls to the JVM."""
 
     def clear(self, param: Param) -> None:
-        if param.name in PYTHON_PARAMS:
+        if param.name in PYTHON_PARAMS or not has_jvm(self):
             Params.clear(self, param)
         else:
             super().clear(param)
 
     def _transfer_params_to_java(self) -> None:
+        if not has_jvm(self):
+            return
         java: Any = self._java_obj
         for param, value in self._paramMap.items():
             if param.name in PYTHON_PARAMS:
@@ -108,6 +136,9 @@ class PlacementParams(_FeaturesCols):
         typeConverter=lambda value: one_of("engine", value, CHOICES["engine"]),
     )
 
+    _driver_bytes = 0
+    """The default of `spark.dist.driverData`."""
+
     def getNumWorkers(self) -> int | None:
         return value_of(self, "numWorkers")
 
@@ -128,10 +159,12 @@ class PlacementParams(_FeaturesCols):
 
     def _placement(self, settings: Settings) -> dict[str, Any]:
         """Those fields of a `Job`."""
+        given = settings.size("driverData")
         return {
             "num_workers": self.getNumWorkers() or settings.num_workers(),
             "device": value_of(self, "device") or settings.choice("device"),
             "engine": value_of(self, "engine") or settings.choice("engine"),
+            "driver_bytes": self._driver_bytes if given is None else given,
         }
 
 

@@ -4,11 +4,13 @@ import json
 import posixpath
 from typing import Any
 
+from pyspark.errors import AnalysisException
 from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, Vector
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter, _jvm
 from pyspark.sql import functions as F
 
-from spark_dist.bridge.params import extras_of
+from spark_dist.bridge.params import as_class, extras_of, has_jvm
+from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import SparkDistError
 
 FORMAT_VERSION = 1
@@ -26,7 +28,7 @@ def stock_class(cls: type) -> Any:
 
 def context_for(io: Any) -> Any:
     """What pyspark's metadata helpers take: a SparkContext before 4.0, either one since."""
-    return io.sparkSession.sparkContext
+    return io.sparkSession if is_remote(io.sparkSession) else io.sparkSession.sparkContext
 
 
 def is_ours(metadata: dict[str, Any]) -> bool:
@@ -41,7 +43,24 @@ def check_version(saved: dict[str, Any], path: str) -> None:
         )
 
 
-class EstimatorWriter(MLWriter):
+def remove_remotely(path: str) -> None:
+    """Over Spark Connect."""
+    from pyspark.ml.connect.readwrite import RemoteMLWriter
+
+    RemoteMLWriter.handleOverwrite(path, True)
+
+
+class Writer(MLWriter):
+    """pyspark's own cannot overwrite over Spark Connect."""
+
+    def _handleOverwrite(self, path: str) -> None:
+        if is_remote(self.sparkSession):
+            remove_remotely(path)
+        else:
+            super()._handleOverwrite(path)
+
+
+class EstimatorWriter(Writer):
     """pyspark's format for estimators written in Python, with matrices and vectors allowed."""
 
     def __init__(self, estimator: Any) -> None:
@@ -75,8 +94,9 @@ class EstimatorReader(MLReader):
             defaults = metadata["defaultParamMap"]
             estimator._setDefault(**{k: v for k, v in defaults.items() if estimator.hasParam(k)})
             estimator._set(**{k: from_json(v) for k, v in metadata["paramMap"].items()})
-        name = estimator._java_obj.getClass().getName()
-        estimator._java_obj = estimator._new_java_obj(name, estimator.uid)
+        if has_jvm(estimator):
+            name = estimator._java_obj.getClass().getName()
+            estimator._java_obj = estimator._new_java_obj(name, estimator.uid)
         return estimator
 
 
@@ -95,7 +115,7 @@ def from_json(value: Any) -> Any:
     return DenseMatrix(len(rows), len(rows[0]), [cell for row in rows for cell in row], True)
 
 
-class ModelWriter(MLWriter):
+class ModelWriter(Writer):
     """MLlib's own files, and beside them the Params that MLlib does not have.
 
     A container finds a stage's class in its metadata, so a `nested` model has metadata of its own.
@@ -136,7 +156,7 @@ class ModelReader(MLReader):
         for part in self._class.saved_parts:
             require_part(self.sparkSession, path, part)
         stock = stock_class(self._class).read().session(self.sparkSession).load(path)
-        model = stock._copyValues(self._class(stock._java_obj.copy(stock._empty_java_param_map())))
+        model = as_class(stock, self._class)
         extras = posixpath.join(path, _MODEL_EXTRAS)
         if _files_in(self.sparkSession, extras) is not None:
             require_part(self.sparkSession, path, _MODEL_EXTRAS)
@@ -153,6 +173,13 @@ def require_part(spark: Any, path: str, part: str) -> None:
 
 def _files_in(spark: Any, folder: str) -> list[str] | None:
     """Those that hold data; None if there is no such folder."""
+    if is_remote(spark):
+        try:
+            return spark.read.load(folder, "binaryFile", recursiveFileLookup=True).inputFiles()
+        except AnalysisException as error:
+            if "PATH_NOT_FOUND" not in str(error):
+                raise
+            return None
     place = _jvm().org.apache.hadoop.fs.Path(folder)
     files = place.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
     if not files.exists(place):

@@ -11,6 +11,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.algorithms.top_scores import top_scores
+from spark_dist.cluster.driver import driver_of
+from spark_dist.cluster.release import Guarded
+from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import SettingError
 
 BLOCK_BYTES = 32 << 20
@@ -24,14 +27,20 @@ def recommend(
     if count < 1:
         raise SettingError(f"the number of recommendations must be at least 1, not {count}")
     blocks = max(1, math.ceil(targets.count() * 4 * (rank + 1) / BLOCK_BYTES))
-    slots = sources.sparkSession.sparkContext.defaultParallelism
-    sources = sources.repartition(slots) if sources.rdd.getNumPartitions() < slots else sources
+    spark = sources.sparkSession
+    slots = (
+        driver_of(spark).survey().slots
+        if is_remote(spark)
+        else spark.sparkContext.defaultParallelism
+    )
+    if is_remote(spark) or sources.rdd.getNumPartitions() < slots:
+        sources = sources.repartition(slots)
     # The hint keeps Spark from sending either side through the driver.
     pairs = _packed(sources, "sources").crossJoin(
         _packed(targets.repartition(blocks), "targets").hint("shuffle_replicate_nl")
     )
     found = pairs.mapInArrow(
-        partial(_best, rank, count), "id int, best array<struct<id: int, rating: float>>"
+        Guarded(partial(_best, rank, count)), "id int, best array<struct<id: int, rating: float>>"
     )
     if blocks > 1:
         joined = F.flatten(F.collect_list("best"))

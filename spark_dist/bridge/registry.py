@@ -20,6 +20,7 @@ class Spec:
         reinterpreted: Its Params that cannot change the model, and what each does here.
         benchmark: The Params of its benchmark case.
         benchmark_size: That case's rows and features.
+        difference: How its model compares with MLlib's, in a few words for the manual.
     """
 
     task: str
@@ -27,6 +28,7 @@ class Spec:
     reinterpreted: Mapping[str, str] = field(default_factory=dict)
     benchmark: Mapping[str, Any] = field(default_factory=dict)
     benchmark_size: tuple[int, int] = (400_000, 256)
+    difference: str = "The same."
 
     def knows(self, name: str) -> bool:
         return name in self.honoured or name in self.reinterpreted

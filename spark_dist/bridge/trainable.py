@@ -16,7 +16,6 @@ from spark_dist.algorithms.learner import Learner
 from spark_dist.bridge.searching import Candidate, Splits, search
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings
-from spark_dist.cluster.survey import context_of
 from spark_dist.cluster.training import Job, train
 from spark_dist.errors import FallbackWarning, UnsupportedError
 
@@ -64,7 +63,6 @@ class Trainable:
         return with_report(self._model(result, dataset), report, start)
 
     def _candidate(self, dataset: DataFrame) -> Candidate:
-        context_of(dataset.sparkSession)
         self._check(dataset)
         job = self._job(dataset, Settings(dataset.sparkSession.conf))
         return Candidate(self, job, self._learner(dataset))
@@ -103,6 +101,12 @@ class Trainable:
             return found[index] if found else estimators[index].fit(dataset)
 
         return _FitMultipleIterator(model, len(estimators))
+
+
+def by_mllib(stock: T) -> T:
+    """Marks one of MLlib's estimators, and its copies, as not for `install()` to take over."""
+    vars(stock)["_by_mllib"] = True
+    return stock
 
 
 def may_fall_back(dataset: DataFrame) -> bool:

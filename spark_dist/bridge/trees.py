@@ -14,7 +14,7 @@ from spark_dist.bridge import java, metadata, tree_tables
 from spark_dist.bridge.contributions import HasContributionsCol, with_contributions
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.model import AcceleratedModel
-from spark_dist.bridge.params import value_of
+from spark_dist.bridge.params import has_jvm, value_of
 from spark_dist.bridge.registry import Spec
 from spark_dist.cluster.checks import Columns, Rule
 from spark_dist.errors import UnsupportedError
@@ -42,6 +42,7 @@ def spec_of(task: str, more: tuple[str, ...], **benchmark: Any) -> Spec:
             "intermediateStorageLevel": "where packed blocks wait, always with the disk behind it",
         },
         benchmark={"seed": 1, **benchmark},
+        difference="The same splits, but other random rows and features for a seed.",
     )
 
 
@@ -81,7 +82,8 @@ class TreeEstimator(AcceleratedEstimator, HasContributionsCol):
     def _tree_options(self, dataset: DataFrame) -> dict[str, Any]:
         if self.getOrDefault("maxBins") > MAX_BINS:
             raise UnsupportedError(f"maxBins is more than {MAX_BINS:,}")
-        tree_tables.converter()  # fails now rather than after the fit
+        if has_jvm(self):
+            tree_tables.converter()  # fails now rather than after the fit
         params = {
             "max_depth": "maxDepth",
             "max_bins": "maxBins",

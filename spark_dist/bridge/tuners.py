@@ -21,8 +21,10 @@ from spark_dist.bridge.searching import Splits, search
 from spark_dist.bridge.trainable import Trainable, with_report
 from spark_dist.cluster.columns import Finder
 from spark_dist.cluster.report import FitReport
-from spark_dist.cluster.survey import context_of
 from spark_dist.errors import DataError
+
+Adopt = Callable[[Any], Any]
+"""Gives the estimator to fit in place of one of the user's."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Recipe:
     preparation: Any
 
     @classmethod
-    def of(cls, estimator: Any, params: dict) -> "Recipe | None":
+    def of(cls, estimator: Any, params: dict, adopt: Adopt = lambda one: one) -> "Recipe | None":
         """None unless the last estimator is accelerated."""
         set_up = estimator.copy(params)
         pipeline = type(set_up) is Pipeline
@@ -48,7 +50,8 @@ class Recipe:
         at = max(
             (i for i, stage in enumerate(stages) if isinstance(stage, Estimator)), default=None
         )
-        if at is None or not (isinstance(stages[at], Trainable) and stages[at]._is_accelerated()):
+        last = None if at is None else adopt(stages[at])
+        if at is None or not (isinstance(last, Trainable) and last._is_accelerated()):
             return None
         # Copies of a stage share its uid however they differ, so the originals tell them apart.
         originals = params.get(estimator.stages) or estimator.getStages() if pipeline else []
@@ -56,7 +59,7 @@ class Recipe:
         uids = {stage.uid for some in nested for stage in some}
         given = {p: p.typeConverter(value) for p, value in params.items() if p.parent in uids}
         preparation = [id(stage) for stage in originals[:at]], given
-        return cls(params, stages[:at], stages[at], stages[at + 1 :], pipeline, preparation)
+        return cls(params, stages[:at], last, stages[at + 1 :], pipeline, preparation)
 
     def model(self, before: list[Any], last: Any) -> Any:
         return PipelineModel([*before, last, *self.after]) if self.pipeline else last
@@ -84,7 +87,6 @@ class Tuning:
         self._report = FitReport("none")
 
     def run(self, recipes: Sequence[Recipe]) -> Tuned:
-        context_of(self._dataset.sparkSession)
         rounds = len(self._splits.validated)
         self._recipes, self._scores = recipes, np.full((rounds, len(recipes)), np.nan)
         self._models: list[list[Any]] = [[None] * len(recipes) for _ in range(rounds)]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from spark_dist import __version__
-from spark_dist.cli import bench, doctor
+from spark_dist.cli import bench, bundle, doctor
 from spark_dist.engines import DeviceError
 from spark_dist.errors import SparkDistError
 
@@ -16,6 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(required=True, metavar="command")
     bench.add_commands(commands)
     doctor.add_commands(commands)
+    bundle.add_commands(commands)
     options = parser.parse_args(arguments)
     try:
         return options.run(options) or 0

@@ -2,6 +2,9 @@
 
 import argparse
 import importlib.util
+import os
+import re
+from pathlib import Path
 
 from spark_dist.errors import SettingError
 
@@ -24,3 +27,19 @@ def require_pyspark(command: str) -> None:
         raise SettingError(
             f"{command} needs pyspark: pip install pyspark, or put Spark's on PYTHONPATH"
         )
+
+
+def spark_defaults(path: Path | None) -> dict[str, str]:
+    """The settings in a properties file, or else in Spark's own."""
+    if path is None:
+        home = os.environ.get("SPARK_HOME")
+        folder = os.environ.get("SPARK_CONF_DIR") or (home and f"{home}/conf")
+        path = Path(folder or "", "spark-defaults.conf")
+        if not folder or not path.is_file():
+            return {}
+    try:
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+    except OSError as error:
+        raise SettingError(f"cannot read {path}: {error.strerror}") from None
+    pairs = re.findall(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?(.*)$", text, re.MULTILINE)
+    return {name: value.strip() for name, value in pairs}

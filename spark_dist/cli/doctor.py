@@ -2,14 +2,12 @@
 
 import argparse
 import os
-import re
 import sys
 from pathlib import Path
 from typing import Any
 
-from spark_dist.cli.arguments import require_pyspark, setting
+from spark_dist.cli.arguments import require_pyspark, setting, spark_defaults
 from spark_dist.engines.devices import DEVICE_KINDS, discovery_script
-from spark_dist.errors import SettingError
 
 _SETTINGS_OF_FLAGS = {
     "--master": "spark.master",
@@ -57,7 +55,7 @@ def _run_doctor(options: argparse.Namespace) -> int:
     from spark_dist import diagnosis
 
     flags = {name: vars(options)[name] for name in _SETTINGS_OF_FLAGS.values()}
-    conf = {**_properties(options.properties_file), **dict(options.conf)}
+    conf = {**spark_defaults(options.properties_file), **dict(options.conf)}
     conf |= {name: value for name, value in flags.items() if value is not None}
     found = diagnosis.of_settings(conf, options.spark_version, options.data_size)
     if options.probe and not found.impossible:
@@ -70,18 +68,3 @@ def _run_doctor(options: argparse.Namespace) -> int:
             found = diagnosis.doctor(spark, probe=True, data_size=options.data_size)
     print(found)
     return int(found.impossible)
-
-
-def _properties(path: Path | None) -> dict[str, str]:
-    if path is None:
-        home = os.environ.get("SPARK_HOME")
-        folder = os.environ.get("SPARK_CONF_DIR") or (home and f"{home}/conf")
-        path = Path(folder or "", "spark-defaults.conf")
-        if not folder or not path.is_file():
-            return {}
-    try:
-        text = path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        raise SettingError(f"cannot read {path}: {error.strerror}") from None
-    pairs = re.findall(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?(.*)$", text, re.MULTILINE)
-    return {name: value.strip() for name, value in pairs}

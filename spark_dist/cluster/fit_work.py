@@ -7,6 +7,7 @@ from typing import Any
 
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, checked_blocks
+from spark_dist.cluster.convergence import Convergence
 from spark_dist.cluster.rank import Seat, Shift, Work
 from spark_dist.engines import Parking, Rows, create_engine
 from spark_dist.snapshots import Snapshots
@@ -15,7 +16,7 @@ from spark_dist.snapshots import Snapshots
 @dataclass(frozen=True)
 class FitWork(Work):
     """`fit(rows, group, progress=..., snapshots=...)` gives the result on rank 0, or if it is
-    `sharded`, each rank's part of it.
+    `sharded`, each rank's part of it. `run` gives that and the objective's curves.
     """
 
     fit: Callable[..., Any]
@@ -53,10 +54,11 @@ class FitWork(Work):
                 shift.outbox.post(kind, value)
 
         loaded.engine.use_threads(seat.threads)
+        heard = Convergence(lambda *state: tell("progress", state))
         result = self.fit(
             loaded,
             seat.group,
-            progress=lambda *state: tell("progress", state),
+            progress=heard,
             snapshots=Snapshots(shift.saved, lambda saved: tell("snapshot", saved)),
         )
-        return result if seat.rank == 0 or self.sharded else None
+        return (result, heard.curves) if seat.rank == 0 else (result if self.sharded else None, {})

@@ -5,7 +5,7 @@ import re
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
@@ -14,12 +14,17 @@ from pyspark import RDD, SparkContext
 from pyspark.errors.exceptions.captured import CapturedException
 
 from spark_dist.cluster.jvm import java_names
+from spark_dist.cluster.release import MISMATCH
 from spark_dist.errors import Cancelled, RankError, RankLost, SettingError, SparkDistError
 
 SPARK_ERRORS = (Py4JJavaError, CapturedException)
 _LOST_TASK = re.compile(r"Lost task (\d+)\.\d+ in stage \S+ \(TID \d+\) \((\S+) executor [^)]*\): ")
 _LOST_BARRIER_TASK = re.compile(r"barrier task ResultTask\(\d+, (\d+)\) finished unsuccessfully\.")
 _DEATH = re.compile(r"exited unexpectedly|ExecutorLostFailure|was lost with its executor")
+_NEEDED = (
+    *("spark_dist", "cryptography", "llvmlite", "numba", "numpy", "pandas", "psutil"),
+    *("pyarrow", "scipy", "threadpoolctl", "tqdm"),
+)
 _JVM_FRAME = re.compile(r"^\s+(at |\.\.\. \d+ more).*\n?", re.MULTILINE)
 
 
@@ -50,28 +55,43 @@ def explain(error: Exception, context: SparkContext, tag: str) -> SparkDistError
     """None if it is not the failure of a job. `rank` is the failed task's partition."""
     origin = error if isinstance(error, Py4JJavaError) else error.__context__
     text = str(origin.java_exception.getMessage() if isinstance(origin, Py4JJavaError) else error)
+    return explain_words(text, lambda: _failed_task(context, tag))
+
+
+def explain_words(
+    text: str, failed_task: Callable[[], tuple[int, str] | None] = lambda: None
+) -> SparkDistError | None:
     said = _JVM_FRAME.sub("", text).partition("Driver stacktrace:")[0].strip()
     if re.search(r"Job \d+ cancelled", said.partition("\n")[0]):
         return Cancelled(said)
     if "spark.driver.maxResultSize" in said.partition("\n")[0]:
         return SettingError(f"{said}. Raise spark.driver.maxResultSize.")
-    if "No module named 'spark_dist'" in said:
-        return SettingError(
-            "the executors' Python cannot import spark_dist. Install it on every executor, or "
-            "point spark.pyspark.python at an environment that has it."
-        )
+    if problem := _installation_problem(said):
+        return SettingError(problem)
     raised = "PythonException" in said and not _DEATH.search(said)
     if found := _LOST_BARRIER_TASK.search(said):
         cause, kind = said[found.end() :].strip(), RankError if raised else RankLost
         return kind(f"ended without a result. Spark says: {cause}", int(found[1]), None, cause)
     if found := _LOST_TASK.search(said):
         task, cause = (int(found[1]), found[2]), said[found.end() :]
-    elif recorded := _failed_task(context, tag):  # Spark 4 throws many causes without their task
+    elif recorded := failed_task():  # Spark 4 throws many causes without their task
         task, cause = recorded, said
     else:
-        return RankError(said) if said.startswith("Job aborted") else None
+        return RankError(said) if re.match(r"(\(\S+\) )?Job aborted", said) else None
     kind = RankLost if _DEATH.search(cause) else RankError
     return kind("the task for partition {} on {} failed: ".format(*task) + cause, *task, cause)
+
+
+def _installation_problem(said: str) -> str | None:
+    if differing := re.search(f"RuntimeError: ({MISMATCH}.*)", said):
+        return f"{differing[1]}. Install the same release on both."
+    if not (lacking := re.search(rf"No module named '({'|'.join(_NEEDED)})'", said)):
+        return None
+    shipped = ", send it with --py-files (see `spark-dist zip`)" * (lacking[1] == "spark_dist")
+    return (
+        f"the executors' Python cannot import {lacking[1]}. Install it on every executor{shipped}, "
+        "or point spark.pyspark.python at an environment that has it."
+    )
 
 
 def _failed_task(context: SparkContext, tag: str) -> tuple[int, str] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from pyspark import RDD, StorageLevel
 from pyspark.sql import DataFrame, SparkSession
@@ -11,6 +11,8 @@ from pyspark.sql import functions as F
 from spark_dist.cluster import wire
 from spark_dist.cluster.columns import VECTOR_STRUCT
 from spark_dist.cluster.jvm import java_names
+from spark_dist.cluster.pieces import Piece, as_frame
+from spark_dist.cluster.settings import is_remote
 from spark_dist.engines.parking import bytes_of
 from spark_dist.shards import Shard, Vectors, replace_all
 
@@ -21,13 +23,6 @@ _SQL_TYPES = {
     "float64": "double",
     "object": "binary",
 }
-
-
-class Piece(NamedTuple):
-    """Some rows of one table, as a block of Arrow."""
-
-    table: int
-    block: bytes
 
 
 @dataclass(frozen=True)
@@ -49,18 +44,15 @@ def set_aside(value: Any) -> tuple[Any, Iterator[Piece]]:
     return named, (Piece(at, block) for at, shard in enumerate(shards) for block in _pack(shard))
 
 
-def is_piece(item: Any) -> bool:
-    return isinstance(item, Piece)
-
-
-def as_frames(value: Any, stage: RDD, spark: SparkSession, level: StorageLevel | None) -> Any:
+def as_frames(
+    value: Any, stage: RDD | DataFrame, spark: SparkSession, level: StorageLevel | None
+) -> Any:
     """On the driver: the value with a DataFrame for each name. `stage` is cached, and is let go.
 
     The frames have no lineage. With no `level`, they are written to Spark's checkpoint folder.
     """
     try:
-        pieces = _without_parents(stage).filter(is_piece).map(tuple)
-        blocks = spark.createDataFrame(pieces, "table int, block binary", verifySchema=False)
+        blocks = as_frame(spark, _without_parents(stage)) if isinstance(stage, RDD) else stage
 
         def frame(table: _Table) -> DataFrame:
             own = blocks.where(F.col("table") == table.number).select("block")
@@ -71,9 +63,15 @@ def as_frames(value: Any, stage: RDD, spark: SparkSession, level: StorageLevel |
         stage.unpersist()
 
 
+def checkpoint_folder(spark: SparkSession) -> str | None:
+    if is_remote(spark):
+        return spark.conf.get("spark.checkpoint.dir", None)
+    return spark.sparkContext.getCheckpointDir()
+
+
 def usual_storage(spark: SparkSession) -> StorageLevel | None:
     """None, for the checkpoint folder, if Spark has one."""
-    return None if spark.sparkContext.getCheckpointDir() else StorageLevel.MEMORY_AND_DISK_DESER
+    return None if checkpoint_folder(spark) else StorageLevel.MEMORY_AND_DISK_DESER
 
 
 def pinned(frame: DataFrame) -> DataFrame:
@@ -88,15 +86,14 @@ def _without_lineage(frame: DataFrame, level: StorageLevel | None) -> DataFrame:
     return frame.localCheckpoint(True, *[level] * takes_level)
 
 
-def _without_parents(stage: RDD) -> RDD:
+def _without_parents(stage: RDD) -> Any:
     """The cached partitions alone: any stage that had them as a parent would be a barrier too."""
     context: Any = stage.context
     spark = java_names().org.apache.spark
     ids = context._gateway.new_array(spark.storage.BlockId, stage.getNumPartitions())
     for index in range(len(ids)):
         ids[index] = spark.storage.RDDBlockId(stage.id(), index)
-    blocks = spark.rdd.BlockRDD(context._jsc.sc(), ids, stage._jrdd.classTag())
-    return RDD(blocks.toJavaRDD(), context, stage._jrdd_deserializer)
+    return spark.rdd.BlockRDD(context._jsc.sc(), ids, stage._jrdd.classTag())
 
 
 def _sql_type(part: Any) -> str:

@@ -11,20 +11,23 @@ from typing import Any
 
 from pyspark import RDD, SparkContext, StorageLevel
 from pyspark.resource import ResourceProfile, ResourceProfileBuilder, TaskResourceRequests
+from pyspark.sql import SparkSession
 
-from spark_dist.cluster.kept import is_piece
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.network import Network
+from spark_dist.cluster.pieces import as_bytes, as_frame, items_in, other_items
 from spark_dist.cluster.plan import Cluster, Plan, capacity, make_plan
 from spark_dist.cluster.progress import ProgressDisplay
 from spark_dist.cluster.rank import Outcome, RankTask, Work
+from spark_dist.cluster.release import Guarded
 from spark_dist.cluster.report import RankReport
 from spark_dist.cluster.settings import Settings
-from spark_dist.cluster.shares import divide
+from spark_dist.cluster.shares import Share, divide
 from spark_dist.cluster.store import BlockStore
 from spark_dist.cluster.survey import survey
 from spark_dist.cluster.watch import Watch
-from spark_dist.collective import Deadlines
+from spark_dist.collective import Credentials, Deadlines
+from spark_dist.collective.handshake import Address
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import RankError, RankLost, RecoveryWarning, SettingError
 from spark_dist.snapshots import Saved
@@ -48,7 +51,7 @@ class Launched:
     values: list[Any]
     reports: tuple[RankReport, ...]
     attempts: int
-    stage: RDD
+    stage: Any
 
 
 def choose_backend(asked: str, plan: Plan, settings: Settings) -> str:
@@ -105,48 +108,69 @@ class Launcher:
                 )
 
     def _recover(self, plan: Plan, wanted: int) -> Plan:
-        if self.store and not self.store.restore():
-            self.saved = None  # the upstream plan gave other rows this time
-        cluster = survey(self.context, plan.device, 1, settled=True)
+        cluster = self._what_is_left(plan)
         return make_plan(
             cluster, plan.device, min(wanted, sum(capacity(cluster, plan.device).values())) or 1
         )
 
+    def _what_is_left(self, plan: Plan) -> Cluster:
+        if self.store and not self.store.restore():
+            self.saved = None  # the upstream plan gave other rows this time
+        return survey(self.context, plan.device, 1, settled=True)
+
     def _attempt(self, plan: Plan, work: Work, attempt: int) -> Launched:
-        store, cluster, settings = self.store, plan.cluster, self.settings
+        store, cluster = self.store, plan.cluster
         shares = divide(store.stored if store else [], plan.ranks, plan.seats)
-        blocks: RDD = self.context.parallelize([], plan.ranks)
         if store:
             hosts = {} if cluster.is_local else {e.id: e.host for e in cluster.executors}
             blocks = store.deal(shares, hosts)
+        else:
+            blocks = self.context.parallelize([], plan.ranks)
         with self._watch() as watch:
-            task = RankTask(
-                work=work,
-                plan=plan,
-                backend=self.backend,
-                deadlines=self.deadlines,
-                rivals=1
-                if plan.profile_cpus
-                else max(1, min(len(_running), cluster.slots // plan.ranks)),
-                sizes=[(share.rows, share.nbytes) for share in shares],
-                # A rank may have been killed for its memory.
-                memory=replace(memory_limits(settings, cluster), caution=0.5**attempt),
-                network=Network(
-                    watch.driver_host, settings.text("interface"), settings.ports("ports")
-                ),
-                inbox=watch.inbox.address,
-                credentials=watch.credentials,
-                attempt=attempt,
-                saved=self.saved,
-                keeps_shards=self.keeps_shards,
-            )
+            line = watch.driver_host, watch.inbox.address, watch.credentials
+            task = self._task(plan, work, attempt, shares, *line)
             # Dynamic allocation refuses barrier stages; the plan then has a single rank.
             stage: RDD = (
                 blocks if cluster.dynamic_allocation else blocks.barrier()
-            ).mapPartitionsWithIndex(task)
+            ).mapPartitionsWithIndex(Guarded(task))
+            stage = as_bytes(stage) if self.keeps_shards else stage
             if plan.profile_cpus:
-                stage = stage.withResources(_profile(self.context, plan.profile_cpus, plan.device))
+                stage = stage.withResources(
+                    profile_of(self.context, plan.profile_cpus, plan.device)
+                )
             results = self._collect(watch, stage, plan)
+        return self._launched(plan, results, attempt, stage)
+
+    def _task(
+        self,
+        plan: Plan,
+        work: Work,
+        attempt: int,
+        shares: list[Share],
+        driver_host: str,
+        inbox: Address | None,
+        credentials: Credentials,
+    ) -> RankTask:
+        cluster, settings = plan.cluster, self.settings
+        rivals = max(1, min(len(_running), cluster.slots // plan.ranks))
+        return RankTask(
+            work=work,
+            plan=plan,
+            backend=self.backend,
+            deadlines=self.deadlines,
+            rivals=1 if plan.profile_cpus else rivals,
+            sizes=[(share.rows, share.nbytes) for share in shares],
+            # A rank may have been killed for its memory.
+            memory=replace(memory_limits(settings, cluster), caution=0.5**attempt),
+            network=Network(driver_host, settings.text("interface"), settings.ports("ports")),
+            inbox=inbox,
+            credentials=credentials,
+            attempt=attempt,
+            saved=self.saved,
+            keeps_shards=self.keeps_shards,
+        )
+
+    def _launched(self, plan: Plan, results: list[Any], attempt: int, stage: Any) -> Launched:
         found = sorted(_assembled(results), key=lambda pair: pair[1].rank)
         if len(found) != plan.ranks:
             raise RankError(f"{len(found)} of {plan.ranks} ranks returned a result")
@@ -159,7 +183,8 @@ class Launcher:
             return watch.collect(stage, self._slot_check(plan))
         stage.persist(StorageLevel.MEMORY_AND_DISK)
         try:
-            return watch.collect(stage.filter(lambda x: not is_piece(x)), self._slot_check(plan))
+            rest = other_items(as_frame(SparkSession.active(), stage._jrdd.rdd()))
+            return items_in(watch.collect(rest.rdd, self._slot_check(plan)))
         except BaseException:
             stage.unpersist()
             raise
@@ -218,7 +243,7 @@ def _assembled(results: list[Any]) -> Iterator[tuple[Any, RankReport]]:
             pickled += piece
 
 
-def _profile(context: SparkContext, cpus: int, device: str) -> ResourceProfile:
+def profile_of(context: Any, cpus: int, device: str) -> ResourceProfile:
     """Spark keeps every profile for the application's life, so each is built once."""
     known = _profiles.setdefault(context, {})
     if (cpus, device) not in known:

@@ -12,6 +12,7 @@ from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, checked_blocks
 from spark_dist.cluster.failures import Failure
 from spark_dist.cluster.partials import Partial, Tree, merge_partials
+from spark_dist.cluster.release import Guarded
 from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit, usable_cores
 from spark_dist.cluster.worker import begin_task, peak_memory
@@ -38,7 +39,7 @@ def summarise_partitions(
 ) -> Partial:
     """The summary of all rows, and a report from each task."""
     partials = blocks.mapPartitionsWithIndex(
-        functools.partial(_summarise, algorithm.summarise, width, columns, threads)
+        Guarded(functools.partial(_summarise, algorithm.summarise, width, columns, threads))
     )
     return merge_partials(partials, algorithm.merge, algorithm.summary_bytes(width), tree)
 

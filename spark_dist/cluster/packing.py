@@ -1,7 +1,7 @@
 """The ETL side: a frame becomes a JVM RDD of blocks, by either route."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -10,6 +10,14 @@ from pyspark.sql import types as T
 from spark_dist.cluster import wire
 from spark_dist.cluster.columns import is_vector, quote
 from spark_dist.cluster.jvm import Helpers, java_names
+from spark_dist.cluster.release import Guarded
+
+
+class ArrowPacking(NamedTuple):
+    """`pack` turns a partition of `frame`, as Arrow batches, into blocks."""
+
+    frame: DataFrame
+    pack: Callable[[Iterable[Any]], Iterator[bytes]]
 
 
 def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.BlockSize) -> Any:
@@ -27,17 +35,26 @@ def pack_features(selected: DataFrame, helpers: Helpers | None, size: wire.Block
             wire.DENSE_SHARE,
         )
         return selected._jdf.queryExecution().toRdd().toJavaRDD().mapPartitions(packer)
+    return _through_arrow(*features_by_arrow(selected, size))
+
+
+def pack_frame(frame: DataFrame) -> Any:
+    return _through_arrow(*rows_by_arrow(frame))
+
+
+def features_by_arrow(selected: DataFrame, size: wire.BlockSize) -> ArrowPacking:
     from spark_dist.cluster.arrow_packer import pack
 
-    if vectors:
+    kind = selected.schema["features"].dataType
+    if not isinstance(kind, T.ArrayType):
         vector = F.unwrap_udt("features") if is_vector(kind) else F.col("features")
         others = selected.columns[1:]
         parts = {"features": "values", "size": "size", "indices": "indices"}
         selected = selected.select(*(vector[a].alias(b) for b, a in parts.items()), *others)
-    return _through_arrow(selected, lambda batches: pack(batches, size))
+    return ArrowPacking(selected, lambda batches: pack(batches, size))
 
 
-def pack_frame(frame: DataFrame) -> Any:
+def rows_by_arrow(frame: DataFrame) -> ArrowPacking:
     """Whole rows as Arrow. Vectors and other user-defined types travel as their structs."""
     from spark_dist.cluster.arrow_packer import pack_whole
 
@@ -47,7 +64,7 @@ def pack_frame(frame: DataFrame) -> Any:
     # mapInArrow looks columns up by name, which fails on dots and duplicates.
     names = frame.columns
     plain = frame.toDF(*(f"c{index}" for index in range(len(names))))
-    return _through_arrow(
+    return ArrowPacking(
         plain, lambda batches: pack_whole(batch.rename_columns(names) for batch in batches)
     )
 
@@ -55,6 +72,6 @@ def pack_frame(frame: DataFrame) -> Any:
 def _through_arrow(frame: DataFrame, pack: Callable[[Iterable[Any]], Iterator[bytes]]) -> Any:
     from spark_dist.cluster.arrow_packer import as_batches
 
-    blocks = frame.mapInArrow(lambda batches: as_batches(pack(batches)), "block binary")
+    blocks = frame.mapInArrow(Guarded(lambda batches: as_batches(pack(batches))), "block binary")
     jvm = java_names()
     return getattr(blocks._jdf, "as")(jvm.org.apache.spark.sql.Encoders.BINARY()).javaRDD()

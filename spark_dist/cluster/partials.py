@@ -38,12 +38,14 @@ def merge_partials(
 ) -> Partial:
     count, span, in_order = partials.getNumPartitions(), 1, functools.partial(_merge, merge)
     fan_in = max(2, math.ceil(count ** (1 / tree.depth)))
+
+    def merged(some: Iterable[Partial]) -> list[Partial]:
+        return [in_order(found)] if (found := list(some)) else []
+
     while count > 1 and count * summary_bytes > tree.driver_bytes:
         count, span = math.ceil(count / fan_in), span * fan_in
         keyed = partials.keyBy(lambda partial, span=span: partial.index // span)  # type: ignore[misc]
-        partials = (
-            keyed.partitionBy(count, int).values().mapPartitions(lambda some: [in_order(some)])
-        )
+        partials = keyed.partitionBy(count, int).values().mapPartitions(merged)
     whole = in_order(partials.collect())
     if isinstance(whole.summary, Failure):
         raise whole.summary.as_error(role="the task for partition")

@@ -11,10 +11,11 @@ from pyspark import TaskContext
 
 from spark_dist.cluster.channel import Outbox
 from spark_dist.cluster.failures import Failure
-from spark_dist.cluster.kept import Piece, set_aside
+from spark_dist.cluster.kept import set_aside
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.network import Network
 from spark_dist.cluster.pickling import dumps
+from spark_dist.cluster.pieces import PIECE_BYTES, Piece
 from spark_dist.cluster.plan import Plan
 from spark_dist.cluster.rendezvous import Rendezvous, threads_for
 from spark_dist.cluster.report import RankReport, Stopwatch
@@ -25,8 +26,6 @@ from spark_dist.collective.handshake import Address
 from spark_dist.engines import Budget, Device
 from spark_dist.errors import RankLost
 from spark_dist.snapshots import Saved
-
-_PIECE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -110,8 +109,8 @@ class RankTask:
                 outbox.queue("failure", result)
             outbox.close()
         yield from pieces
-        for start in range(0, len(value), _PIECE_BYTES):
-            yield value[start : start + _PIECE_BYTES]
+        for start in range(0, len(value), PIECE_BYTES):
+            yield value[start : start + PIECE_BYTES]
         yield result
 
     def _attempt(

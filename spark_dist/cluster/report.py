@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from spark_dist.cluster.convergence import Curves
+from spark_dist.cluster.report_html import as_html
 from spark_dist.engines import Device
 
 _ROWS_SHOWN = 16
@@ -42,7 +44,10 @@ class RankReport:
 
 @dataclass(frozen=True, repr=False)
 class FitReport:
-    """`route` is barrier, one-pass, single-task, rounds or mllib. `seconds` are the driver's."""
+    """`route` is barrier, one-pass, single-task, rounds, driver or mllib.
+
+    `seconds` are the driver's. `convergence` has (iteration, objective) pairs by phase.
+    """
 
     route: str
     engine: str = "none"
@@ -52,6 +57,7 @@ class FitReport:
     ranks: tuple[RankReport, ...] = ()
     attempts: int = 1
     rounds: int = 0
+    convergence: Curves = field(default_factory=dict)
 
     @property
     def rows(self) -> int:
@@ -64,33 +70,46 @@ class FitReport:
 
     def __repr__(self) -> str:
         phases = ", ".join(f"{name} {seconds:.2f}" for name, seconds in self.seconds.items())
-        lines = [
-            f"route {self.route}, engine {self.engine}, backend {self.backend}, "
-            f"packer {self.packer}"
-            + (f", {self.rounds} rounds" if self.rounds else "")
-            + (f", {self.attempts} attempts" if self.attempts > 1 else ""),
-            f"{sum(self.seconds.values()):.2f} s: {phases}",
-        ]
-        if self.ranks:
-            names = list(self.ranks[0].seconds)
-            first = "task" if self.route in ("one-pass", "rounds") else "rank"
-            sizes = {"data": "data_bytes", "peak": "peak_memory"}
-            for moved in ("spilled", "streamed"):
-                if any(getattr(rank, f"{moved}_bytes") for rank in self.ranks):
-                    sizes[moved] = f"{moved}_bytes"
-            heads = [first, "host", "device", "threads", "rows", *(f"{s} MB" for s in sizes)]
-            body = [
-                [
-                    *(r.rank, r.host, r.device, r.threads, f"{r.rows:,}"),
-                    *(f"{getattr(r, size) / 1e6:,.0f}" for size in sizes.values()),
-                    *(f"{r.seconds[name]:.2f}" for name in names),
-                ]
-                for r in self.ranks[:_ROWS_SHOWN]
-            ]
-            lines.append(table([*heads, *(f"{name} s" for name in names)], body))
+        lines = [self._title(), f"{sum(self.seconds.values()):.2f} s: {phases}"]
+        if cells := self._cells():
+            lines.append(table(cells[0], cells[1:]))
         if len(self.ranks) > _ROWS_SHOWN:
             lines.append(f"and {len(self.ranks) - _ROWS_SHOWN} more in .ranks")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        shown = f"; {_ROWS_SHOWN} of {len(self.ranks)} shown" * (len(self.ranks) > _ROWS_SHOWN)
+        title = f"{sum(self.seconds.values()):.2f} s: {self._title()}{shown}"
+        return as_html(title, self, self._cells())
+
+    def _title(self) -> str:
+        return (
+            f"route {self.route}, engine {self.engine}, backend {self.backend}, "
+            f"packer {self.packer}"
+            + (f", {self.rounds} rounds" if self.rounds else "")
+            + (f", {self.attempts} attempts" if self.attempts > 1 else "")
+        )
+
+    def _cells(self) -> list[list]:
+        """A row of heads, then one for each rank."""
+        if not self.ranks:
+            return []
+        names = list(self.ranks[0].seconds)
+        first = "task" if self.route in ("one-pass", "rounds") else "rank"
+        sizes = {"data": "data_bytes", "peak": "peak_memory"}
+        for moved in ("spilled", "streamed"):
+            if any(getattr(rank, f"{moved}_bytes") for rank in self.ranks):
+                sizes[moved] = f"{moved}_bytes"
+        heads = [first, "host", "device", "threads", "rows", *(f"{s} MB" for s in sizes)]
+        body = [
+            [
+                *(r.rank, r.host, r.device, r.threads, f"{r.rows:,}"),
+                *(f"{getattr(r, size) / 1e6:,.0f}" for size in sizes.values()),
+                *(f"{r.seconds[name]:.2f}" for name in names),
+            ]
+            for r in self.ranks[:_ROWS_SHOWN]
+        ]
+        return [[*heads, *(f"{name} s" for name in names)], *body]
 
 
 def table(heads: list[str], body: list[list]) -> str:

@@ -20,6 +20,7 @@ from spark_dist.cluster.fit_work import FitWork
 from spark_dist.cluster.memory import MemoryLimits
 from spark_dist.cluster.partials import Partial, Tree, merge_partials
 from spark_dist.cluster.rank import Shift
+from spark_dist.cluster.release import Guarded
 from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.cluster.threads import thread_limit, usable_cores
 from spark_dist.cluster.worker import begin_task, peak_memory
@@ -157,7 +158,7 @@ class Rounds(_Calls):
         if name != "broadcast":
             merge: Callable = list.__add__ if name == "all_gather" else combiner(name, result)
             task = functools.partial(self._task, self._saved, [*self._log, (described, None)])
-            parts = self._blocks.mapPartitionsWithIndex(task)
+            parts = self._blocks.mapPartitionsWithIndex(Guarded(task))
             whole = merge_partials(parts, merge, result.nbytes, self._tree)
             result = merge([result] if name == "all_gather" else result, whole.summary)
             self._record(whole.reports)

@@ -8,14 +8,10 @@ from typing import TypeVar
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_dist.cluster.context import Context, UserWork
-from spark_dist.cluster.jobs import named_jobs
-from spark_dist.cluster.jvm import helpers_for
-from spark_dist.cluster.launch import Launcher, choose_backend
-from spark_dist.cluster.packing import pack_frame
+from spark_dist.cluster.driver import Source, driver_of
+from spark_dist.cluster.launch import choose_backend
 from spark_dist.cluster.plan import make_plan
-from spark_dist.cluster.settings import CHOICES, Settings, not_negative, one_of, positive
-from spark_dist.cluster.store import BlockStore
-from spark_dist.cluster.survey import context_of, survey
+from spark_dist.cluster.settings import CHOICES, not_negative, one_of, positive
 from spark_dist.collective import BACKENDS
 from spark_dist.errors import DataError
 
@@ -48,7 +44,8 @@ def run(
     if df is not None and not hasattr(df, "sparkSession"):
         raise TypeError(f"df must be a DataFrame, not {type(df).__name__}")
     spark = SparkSession.active() if df is None else df.sparkSession
-    context, settings = context_of(spark), Settings(spark.conf)
+    driver = driver_of(spark)
+    settings = driver.settings
     if df is not None and df.isStreaming:
         raise DataError("run takes a batch DataFrame, not a stream")
     device = one_of("device", device, CHOICES["device"])
@@ -59,7 +56,7 @@ def run(
     if num_workers is not None:
         num_workers = positive("num_workers", num_workers, int)
 
-    cluster = survey(context, device, num_workers)
+    cluster = driver.survey(device, num_workers)
     plan = make_plan(cluster, cluster.device_kind(device), num_workers)
     work = UserWork(fn, None if backend in ("auto", "tcp") else backend, settings.ports("ports"))
     backend = choose_backend(backend, plan, settings)
@@ -67,10 +64,9 @@ def run(
     with contextlib.ExitStack() as cleanup:
         store = None
         if df is not None:
-            with named_jobs(context, f"{name}: pack"):
-                helpers = helpers_for(context, settings.choice("packer"))
-                store = cleanup.enter_context(BlockStore(context, pack_frame(df), helpers))
+            with driver.named_jobs(f"{name}: pack"):
+                store = cleanup.enter_context(driver.store([Source(df)]))
                 store.store()
-        with named_jobs(context, f"{name}: {plan.ranks} ranks"):
-            launcher = Launcher(context, settings, store, backend, deadlines, deadlines.timeout)
+        with driver.named_jobs(f"{name}: {plan.ranks} ranks"):
+            launcher = driver.launcher(store, backend, deadlines, deadlines.timeout)
             return launcher.launch(plan, work, retries).values

@@ -20,7 +20,15 @@ CHOICES = {
 
 _NAMES = (
     *(*CHOICES, "numWorkers", "timeout", "silenceTimeout", "retries"),
-    *("hostMemory", "deviceMemory", "interface", "ports", "driverPorts"),
+    *(
+        "hostMemory",
+        "deviceMemory",
+        "interface",
+        "ports",
+        "driverPorts",
+        "scratchDir",
+        "driverData",
+    ),
 )
 _ENCRYPTION = (
     "spark.network.crypto.enabled",
@@ -61,9 +69,17 @@ def size_in_bytes(name: str, text: Any, unit: str = "b") -> int:
     return int(found[1]) * 1024 ** "bkmgtp".index(found[2] or found[3] or unit)
 
 
+def is_remote(spark: Any) -> bool:
+    """Whether the session is one of Spark Connect."""
+    return any(base.__module__.startswith("pyspark.sql.connect") for base in type(spark).__mro__)
+
+
 def settings_of(spark: Any) -> dict[str, str]:
     """A session's `spark.dist.*` settings."""
-    names = spark._jsparkSession.conf().getAll().keySet().mkString("\n").split("\n")
+    if is_remote(spark):
+        names = list(spark.conf.getAll)
+    else:
+        names = spark._jsparkSession.conf().getAll().keySet().mkString("\n").split("\n")
     return {name: spark.conf.get(name) for name in names if name.startswith("spark.dist.")}
 
 
@@ -150,4 +166,4 @@ class Settings:
         for name in CHOICES:
             self.choice(name)
         self.deadlines(), self.retries(), self.ports("ports"), self.ports("driverPorts")
-        self.size("hostMemory"), self.size("deviceMemory")
+        self.size("hostMemory"), self.size("deviceMemory"), self.size("driverData")

@@ -10,6 +10,8 @@ from pyspark.sql import DataFrame
 
 from spark_dist.cluster import wire
 from spark_dist.cluster.jvm import Helpers, java_names, scala_seq
+from spark_dist.cluster.release import Guarded
+from spark_dist.cluster.settings import is_remote
 from spark_dist.cluster.shares import Partition, Share
 
 _UNKNOWN_SIZE = 2**50
@@ -17,6 +19,8 @@ _UNKNOWN_SIZE = 2**50
 
 def estimated_bytes(frame: DataFrame) -> int:
     """By Spark's plan; 0 where it does not know."""
+    if is_remote(frame.sparkSession):
+        return 0
     size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
     return size if size < _UNKNOWN_SIZE else 0
 
@@ -58,6 +62,7 @@ class BlockStore:
         self._context = context
         self._jvm = java_names()
         self._helpers = helpers
+        self.packer = "jvm" if helpers else "arrow"
         self._fresh = blocks
         self.size = blocks.getNumPartitions()
         self.stored: list[Partition] = []
@@ -75,6 +80,12 @@ class BlockStore:
     def headers(self) -> list[wire.Header]:
         return [header for partition in self.stored for header in partition.headers]
 
+    def peek(self, slots: int) -> bool:
+        """Stores enough to learn the width. Returns whether there are rows."""
+        while not self.headers and len(self.stored) < self.size:
+            self.store(max(slots, len(self.stored)))
+        return bool(self.headers)
+
     def store(self, count: int | None = None) -> None:
         """Pack and keep the next `count` partitions, or all that are left."""
         start = len(self.stored)
@@ -86,11 +97,22 @@ class BlockStore:
         if self._helpers:
             records = self._python(blocks.mapPartitions(self._helpers.new("Inventory")))
         else:
-            records = self._python(blocks).mapPartitions(_inventory)
+            records = self._python(blocks).mapPartitions(Guarded(_inventory))
         for index, record in zip(indices, records.collect(), strict=True):
             executor, headers = record.split(b"\n", 1)
             found = wire.read_headers(headers)
             self.stored.append(Partition(index, executor.decode(), found, self._sources[index]))
+
+    def blocks_within(self, limit: int) -> list[bytes] | None:
+        """All the blocks, on the driver, if they come to at most `limit` bytes."""
+
+        def within(share: float) -> bool:
+            return 0 < sum(header.nbytes for header in self.headers) <= share * limit
+
+        if not within(len(self.stored) / max(self.size, 1)):
+            return None
+        self.store()
+        return self._python(self._kept).collect() if within(1) else None
 
     def restore(self) -> bool:
         """Pack again what was lost with an executor. Returns whether the blocks are as before."""

@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,22 +14,22 @@ from pyspark.sql import SparkSession
 
 from spark_dist.cluster.jvm import java_names
 from spark_dist.cluster.plan import Cluster, Executor, capacity
-from spark_dist.cluster.settings import positive
+from spark_dist.cluster.settings import is_remote, not_negative, positive
 from spark_dist.engines import DEVICE_KINDS, Device, DeviceError
 from spark_dist.errors import SettingError, UnsupportedError
 
 # Executors register for a while after an application starts. Later on, what is there is all.
-_START_UP_SECONDS = 30.0
-_PATIENCE_SECONDS = 10.0
+START_UP_SECONDS = 30.0
+PATIENCE_SECONDS = 10.0
 
 
 def context_of(spark: SparkSession) -> SparkContext:
-    if type(spark).__module__.startswith("pyspark.sql.connect"):
-        raise UnsupportedError("Spark Connect sessions are not supported")
+    if is_remote(spark):
+        raise UnsupportedError("this needs a SparkContext, which Spark Connect does not have")
     return spark.sparkContext
 
 
-def spark_version(context: SparkContext) -> tuple[int, ...]:
+def spark_version(context: SparkContext | SparkSession) -> tuple[int, ...]:
     return tuple(int(part) for part in re.findall(r"\d+", context.version)[:3])
 
 
@@ -85,7 +86,7 @@ def survey(
             return len(cluster.executors) >= _expected_executors(context)
         return sum(capacity(cluster, cluster.device_kind(device)).values()) >= ranks
 
-    deadline = min(context.startTime / 1000 + _START_UP_SECONDS, time.time() + _PATIENCE_SECONDS)
+    deadline = min(context.startTime / 1000 + START_UP_SECONDS, time.time() + PATIENCE_SECONDS)
     while not complete() and time.time() < deadline:
         time.sleep(0.2)
         cluster = replace(cluster, executors=_executors(context))
@@ -127,6 +128,13 @@ def _local_executor(context: SparkContext, device: str) -> Executor:
         info.numRunningTasks() for info in context._jsc.sc().statusTracker().getExecutorInfos()
     )
     return Executor("driver", "localhost", cores, local_devices(declared, device), active)
+
+
+def declared_devices(conf: Mapping[str, str], role: str) -> dict[str, tuple[str, ...]]:
+    """As many addresses as the settings give a driver or an executor, numbered from 0."""
+    names = {kind: f"spark.{role}.resource.{kind}.amount" for kind in DEVICE_KINDS}
+    amounts = {kind: not_negative(name, conf.get(name, "0")) for kind, name in names.items()}
+    return {kind: tuple(map(str, range(count))) for kind, count in amounts.items() if count}
 
 
 def local_devices(declared: dict[str, tuple[str, ...]], device: str) -> dict[str, tuple[str, ...]]:

@@ -12,22 +12,20 @@ from pyspark.sql import DataFrame
 
 from spark_dist.cluster import wire
 from spark_dist.cluster.checks import Columns, check_header
-from spark_dist.cluster.columns import select_for_packing
+from spark_dist.cluster.convergence import Convergence
+from spark_dist.cluster.driver import Source, driver_of
 from spark_dist.cluster.fit_work import FitWork
-from spark_dist.cluster.jobs import named_jobs
-from spark_dist.cluster.jvm import helpers_for
 from spark_dist.cluster.kept import as_frames
-from spark_dist.cluster.launch import Launcher, SlotsBusy, choose_backend, memory_limits
+from spark_dist.cluster.launch import SlotsBusy, choose_backend, memory_limits
+from spark_dist.cluster.on_driver import fit_here
 from spark_dist.cluster.one_pass import OnePass, summarise_partitions
-from spark_dist.cluster.packing import pack_features, pack_frame
 from spark_dist.cluster.partials import Tree
 from spark_dist.cluster.plan import Cluster, Plan, capacity, make_plan, plan_fit
 from spark_dist.cluster.progress import ProgressDisplay
 from spark_dist.cluster.report import FitReport, Stopwatch
 from spark_dist.cluster.rounds import Rounds, RoundTask
 from spark_dist.cluster.settings import Settings, misspelt, settings_of
-from spark_dist.cluster.store import BlockStore, would_evict
-from spark_dist.cluster.survey import context_of, survey
+from spark_dist.cluster.store import BlockStore
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import DataError, UnsupportedError
 
@@ -43,6 +41,7 @@ class Job:
 
     The shards of a `sharded` result come back as DataFrames, kept as `as_frames` describes.
     One with no fallback runs `alone_if_need_be`. `width` is the one that the rows must have.
+    The driver itself fits rows of up to `driver_bytes`.
     """
 
     name: str
@@ -59,14 +58,7 @@ class Job:
     shard_storage: StorageLevel | None = None
     alone_if_need_be: bool = False
     width: int | None = None
-
-
-@dataclass(frozen=True)
-class Source:
-    """A frame to deal to the ranks. With no `columns`, its whole rows go, as Arrow."""
-
-    frame: DataFrame
-    columns: Columns | None = None
+    driver_bytes: int = 0
 
 
 def hardware(cluster: Cluster, device: str, engine: str) -> tuple[str, str]:
@@ -95,8 +87,8 @@ def train(frame: DataFrame, job: Job, more: Sequence[Source] = ()) -> tuple[Any,
 class _Training:
     def __init__(self, frame: DataFrame, job: Job, display: ProgressDisplay) -> None:
         self._frame, self._job, self._display = frame, job, display
-        self._context = context_of(frame.sparkSession)
-        self._settings = Settings(frame.sparkSession.conf)
+        self._driver = driver_of(frame.sparkSession)
+        self._settings = self._driver.settings
         self._watch = Stopwatch()
         self._tree = Tree(job.merge_depth, self._settings.result_bytes())
 
@@ -104,46 +96,39 @@ class _Training:
         job = self._job
         with contextlib.ExitStack() as cleanup:
             with self._phase("plan"):
-                selected = select_for_packing(self._frame, job.columns)
-                cluster = survey(self._context, job.device, job.num_workers)
+                cluster = self._driver.survey(job.device, job.num_workers)
                 device, engine = hardware(cluster, job.device, job.engine)
                 self._settings.check()
                 for text in misspelt(settings_of(self._frame.sparkSession)):
                     warnings.warn(text, stacklevel=2)
                 # Refuse before the ETL, not after.
                 plan_fit(cluster, device, job.num_workers, 1 << 60, 0)
-                helpers = helpers_for(self._context, self._settings.choice("packer"))
             with self._phase("pack"):
                 on_host = (device, engine, job.num_workers) == ("cpu", "numpy", None)
                 one_pass = job.one_pass if on_host else None
                 size = wire.STREAMED_BLOCKS if one_pass else wire.KEPT_BLOCKS
                 if job.block_bytes:
                     size = wire.BlockSize(job.block_bytes, job.block_bytes)
-                blocks = pack_features(selected, helpers, size)
-                others = [
-                    pack_features(select_for_packing(one.frame, one.columns), helpers, size)
-                    if one.columns
-                    else pack_frame(one.frame)
-                    for one in more
-                ]
-                level = StorageLevel.DISK_ONLY if would_evict(self._frame) else job.storage
-                store = cleanup.enter_context(
-                    BlockStore(self._context, blocks, helpers, level, others)
-                )
+                sources = [Source(self._frame, job.columns), *more]
+                store = cleanup.enter_context(self._driver.store(sources, size, job.storage))
                 if store.size < cluster.slots and not cluster.dynamic_allocation:
                     one_pass = None  # ranks use the cores that so few ETL tasks would leave idle
-                while one_pass and not store.headers and len(store.stored) < store.size:
-                    store.store(max(cluster.slots, len(store.stored)))  # enough to learn the width
-                if not (one_pass and self._suits(one_pass, self._width(store))):
+                known = one_pass and store.peek(cluster.slots)
+                if not (one_pass and known and self._suits(one_pass, self._width(store))):
                     one_pass = None
                     store.store()
-            if one_pass:
+                few = on_host and not job.sharded and store.blocks_within(job.driver_bytes)
+            if few:
+                with self._phase("train"):
+                    work = FitWork(job.fit, job.columns, engine, self._width(store))
+                    result, report = fit_here(work, few, self._display.update)
+            elif one_pass:
                 result, report = self._in_one_pass(store, cluster, one_pass)
             else:
                 with self._phase("train"):
                     result, report = self._in_many_passes(store, device, engine)
-        packer = "jvm" if helpers else "arrow"
-        return result, replace(report, engine=engine, packer=packer, seconds=self._watch.seconds)
+        seconds = self._watch.seconds
+        return result, replace(report, engine=engine, packer=store.packer, seconds=seconds)
 
     def _suits(self, one_pass: OnePass, width: int) -> bool:
         return one_pass.applies(width) and one_pass.summary_bytes(width) <= self._tree.driver_bytes
@@ -173,7 +158,7 @@ class _Training:
     def _in_many_passes(self, store: BlockStore, device: str, engine: str) -> tuple:
         job, settings = self._job, self._settings
         work = FitWork(job.fit, job.columns, engine, self._width(store), job.sharded)
-        cluster = survey(self._context, device, job.num_workers)  # it may have changed
+        cluster = self._driver.survey(device, job.num_workers)  # it may have changed
         data_bytes = sum(header.nbytes for header in store.headers)
         route, plan = plan_fit(cluster, device, job.num_workers, data_bytes, settings.task_bytes())
         while route != "rounds":
@@ -201,14 +186,16 @@ class _Training:
     ) -> tuple:
         settings = self._settings
         backend = backend_of_fit(plan, work.engine, settings)
-        launcher = Launcher(
-            *(self._context, settings, store, "tcp" if backend == "none" else backend),
+        launcher = self._driver.launcher(
+            *(store, "tcp" if backend == "none" else backend),
             *(settings.deadlines(), patience, self._display),
             keeps_shards=work.sharded,
         )
         done = launcher.launch(plan, work, settings.retries())
-        report = FitReport(route, backend=backend, ranks=done.reports, attempts=done.attempts)
-        result, spark = done.values[0], self._frame.sparkSession
+        (result, curves), spark = done.values[0], self._frame.sparkSession
+        report = FitReport(
+            route, backend=backend, ranks=done.reports, attempts=done.attempts, convergence=curves
+        )
         if work.sharded:
             result = as_frames(result, done.stage, spark, self._job.shard_storage)
         return result, report
@@ -223,13 +210,15 @@ class _Training:
             *(memory_limits(self._settings, cluster), 1 + blocks.getNumPartitions()),
         )
         rounds = Rounds(blocks, task, self._tree)
-        result = rounds.fit(self._display.update)
-        return result, FitReport("rounds", ranks=rounds.reports, rounds=rounds.count)
+        result = rounds.fit(heard := Convergence(self._display.update))
+        return result, FitReport(
+            "rounds", ranks=rounds.reports, rounds=rounds.count, convergence=heard.curves
+        )
 
     @contextlib.contextmanager
     def _phase(self, name: str) -> Iterator[None]:
         self._display.update(name)
-        with self._watch.phase(name), named_jobs(self._context, f"{self._job.name}: {name}"):
+        with self._watch.phase(name), self._driver.named_jobs(f"{self._job.name}: {name}"):
             yield
 
 

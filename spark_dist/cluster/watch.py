@@ -16,7 +16,7 @@ from spark_dist.collective import Credentials
 from spark_dist.errors import RankError, RankLost
 
 # After a failure, peers get this long to end by themselves before the job is cancelled.
-_GRACE_SECONDS = 2.0
+GRACE_SECONDS = 2.0
 _LOOK_SECONDS = 0.25
 _SURVEY_SECONDS = 2.0
 
@@ -72,10 +72,10 @@ class Watch:
         return results
 
     def _check_ranks(self, now: float) -> None:
-        if now > self._failed_at + _GRACE_SECONDS:
+        if now > self._failed_at + GRACE_SECONDS:
             raise first_cause(self._failures).as_error(self._hosts)
         for task, heard in self.inbox.heard_at.copy().items():
-            if now > heard + self._silence + _GRACE_SECONDS:
+            if now > heard + self._silence + GRACE_SECONDS:
                 raise self._blame(task, RankLost, f"has not responded for {self._silence:g} s")
 
     def _explain(self, error: Exception) -> Exception:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import pyspark
 from pyspark.sql import SparkSession
 
+from spark_dist.cluster.driver import driver_of
 from spark_dist.cluster.plan import Cluster
-from spark_dist.cluster.settings import Settings, settings_of, size_in_bytes
-from spark_dist.cluster.survey import context_of, survey
+from spark_dist.cluster.settings import Settings, is_remote, settings_of, size_in_bytes
 from spark_dist.diagnosis.findings import Finding, examine
 from spark_dist.diagnosis.imagined import imagine
 from spark_dist.diagnosis.outline import Outline
@@ -60,9 +60,9 @@ def doctor(
         data_size: Of the features, in bytes or such as "40g". Without it, a large fit is assumed.
     """
     spark = spark or SparkSession.active()
-    context, device = context_of(spark), Settings(spark.conf).choice("device")
-    conf = dict(context._conf.getAll()) | settings_of(spark)
-    found = _diagnose(survey(context, device), conf, data_size)
+    conf = spark.conf.getAll if is_remote(spark) else dict(spark.sparkContext._conf.getAll())
+    cluster = driver_of(spark).survey(Settings(spark.conf).choice("device"))
+    found = _diagnose(cluster, conf | settings_of(spark), data_size)
     if not probe or found.impossible:
         return found
     try:

@@ -6,9 +6,8 @@ from dataclasses import replace
 
 from spark_dist.cluster.plan import Cluster, Executor
 from spark_dist.cluster.settings import not_negative, positive
-from spark_dist.cluster.survey import describe, local_devices
+from spark_dist.cluster.survey import declared_devices, describe, local_devices
 from spark_dist.cluster.threads import usable_cores
-from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import SettingError
 
 _MOST_EXECUTORS = 10_000
@@ -22,15 +21,13 @@ def imagine(conf: Mapping[str, str], version: tuple[int, ...]) -> tuple[Cluster,
     def number(name: str) -> int:
         return not_negative(name, conf.get(name, "0"))
 
-    def devices(role: str) -> dict[str, tuple[str, ...]]:
-        amounts = {kind: number(f"spark.{role}.resource.{kind}.amount") for kind in DEVICE_KINDS}
-        return {kind: tuple(map(str, range(n))) for kind, n in amounts.items() if n}
-
     if local := re.fullmatch(r"local(?:\[(\d+|\*)(?:\s*,\s*\d+)?\])?", master):
         cores = (
             usable_cores()[1] if local[1] == "*" else positive("N in local[N]", local[1] or 1, int)
         )
-        found = local_devices(devices("driver"), conf.get("spark.dist.device", "auto"))
+        found = local_devices(
+            declared_devices(conf, "driver"), conf.get("spark.dist.device", "auto")
+        )
         return replace(cluster, executors=(Executor("driver", "localhost", cores, found),)), ""
     if not master.startswith(("spark://", "local-cluster[", "yarn", "k8s://")):
         raise SettingError(f"the master {master!r} is not local, spark://, yarn or k8s://")
@@ -53,6 +50,6 @@ def imagine(conf: Mapping[str, str], version: tuple[int, ...]) -> tuple[Cluster,
         assumed.append("2 executors (set --num-executors or --total-executor-cores)")
     if count > _MOST_EXECUTORS:
         raise SettingError(f"the doctor plans for at most {_MOST_EXECUTORS:,} executors")
-    owned = devices("executor")
+    owned = declared_devices(conf, "executor")
     executors = tuple(Executor(str(n), f"host{n}", cores, owned) for n in range(count))
     return replace(cluster, executors=executors), "; ".join(assumed)

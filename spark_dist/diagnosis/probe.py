@@ -16,11 +16,11 @@ from pyspark.sql import SparkSession
 
 from spark_dist import __version__
 from spark_dist.cluster.context import Context
+from spark_dist.cluster.driver import driver_of
 from spark_dist.cluster.memory import free_bytes
 from spark_dist.cluster.report import table
 from spark_dist.cluster.run import run
 from spark_dist.cluster.settings import Settings
-from spark_dist.cluster.survey import survey
 from spark_dist.cluster.training import hardware
 from spark_dist.collective import Group
 from spark_dist.diagnosis.findings import Finding
@@ -49,7 +49,7 @@ class Probed:
 
 def run_probe(spark: SparkSession) -> tuple[tuple[Probed, ...], list[Finding]]:
     settings = Settings(spark.conf)
-    cluster = survey(spark.sparkContext, settings.choice("device"))
+    cluster = driver_of(spark).survey(settings.choice("device"))
     device, engine = hardware(cluster, settings.choice("device"), settings.choice("engine"))
     workers = 1 if cluster.dynamic_allocation else settings.num_workers()
     empty = spark.range(0, numPartitions=1)  # names the session, and tries the packer's jar

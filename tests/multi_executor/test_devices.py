@@ -2,6 +2,7 @@
 
 import collections
 import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -18,10 +19,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def spark(tmp_path_factory):
-    script = tmp_path_factory.mktemp("discovery") / "gpus.sh"
-    script.write_text("""#!/bin/sh\necho '{"name": "gpu", "addresses": ["0", "1", "2", "3"]}'\n""")
-    script.chmod(0o755)
+def spark():
+    script = Path(__file__).parents[1] / "support" / "gpus.sh"
     return sessions.shared(
         "local-cluster[2,4,1024]",
         **{

@@ -8,6 +8,8 @@ from pyspark.ml.linalg import Vectors, VectorUDT
 from pyspark.sql import types as T
 from sklearn import datasets
 
+from spark_dist.cluster.settings import is_remote
+
 _cached = {}
 
 
@@ -34,6 +36,9 @@ def frame_of(spark, x, y=None, w=None, storage="dense", partitions=4):
     w = np.ones(len(x)) if w is None else w
     is_sparse = {"dense": (False, False), "sparse": (True, True), "mixed": (False, True)}[storage]
     rows = [(i, vector(x[i], is_sparse[i % 2]), float(y[i]), float(w[i])) for i in range(len(x))]
+    if is_remote(spark):
+        frame = spark.createDataFrame(rows, schema()).repartitionByRange(partitions, "id")
+        return frame.localCheckpoint()
     return spark.createDataFrame(
         spark.sparkContext.parallelize(rows, partitions), schema()
     ).localCheckpoint()
@@ -46,7 +51,7 @@ def schema():
 
 
 def dataset(spark, name, storage="dense", partitions=4):
-    key = (spark.sparkContext.applicationId, name, storage, partitions)
+    key = (spark.conf.get("spark.app.id"), name, storage, partitions)
     if key not in _cached:
         frame = frame_of(spark, *arrays(name), storage, partitions)
         if name == "ratings":

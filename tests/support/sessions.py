@@ -11,6 +11,29 @@ SHORT_LIVED = (
 _DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
 
 
+def settings_for(master):
+    base = {
+        "spark.master": master,
+        "spark.driver.memory": "2g",
+        "spark.driver.extraJavaOptions": SHORT_LIVED,
+        "spark.executor.extraJavaOptions": SHORT_LIVED,
+        "spark.driver.host": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.sql.codegen.wholeStage": "false",  # compiling takes longer than these queries
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+        "spark.sql.adaptive.enabled": "false",
+        "spark.sql.ui.explainMode": "simple",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.broadcast.compress": "false",
+        "spark.sql.shuffle.partitions": "4",
+        "spark.sql.warehouse.dir": tempfile.gettempdir(),
+    }
+    if master.startswith("local["):
+        base["spark.python.daemon.module"] = "tests.support.daemon"
+    return base
+
+
 def shared(master, **settings):
     from pyspark.find_spark_home import _find_spark_home
     from pyspark.sql import SparkSession
@@ -18,38 +41,23 @@ def shared(master, **settings):
     os.environ["SPARK_HOME"] = _find_spark_home()  # local-cluster needs it, in the JVM's start
     if _current.get("key") != (master, settings):
         stop()
-        base = {
-            "spark.master": master,
-            "spark.driver.memory": "2g",
-            "spark.driver.extraJavaOptions": SHORT_LIVED,
-            "spark.executor.extraJavaOptions": SHORT_LIVED,
-            "spark.driver.host": "127.0.0.1",
-            "spark.ui.enabled": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.sql.codegen.wholeStage": "false",  # compiling takes longer than these queries
-            "spark.sql.codegen.factoryMode": "NO_CODEGEN",
-            "spark.sql.adaptive.enabled": "false",
-            "spark.sql.ui.explainMode": "simple",
-            "spark.python.sql.dataFrameDebugging.enabled": "false",
-            "spark.broadcast.compress": "false",
-            "spark.sql.shuffle.partitions": "4",
-            "spark.sql.warehouse.dir": tempfile.gettempdir(),
-        }
-        if master.startswith("local["):
-            base["spark.python.daemon.module"] = "tests.support.daemon"
-        session = SparkSession.builder.config(map={**base, **settings}).getOrCreate()
+        session = SparkSession.builder.config(
+            map={**settings_for(master), **settings}
+        ).getOrCreate()
         reset(session)
         _current.update(key=(master, settings), session=session)
     return _current["session"]
 
 
 def reset(session):
-    from spark_dist.cluster.settings import settings_of
+    from spark_dist.cluster.settings import is_remote, settings_of
 
     for name in settings_of(session):
         session.conf.unset(name)
     for name, value in _DEFAULTS.items():
         session.conf.set(name, value)
+    if is_remote(session):
+        session.conf.unset("spark.dist.packer")
 
 
 def stop():

@@ -1,0 +1,47 @@
+"""Runs a function once a module has been imported, without importing it."""
+
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def after_import(name: str, action: Callable[[], None]) -> None:
+    cancel()
+    if name in sys.modules:
+        action()
+    else:
+        sys.meta_path.insert(0, _Watcher(name, action))
+
+
+def cancel() -> None:
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Watcher)]
+
+
+class _Watcher:
+    """The module's finder and its loader. It leaves the work to the usual ones."""
+
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self._name, self._action, self._searching = name, action, False
+        self._loader: Any = None
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec:
+            self._loader, spec.loader = spec.loader, self
+        return spec
+
+    def create_module(self, spec: Any) -> Any:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        cancel()
+        self._action()

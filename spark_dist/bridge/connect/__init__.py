@@ -1,0 +1,1 @@
+"""Models over Spark Connect: written in MLlib's saved format, and loaded by the server."""

@@ -1,0 +1,70 @@
+"""MLlib's checks of Params. A client can run those of single values, but not those across them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark.errors import IllegalArgumentException, PySparkException
+from pyspark.sql import DataFrame
+
+from spark_dist.bridge.connect.formats import TABLES
+from spark_dist.bridge.connect.scratch import scratch_folder
+from spark_dist.bridge.params import value_of
+from spark_dist.bridge.persistence import require_part, stock_class
+from spark_dist.errors import SettingError, SparkDistError, UnsupportedError
+
+_OUTPUTS = (
+    *("predictionCol", "rawPredictionCol", "probabilityCol", "outputCol"),
+    *("leafCol", "varianceCol", "linkPredictionCol"),
+)
+_LINKS = {
+    "gaussian": ("identity", "log", "inverse"),
+    "binomial": ("logit", "probit", "cloglog"),
+    "poisson": ("log", "identity", "sqrt"),
+    "gamma": ("inverse", "identity", "log"),
+}
+
+
+def check_params(estimator: Any, dataset: DataFrame) -> None:
+    if stock_class(estimator.model_class).__name__ not in TABLES:
+        raise UnsupportedError("its model cannot be handed over through Spark Connect")
+    spark = dataset.sparkSession
+    # Saving makes the server check each value, and shows that the model will get there too.
+    with scratch_folder(spark) as folder:
+        try:
+            estimator._stock().write().save(folder)
+            require_part(spark, folder, "metadata")
+        except IllegalArgumentException:
+            raise
+        except (PySparkException, SparkDistError) as error:
+            said = str(error).partition("\n")[0]
+            if "given invalid value" in said:
+                raise
+            raise UnsupportedError(
+                f"models go to the server through {folder}, which does not work ({said}). Set "
+                "spark.dist.scratchDir to a folder that the server and its executors share."
+            ) from error
+    for problem in _problems(estimator, dataset):
+        raise SettingError(problem)
+
+
+def _problems(estimator: Any, dataset: DataFrame) -> Iterator[str]:
+    def value(name: str) -> Any:
+        return value_of(estimator, name)
+
+    outputs = [name for name in map(value, _OUTPUTS) if name]
+    for name in outputs:
+        if name in dataset.columns or outputs.count(name) > 1:
+            yield f"the output column '{name}' already exists"
+    if value("contributionsCol"):
+        yield "contributionsCol is not available over Spark Connect"
+    if value("loss") == "huber" and (value("solver") == "normal" or value("elasticNetParam")):
+        yield "loss='huber' takes neither solver='normal' nor an elasticNetParam above 0"
+    on_intercepts = any(value(f"{end}BoundsOnIntercepts") is not None for end in ("lower", "upper"))
+    bounded = any(value(f"{end}BoundsOnCoefficients") is not None for end in ("lower", "upper"))
+    if (bounded or on_intercepts) and value("elasticNetParam"):
+        yield "bounds take only an L2 penalty, so elasticNetParam must be 0"
+    if on_intercepts and not value("fitIntercept"):
+        yield "bounds on intercepts need fitIntercept=True"
+    links = _LINKS.get((value("family") or "").lower())
+    if links and value("link") and value("link").lower() not in links:
+        yield f"the {value('family')} family takes the links {', '.join(links)}"

@@ -1,0 +1,125 @@
+"""The Parquet tables of MLlib's saved models, from the algorithms' results."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from pyspark.ml import linalg
+from pyspark.mllib import linalg as old_linalg
+from pyspark.sql import types as T
+
+from spark_dist.bridge.connect.tree_formats import ensemble_tables, tree_tables
+
+_TYPES: dict[type, T.DataType] = {
+    bool: T.BooleanType(),
+    int: T.IntegerType(),
+    float: T.DoubleType(),
+    linalg.DenseVector: linalg.VectorUDT(),
+    linalg.SparseVector: linalg.VectorUDT(),
+    linalg.DenseMatrix: linalg.MatrixUDT(),
+    old_linalg.DenseVector: old_linalg.VectorUDT(),
+    old_linalg.DenseMatrix: old_linalg.MatrixUDT(),
+}
+
+
+def _type_of(value: Any) -> T.DataType:
+    return T.ArrayType(_type_of(value[0]), False) if type(value) is list else _TYPES[type(value)]
+
+
+def _data(spark: Any, *rows: dict[str, Any]) -> dict[str, Any]:
+    schema = T.StructType([T.StructField(name, _type_of(value)) for name, value in rows[0].items()])
+    return {"data": spark.createDataFrame([tuple(row.values()) for row in rows], schema)}
+
+
+def _matrix(values: np.ndarray, kind: Any = linalg.DenseMatrix) -> Any:
+    return kind(*values.shape, values.ravel(order="F"))
+
+
+def _compressed(values: np.ndarray) -> Any:
+    present = np.flatnonzero(values)
+    if 1.5 * (len(present) + 1) < len(values):
+        return linalg.SparseVector(len(values), present, values[present])
+    return linalg.DenseVector(values)
+
+
+def _line(result: Any) -> dict[str, Any]:
+    return {
+        "intercept": float(result.intercept),
+        "coefficients": linalg.DenseVector(result.coefficients),
+    }
+
+
+def _linear_regression(spark: Any, result: Any, _: Any) -> dict[str, Any]:
+    more = {"coefficients": _compressed(result.coefficients), "scale": float(result.scale)}
+    return _data(spark, _line(result) | more)
+
+
+def _logistic_regression(spark: Any, result: Any, _: Any) -> dict[str, Any]:
+    coefficients = result.coefficients
+    height, width = coefficients.shape
+    row = {
+        "numClasses": int(result.classes),
+        "numFeatures": width,
+        "interceptVector": _compressed(result.intercepts),
+        "coefficientMatrix": linalg.DenseMatrix(height, width, coefficients.ravel(), True),
+        "isMultinomial": bool(result.multinomial),
+    }
+    return _data(spark, row)
+
+
+def _naive_bayes(spark: Any, result: Any, _: Any) -> dict[str, Any]:
+    sigma = np.empty((0, 0)) if result.sigma is None else result.sigma
+    matrices = {"theta": _matrix(result.theta), "sigma": _matrix(sigma)}
+    return _data(spark, {"pi": linalg.DenseVector(result.pi), **matrices})
+
+
+def _kmeans(spark: Any, result: Any, _: Any) -> dict[str, Any]:
+    centres = enumerate(map(linalg.DenseVector, result.centres))
+    return _data(spark, *({"clusterIdx": at, "clusterCenter": centre} for at, centre in centres))
+
+
+def _gaussian_mixture(spark: Any, result: Any, _: Any) -> dict[str, Any]:
+    mixture = result.mixture
+    row = {
+        "weights": mixture.weights.tolist(),
+        "mus": list(map(old_linalg.DenseVector, mixture.means)),
+        "sigmas": [_matrix((c + c.T) / 2, old_linalg.DenseMatrix) for c in mixture.covariances],
+    }
+    return _data(spark, row)
+
+
+def _pca(spark: Any, result: Any, _: Any) -> dict[str, Any]:
+    shares = linalg.DenseVector(result.explained_variance)
+    return _data(spark, {"pc": _matrix(result.components), "explainedVariance": shares})
+
+
+def _als(spark: Any, result: Any, params: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "userFactors": result.users,
+        "itemFactors": result.items,
+        "facts": {"rank": params["rank"]},
+    }
+
+
+TABLES: dict[str, Callable[[Any, Any, dict[str, Any]], dict[str, Any]]] = {
+    "LinearRegressionModel": _linear_regression,
+    "GeneralizedLinearRegressionModel": lambda spark, result, _: _data(spark, _line(result)),
+    "LogisticRegressionModel": _logistic_regression,
+    "LinearSVCModel": lambda spark, result, _: _data(spark, _line(result)),
+    "NaiveBayesModel": _naive_bayes,
+    "MultilayerPerceptronClassificationModel": lambda spark, result, _: _data(
+        spark, {"weights": linalg.DenseVector(result.weights)}
+    ),
+    "KMeansModel": _kmeans,
+    "GaussianMixtureModel": _gaussian_mixture,
+    "PCAModel": _pca,
+    "ALSModel": _als,
+    **{
+        f"{kind}{task}Model": tree_tables if kind == "DecisionTree" else ensemble_tables
+        for kind in ("DecisionTree", "RandomForest", "GBT")
+        for task in ("Classification", "Regression")
+    },
+}
+"""By MLlib's class. Each takes the session, the result and the estimator's Params, and gives
+DataFrames by folder, and any `facts` for the metadata.
+"""

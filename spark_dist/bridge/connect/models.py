@@ -1,0 +1,49 @@
+"""Hands a model to the server."""
+
+import json
+import math
+import posixpath
+import time
+from typing import Any
+
+from pyspark.ml.param import Params
+from pyspark.sql import functions as F
+
+from spark_dist.bridge.connect.formats import TABLES
+from spark_dist.bridge.connect.scratch import scratch_folder
+from spark_dist.bridge.persistence import stock_class
+
+
+def load_model(estimator: Any, result: Any, spark: Any) -> Any:
+    """As MLlib's own class."""
+    stock = stock_class(estimator.model_class)
+    params = {param.name: value for param, value in estimator.extractParamMap().items()}
+    tables = TABLES[stock.__name__](spark, result, {**params, "uid": estimator.uid})
+    metadata = {
+        "class": f"{stock.__module__.replace('pyspark', 'org.apache.spark')}.{stock.__name__}",
+        **{"timestamp": int(1000 * time.time()), "sparkVersion": spark.version},
+        "uid": estimator.uid,
+        "paramMap": _plain(estimator._paramMap, stock()),
+        "defaultParamMap": _plain(estimator._defaultParamMap, stock()),
+        **tables.pop("facts", {}),
+    }
+    text = spark.range(1, numPartitions=1).select(F.lit(json.dumps(metadata)))
+    # A model with other tables than `data` may be one that goes on reading them, as ALS's does.
+    with scratch_folder(spark, keep="data" not in tables) as folder:
+        text.write.text(posixpath.join(folder, "metadata"))
+        for name, table in tables.items():
+            table = table.coalesce(1) if "data" in tables else table
+            table.write.parquet(posixpath.join(folder, name))
+        return stock.load(folder)
+
+
+def _plain(values: dict[Any, Any], model: Params) -> dict[str, Any]:
+    """Those that the model has and JSON can hold. Each `transform` sends all of them anyway."""
+
+    def fits(value: Any) -> bool:
+        if isinstance(value, list):
+            return all(map(fits, value))
+        return math.isfinite(value) if isinstance(value, float) else isinstance(value, str | int)
+
+    known = {param.name for param in model.params}
+    return {p.name: value for p, value in values.items() if p.name in known and fits(value)}

@@ -1,0 +1,25 @@
+"""A folder that the server and its executors can both reach."""
+
+import contextlib
+import posixpath
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from spark_dist.bridge.persistence import remove_remotely
+from spark_dist.cluster.settings import Settings
+
+
+@contextlib.contextmanager
+def scratch_folder(spark: Any, keep: bool = False) -> Iterator[str]:
+    root = Settings(spark.conf).text("scratchDir")
+    root = root or posixpath.join(spark.conf.get("spark.sql.warehouse.dir"), "_spark_dist")
+    folder = posixpath.join(root, uuid.uuid4().hex)
+    try:
+        yield folder
+    except BaseException:
+        with contextlib.suppress(Exception):  # the first error says more
+            remove_remotely(folder)
+        raise
+    if not keep:
+        remove_remotely(folder)

@@ -1,0 +1,103 @@
+"""Training summaries. The server has none for a model that it loaded, so they are put together
+from its `evaluate` and from what the fit found.
+"""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from scipy import stats
+
+from spark_dist.cluster.columns import quote
+
+
+def training_summary(stock: Any, inputs: Any, result: Any) -> Any:
+    if not stock.hasParam("labelCol"):
+        return ClusteringSummary(stock, inputs, result)
+    regresses = hasattr(result, "inverse_diagonal")
+    return (RegressionSummary if regresses else PredictiveSummary)(stock, inputs, result)
+
+
+class _Summary:
+    def __init__(self, stock: Any, inputs: Any, result: Any) -> None:
+        self._stock, self._inputs, self._result = stock, inputs, result
+
+
+class ClusteringSummary(_Summary):
+    """The attributes of `KMeansSummary` and `GaussianMixtureSummary`."""
+
+    k = property(lambda self: self._stock.getK())
+    numIter = property(lambda self: self._result.iterations)
+    trainingCost = property(lambda self: self._result.cost)
+    logLikelihood = property(lambda self: float(self._result.log_likelihood))
+    featuresCol = property(lambda self: self._stock.getFeaturesCol())
+    predictionCol = property(lambda self: self._stock.getPredictionCol())
+    probabilityCol = property(lambda self: self._stock.getProbabilityCol())
+    cluster = property(lambda self: self.predictions.select(quote(self.predictionCol)))
+    probability = property(lambda self: self.predictions.select(quote(self.probabilityCol)))
+
+    @cached_property
+    def predictions(self) -> DataFrame:
+        return self._stock.transform(self._inputs.frame)
+
+    @cached_property
+    def clusterSizes(self) -> list[int]:
+        counts = dict(self.cluster.groupBy(quote(self.predictionCol)).count().collect())
+        return [counts.get(number, 0) for number in range(self.k)]
+
+
+class PredictiveSummary(_Summary):
+    """The attributes of `model.evaluate(training_rows)`, and the fit's history."""
+
+    @property
+    def objectiveHistory(self) -> list[float]:
+        return [float(value) for value in getattr(self._result, "history", [0])]
+
+    @property
+    def totalIterations(self) -> int:
+        return len(self.objectiveHistory) - 1
+
+    @cached_property
+    def _evaluated(self) -> Any:
+        return self._stock.evaluate(self._inputs.frame)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._evaluated, name)
+
+
+class RegressionSummary(PredictiveSummary):
+    """And the coefficients' statistics, with the intercept's last."""
+
+    numIterations = property(lambda self: self._result.iterations)
+    solver = property(lambda self: self._stock.getSolver())
+
+    @cached_property
+    def coefficientStandardErrors(self) -> list[float]:
+        if self._result.inverse_diagonal is None:
+            raise ValueError("there are standard errors only after an exact solution without L1")
+        return np.sqrt(self._result.inverse_diagonal * self._dispersion()).tolist()
+
+    @property
+    def tValues(self) -> list[float]:
+        intercept = [self._result.intercept] * self._stock.getFitIntercept()
+        estimates = np.append(self._result.coefficients, intercept)
+        return (estimates / self.coefficientStandardErrors).tolist()
+
+    @property
+    def pValues(self) -> list[float]:
+        sizes, general = np.abs(self.tValues), self._stock.hasParam("family")
+        if general and self._stock.getFamily().lower() in ("binomial", "poisson"):
+            return (2 * stats.norm.sf(sizes)).tolist()
+        freedom = self.residualDegreeOfFreedom if general else self.degreesOfFreedom
+        return (2 * stats.t.sf(sizes, freedom)).tolist()
+
+    def _dispersion(self) -> float:
+        if self._stock.hasParam("family"):
+            return self.dispersion
+        weight = self._inputs.column("weightCol")
+        total = self._inputs.frame.agg(F.sum(weight or F.lit(1))).collect()[0][0]
+        return self.meanSquaredError * float(total) / self.degreesOfFreedom

@@ -1,0 +1,87 @@
+"""The Parquet tables of MLlib's saved trees."""
+
+import json
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from spark_dist.algorithms.trees.tree import Ensemble, Tree
+
+_MEMBERS_PARAMS = ("featuresCol", "labelCol", "predictionCol", "impurity", "maxDepth", "maxBins")
+
+
+def tree_tables(spark: Any, result: Ensemble, _: Any) -> dict[str, Any]:
+    nodes = pa.Table.from_struct_array(_nodes(result.trees[0]))
+    return {"data": spark.createDataFrame(nodes), "facts": _facts(result)}
+
+
+def ensemble_tables(spark: Any, result: Ensemble, params: dict[str, Any]) -> dict[str, Any]:
+    nodes = list(map(_nodes, result.trees))
+    numbers = np.repeat(np.arange(len(nodes), dtype=np.int32), list(map(len, nodes)))
+    data = pa.table({"treeID": numbers, "nodeData": pa.concat_arrays(nodes)})
+    module, task = "classification", "Classification"
+    if params["impurity"].lower() == "variance":
+        module, task = "regression", "Regression"
+    member = {
+        "class": f"org.apache.spark.ml.{module}.DecisionTree{task}Model",
+        **{"timestamp": 0, "sparkVersion": spark.version, "defaultParamMap": {}},
+        "paramMap": {name: params[name] for name in _MEMBERS_PARAMS},
+    }
+    members = [
+        (number, json.dumps({**member, "uid": f"{params['uid']}_{number}"}), float(weight))
+        for number, weight in enumerate(result.weights)
+    ]
+    return {
+        "data": spark.createDataFrame(data),
+        "treesMetadata": spark.createDataFrame(
+            members, "treeID int, metadata string, weights double"
+        ),
+        "facts": {**_facts(result), "numTrees": len(nodes)},
+    }
+
+
+def _facts(result: Ensemble) -> dict[str, int]:
+    return {"numFeatures": int(result.width), "numClasses": int(result.classes)}
+
+
+def _nodes(tree: Tree) -> pa.StructArray:
+    """The reachable ones, numbered level by level."""
+    levels = [np.zeros(1, int)]
+    while len(lefts := (children := tree.child[levels[-1]])[children > 0]):
+        levels.append(np.column_stack([lefts, lefts + 1]).ravel())
+    kept = np.concatenate(levels)
+    inner = tree.child[kept] > 0
+    left = 2 * np.cumsum(inner) - 1
+
+    def if_inner(values: Any, dtype: type = np.int32) -> np.ndarray:
+        return np.where(inner, values, -1).astype(dtype)
+
+    masks = [tree.categories.get(node) for node in kept.tolist()]
+    bounds = [
+        [] if not splits else [threshold] if mask is None else np.flatnonzero(mask) * 1.0
+        for splits, threshold, mask in zip(inner, tree.threshold[kept], masks, strict=True)
+    ]
+    split = {
+        "featureIndex": if_inner(tree.feature[kept]),
+        "leftCategoriesOrThreshold": pa.array(bounds, pa.list_(pa.float64())),
+        "numCategories": if_inner([-1 if mask is None else len(mask) for mask in masks]),
+    }
+    starts = np.arange(len(kept) + 1, dtype=np.int32) * tree.stats.shape[1]
+    return _struct(
+        {
+            "id": np.arange(len(kept), dtype=np.int32),
+            "prediction": tree.prediction[kept],
+            "impurity": tree.impurity[kept],
+            "impurityStats": pa.ListArray.from_arrays(starts, tree.stats[kept].ravel()),
+            "rawCount": tree.count[kept],
+            "gain": if_inner(tree.gain[kept], np.float64),
+            "leftChild": if_inner(left),
+            "rightChild": if_inner(left + 1),
+            "split": _struct(split),
+        }
+    )
+
+
+def _struct(fields: dict[str, Any]) -> pa.StructArray:
+    return pa.StructArray.from_arrays(list(fields.values()), list(fields))

@@ -1,0 +1,27 @@
+"""`spark-dist zip`: the package as a file for --py-files."""
+
+import argparse
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from spark_dist.cluster.release import package_files
+from spark_dist.errors import SettingError
+
+
+def add_commands(commands: Any) -> None:
+    bundle = commands.add_parser("zip", help="write the package as a zip file for --py-files")
+    bundle.set_defaults(run=_write)
+    bundle.add_argument("path", type=Path, nargs="?", default="spark_dist.zip")
+
+
+def _write(options: argparse.Namespace) -> None:
+    if options.path.suffix != ".zip":
+        raise SettingError(f"Spark imports from it only if its name ends in .zip: {options.path}")
+    try:
+        with zipfile.ZipFile(options.path, "w", zipfile.ZIP_DEFLATED) as archive:
+            for name, text in package_files():
+                archive.writestr(name, text)
+    except OSError as error:
+        raise SettingError(f"cannot write {options.path}: {error.strerror}") from None
+    print(options.path)

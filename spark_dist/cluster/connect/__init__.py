@@ -1,0 +1,1 @@
+"""Fits over Spark Connect, where there are DataFrames but no RDDs and no JVM."""

@@ -1,0 +1,134 @@
+"""`install()` in a running program."""
+
+import json
+from pathlib import Path
+
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml.classification import OneVsRest
+from pyspark.ml.clustering import KMeans  # before `install`, as in a notebook
+from pyspark.ml.evaluation import RegressionEvaluator
+from pyspark.ml.feature import StandardScaler
+from pyspark.ml.regression import IsotonicRegression, LinearRegression
+from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
+
+import spark_dist
+from spark_dist.accelerate import ledger
+from spark_dist.algorithms import teamwork
+from spark_dist.bridge.registry import estimators
+from spark_dist.errors import DataError, FallbackWarning, UnsupportedError
+from tests.support.cases import CASES, ours, outputs, stock
+from tests.support.frames import dataset
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    monkeypatch.setattr(ledger.LEDGER, "_entries", {})
+    spark_dist.install(summary=False)
+    spark_dist.install(summary=False)
+    yield
+    spark_dist.uninstall()
+
+
+def listed():
+    return {entry.estimator: (entry.fits, entry.reason) for entry in spark_dist.summary().entries}
+
+
+@pytest.mark.parametrize("name", estimators())
+def test_every_registered_estimator_is_taken_over(spark, name):
+    frame, numbers = dataset(spark, CASES[name].data), CASES[name].numbers
+    model = stock(name).fit(frame)
+    assert model.fitReport.route == ("barrier" if name == "ALS" else "driver")
+    assert listed() == {name: (1, None)}
+    assert_allclose(numbers(model), numbers(ours(name).fit(frame)), rtol=1e-6, atol=1e-6)
+
+
+def test_larger_data_stays_on_the_executors(spark):
+    frame = dataset(spark, "digits")
+    twice = frame.union(frame)
+    assert stock("PCA").fit(twice).fitReport.route == "one-pass"
+    assert KMeans().fit(twice).fitReport.route == "barrier"
+    spark.conf.set("spark.dist.driverData", "0")
+    assert KMeans().fit(frame).fitReport.route == "barrier"
+    spark.conf.set("spark.dist.driverData", "4m")
+    assert ours("KMeans").fit(twice).fitReport.route == "driver"
+
+
+def test_bad_rows_on_the_driver(spark):
+    frame = dataset(spark, "iris").selectExpr("features", "double('nan') AS label")
+    with pytest.raises(DataError, match="label column 'label' holds NaN"):
+        LinearRegression().fit(frame)
+
+
+def test_uninstall(spark):
+    spark_dist.uninstall()
+    assert not hasattr(KMeans().fit(dataset(spark, "iris")), "fitReport") and not listed()
+
+
+def test_the_summary_says_why_mllib_did_a_fit(spark, monkeypatch):
+    class Own(KMeans):
+        pass
+
+    frame = dataset(spark, "iris")
+    IsotonicRegression().fit(frame), Own(maxIter=1).fit(frame), KMeans().fit(frame)
+    monkeypatch.setattr(teamwork, "MAX_MODEL_VALUES", 3)
+    with pytest.raises(UnsupportedError):
+        KMeans().fit(frame)
+    spark.conf.set("spark.dist.fallback", "warn")
+    spark.conf.set("spark.dist.driverData", "1m")  # only here is the limit lowered
+    with pytest.warns(FallbackWarning) as warned:
+        assert not hasattr(KMeans(maxIter=1).fit(frame), "fitReport")
+        assert ours("KMeans", maxIter=1).fit(frame).fitReport.route == "mllib"
+    assert len([one for one in warned if one.category is FallbackWarning]) == 2
+    summary = spark_dist.summary()
+    assert str(summary).startswith("spark_dist accelerated 1 of 4 fit(s)\n  KMeans")
+    for words in ("does not have this estimator", "a subclass", summary.entries[-1].reason):
+        assert words in str(summary)
+    assert summary._repr_html_().count("<tr>") == 5
+
+
+@pytest.mark.parametrize("tuner", [CrossValidator, TrainValidationSplit])
+def test_a_tuned_pipeline_is_saved_in_mllibs_format(spark, tuner, tmp_path):
+    frame, last = dataset(spark, "diabetes"), LinearRegression(featuresCol="scaled")
+    tuning = tuner(
+        estimator=Pipeline(stages=[StandardScaler(inputCol="features", outputCol="scaled"), last]),
+        estimatorParamMaps=ParamGridBuilder().addGrid(last.regParam, [100.0, 0.1]).build(),
+        evaluator=RegressionEvaluator(),
+        seed=1,
+    )
+    model = tuning.fit(frame)
+    assert listed()[f"{tuner.__name__} of LinearRegression"] == (1, None)
+    model.save(str(tmp_path / "model"))
+    for path in Path(tmp_path).rglob("metadata/part-*"):
+        assert json.loads(path.read_text())["class"].startswith("org.apache.spark.ml.")
+    spark_dist.uninstall()
+    assert_allclose(outputs(model, frame), outputs(tuning.fit(frame), frame), rtol=1e-9)
+
+
+def test_one_vs_rest(spark):
+    frame, tried = dataset(spark, "iris"), OneVsRest(classifier=stock("LogisticRegression"))
+    model = tried.fit(frame)
+    assert listed() == {"OneVsRest of LogisticRegression": (1, None)}
+    assert type(model.getClassifier()) is type(tried.getClassifier())
+    expected = spark_dist.classification.OneVsRest(classifier=ours("LogisticRegression")).fit(frame)
+    assert_array_equal(outputs(model, frame), outputs(expected, frame))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_mlflow_logs_a_pipeline_and_loads_it_back(spark, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DFS_TMP", str(tmp_path / "staging"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
+    import mlflow.spark
+
+    frame = dataset(spark, "breast_cancer")
+    stages = [stock("PCA"), ours("LogisticRegression", featuresCol="projected")]
+    model = Pipeline(stages=stages).fit(frame)
+    with mlflow.start_run():
+        logged = mlflow.spark.log_model(model, "model", pip_requirements=["pyspark"])
+    loaded = mlflow.spark.load_model(logged.model_uri)
+    assert isinstance(loaded, PipelineModel)
+    assert_array_equal(*(outputs(one, frame, "probability") for one in (loaded, model)))

@@ -1,0 +1,214 @@
+"""Estimators over Spark Connect, beside MLlib's on the same server."""
+
+from pathlib import Path
+from urllib.parse import urlparse
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.errors import IllegalArgumentException
+from pyspark.ml import Pipeline, PipelineModel, tuning
+from pyspark.ml.evaluation import BinaryClassificationEvaluator, ClusteringEvaluator
+from pyspark.ml.feature import StandardScaler, VectorIndexer
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.linalg import Matrices
+from pyspark.sql import functions as F
+from sklearn import cluster, neighbors
+
+import spark_dist
+from spark_dist.bridge.persistence import stock_class
+from spark_dist.bridge.registry import estimators
+from spark_dist.classification import OneVsRest
+from spark_dist.cluster import partials
+from spark_dist.clustering import DBSCAN, DBSCANModel
+from spark_dist.errors import DataError, FallbackWarning, SettingError, UnsupportedError
+from spark_dist.neighbors import NearestNeighbors
+from spark_dist.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
+from tests.support.cases import CASES, ours, outputs, stock
+from tests.support.frames import arrays, dataset, frame_of
+
+pytestmark = pytest.mark.slow
+SERVER = {"spark.master": "local[4]"}
+QUICK = {"maxIter": 30, "tol": 1e-9, "regParam": 0.5}
+
+
+@pytest.mark.parametrize("name", estimators())
+def test_fit_transform_save_and_load(spark, name, tmp_path):
+    case = CASES[name]
+    frame, quick = dataset(spark, case.data), QUICK if name == "LogisticRegression" else {}
+    model, theirs = ours(name, **quick).fit(frame), stock(name, **quick).fit(frame)
+    assert model.fitReport.rows == len(arrays(case.data)[0]) and isinstance(model, type(theirs))
+    mine, reference = (case.objective(one, *arrays(case.data)) for one in (model, theirs))
+    assert mine <= reference + abs(reference) * (1e-6 if case.convex else 0.05)
+    model.save(str(tmp_path / "model"))
+    model.write().overwrite().save(str(tmp_path / "model"))
+    for cls in (type(model), stock_class(type(model))):
+        loaded = cls.load(str(tmp_path / "model"))
+        assert_array_equal(*(outputs(one, frame, case.output) for one in (loaded, model)))
+
+
+def test_nothing_is_left_in_the_scratch_folder_or_the_cache(spark, tmp_path):
+    spark.conf.set("spark.dist.scratchDir", str(tmp_path))
+    model = ours("LogisticRegression", numWorkers=3).fit(dataset(spark, "breast_cancer"))
+    assert len(model.fitReport.ranks) == 3 and not list(tmp_path.iterdir())
+    assert Path(urlparse(spark.conf.get("spark.sql.warehouse.dir")).path) != tmp_path
+
+
+def test_a_scratch_folder_that_does_not_work(spark, tmp_path):
+    (tmp_path / "file").touch()
+    spark.conf.set("spark.dist.scratchDir", str(tmp_path / "file"))
+    frame = dataset(spark, "diabetes")
+    with pytest.raises(UnsupportedError, match=r"spark\.dist\.scratchDir"):
+        ours("LinearRegression").fit(frame)
+    spark.conf.set("spark.dist.fallback", "warn")
+    with pytest.warns(FallbackWarning):
+        model = ours("LinearRegression").fit(frame)
+    assert model.fitReport.route == "mllib" and 0 < model.summary.r2 < 1
+
+
+@pytest.mark.parametrize("name", ["LinearRegression", "GeneralizedLinearRegression"])
+def test_the_statistical_summary(spark, name):
+    frame, plain = dataset(spark, "diabetes"), {"regParam": 0.0}
+    mine, theirs = (side(name, **plain).fit(frame).summary for side in (ours, stock))
+    for what in ("coefficientStandardErrors", "tValues", "pValues", "numInstances"):
+        assert_allclose(getattr(mine, what), getattr(theirs, what), rtol=1e-6, atol=1e-12)
+
+
+def test_other_summaries(spark):
+    frame = dataset(spark, "iris")
+    model = ours("KMeans", k=3).fit(frame)
+    assert model.summary.clusterSizes == np.bincount(outputs(model, frame)).tolist()
+    cost = CASES["KMeans"].objective(model, *arrays("iris"))
+    assert model.hasSummary and model.summary.trainingCost == pytest.approx(cost)
+    model = ours("LogisticRegression", weightCol="").fit(frame)
+    assert model.summary.accuracy == np.mean(outputs(model, frame) == arrays("iris")[1])
+    objective = CASES["LogisticRegression"].objective(model, *arrays("iris")[:2], np.ones(150))
+    assert model.summary.objectiveHistory[-1] == pytest.approx(objective)
+
+
+def test_categorical_splits_and_pruning(spark):
+    x = np.random.default_rng(0).integers(5, size=(300, 3)) * 1.0
+    frame = frame_of(spark, x, np.isin(x[:, 0], (1, 3)) * 1.0 + (x[:, 1] == 2))
+    frame = VectorIndexer(inputCol="features", outputCol="indexed").fit(frame).transform(frame)
+    mine, theirs = (
+        side("DecisionTreeClassifier", featuresCol="indexed").fit(frame) for side in (ours, stock)
+    )
+    assert " in {" in mine.toDebugString and mine.numNodes == theirs.numNodes
+    assert_allclose(*(outputs(one, frame, "probability") for one in (mine, theirs)))
+
+
+def test_large_sums_are_merged_on_the_executors(spark, monkeypatch):
+    frame = dataset(spark, "diabetes")
+    whole = ours("LinearRegression").fit(frame)
+    monkeypatch.setattr(partials, "DRIVER_BYTES", 3000)
+    merged = ours("LinearRegression").fit(frame)
+    assert merged.fitReport.route == "one-pass"
+    assert_allclose(merged.coefficients, whole.coefficients, rtol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [
+        ("LinearRegression", {"regParam": -1.0}),
+        ("LinearRegression", {"loss": "huber"}),
+        ("LinearRegression", {"predictionCol": "id"}),
+        ("GeneralizedLinearRegression", {"link": "logit"}),
+        (
+            "LogisticRegression",
+            {"elasticNetParam": 0.5, "lowerBoundsOnCoefficients": Matrices.dense(1, 30, [0] * 30)},
+        ),
+    ],
+)
+def test_params_that_mllib_refuses(spark, name, params):
+    frame = dataset(spark, CASES[name].data)
+    with pytest.raises(
+        Exception, match=r"given invalid|requirement failed|already exists"
+    ) as theirs:
+        stock(name, **params).fit(frame)
+    with pytest.raises((SettingError, IllegalArgumentException, type(theirs.value))):
+        ours(name, **params).fit(frame)
+
+
+@pytest.mark.parametrize("more", [{}, {"numWorkers": 2}])
+def test_bad_rows(spark, more):
+    frame = dataset(spark, "diabetes")
+    label = F.when(F.col("id") == 441, float("nan")).otherwise(F.col("label"))
+    with pytest.raises(DataError, match="label column 'label' holds NaN"):
+        ours("LinearRegression", **more).fit(frame.withColumn("label", label))
+    with pytest.raises(DataError, match="empty"):
+        ours("LinearRegression", **more).fit(frame.where("id < 0"))
+
+
+def test_a_pipeline_with_plain_columns(spark, tmp_path):
+    values = vector_to_array("features")
+    frame = dataset(spark, "breast_cancer").withColumns({"a": values[0], "b": values[1]})
+    stages = [
+        StandardScaler(inputCol="features", outputCol="scaled"),
+        ours("KMeans", featuresCols=["a", "b"], predictionCol="cluster", numWorkers=2),
+        ours("LogisticRegression", featuresCol="scaled"),
+    ]
+    Pipeline(stages=stages).write().overwrite().save(str(tmp_path / "pipeline"))
+    model = Pipeline.load(str(tmp_path / "pipeline")).fit(frame)
+    assert len(model.stages[1].fitReport.ranks) == 2
+    model.save(str(tmp_path / "model"))
+    for column in ("cluster", "probability"):
+        loaded = outputs(PipelineModel.load(str(tmp_path / "model")), frame, column)
+        assert_array_equal(loaded, outputs(model, frame, column))
+
+
+@pytest.mark.parametrize("tuner", [CrossValidator, TrainValidationSplit])
+def test_tuners(spark, tuner, tmp_path):
+    frame, found = dataset(spark, "breast_cancer"), []
+    for cls, side in ((tuner, ours), (getattr(tuning, tuner.__name__), stock)):
+        estimator = side("LogisticRegression", maxIter=25, tol=1e-9)
+        grid = ParamGridBuilder().addGrid(estimator.regParam, [5.0, 0.5]).build()
+        parts = {"estimator": estimator, "evaluator": BinaryClassificationEvaluator(numBins=0)}
+        found.append(cls(estimatorParamMaps=grid, seed=1, **parts).fit(frame))
+    mine, theirs = (getattr(m, "avgMetrics", None) or m.validationMetrics for m in found)
+    assert_allclose(mine, theirs, rtol=1e-9)
+    found[0].save(str(tmp_path / "tuned"))
+    loaded = type(found[0]).load(str(tmp_path / "tuned"))
+    assert_array_equal(outputs(loaded, frame), outputs(found[1], frame))
+
+
+def test_a_tuner_whose_evaluator_runs_on_the_server(spark, tmp_path):
+    estimator = ours("KMeans")
+    grid = ParamGridBuilder().addGrid(estimator.k, [7, 2]).build()
+    tuner = TrainValidationSplit(
+        estimator=estimator, estimatorParamMaps=grid, evaluator=ClusteringEvaluator(), parallelism=2
+    )
+    for _ in range(2):
+        tuner.write().overwrite().save(str(tmp_path / "tuner"))
+    loaded = TrainValidationSplit.load(str(tmp_path / "tuner"))
+    assert loaded.fit(dataset(spark, "iris")).bestModel.getK() == 2
+
+
+def test_one_vs_rest(spark):
+    frame = dataset(spark, "iris")
+    model = OneVsRest(classifier=ours("LogisticRegression")).fit(frame)
+    assert np.mean(outputs(model, frame) == arrays("iris")[1]) > 0.9
+
+
+def test_recommendations(spark):
+    model = ours("ALS", numWorkers=2).fit(dataset(spark, "ratings"))
+    found = (cls.recommendForAllUsers(model, 2) for cls in (type(model), stock_class(type(model))))
+    mine, theirs = (sorted(one.select("user", "recommendations.item").collect()) for one in found)
+    assert mine == theirs
+
+
+def test_neighbours_and_dbscan(spark, tmp_path):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    frame = frame_of(spark, x)
+    found = outputs(NearestNeighbors(k=4, numWorkers=2).fit(frame), frame, "neighbors")
+    assert_array_equal(found, neighbors.NearestNeighbors().fit(x).kneighbors(x, 4)[1])
+    DBSCAN(eps=0.2, numWorkers=2).fit(frame).write().overwrite().save(str(tmp_path / "model"))
+    labels = outputs(DBSCANModel.load(str(tmp_path / "model")), frame)
+    assert_array_equal(labels < 0, cluster.DBSCAN(0.2).fit_predict(x) < 0)
+
+
+def test_unchanged_code(spark):
+    spark_dist.install(summary=False)
+    try:
+        assert stock("KMeans").fit(dataset(spark, "digits")).fitReport.rows == 1797
+    finally:
+        spark_dist.uninstall()
