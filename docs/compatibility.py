@@ -12,10 +12,10 @@ INTRODUCTION = """\
 
 <!-- Written by docs/compatibility.py. -->
 
-Each estimator is a subclass of its `pyspark.ml` original, in the module of the same name under `spark_dist`.
-*Honoured* Params do what they do in MLlib; a few exist only in newer Sparks. A Param that is not listed
-[falls back](estimators.md#limits-and-fallback) to MLlib. [Estimators](estimators.md#differences-from-mllib)
-has the differences in full.
+Each estimator is a subclass of its `pyspark.ml` original, in the module of the same name under
+`spark_dist`. *Honoured* Params do what they do in MLlib; a few exist only in newer Sparks. A Param
+that is not listed [falls back](estimators.md#limits-and-fallback) to MLlib.
+[Estimators](estimators.md#differences-from-mllib) has the differences in full.
 """
 
 

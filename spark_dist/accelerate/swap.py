@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from py4j.java_gateway import JavaObject
 from pyspark.ml import Estimator, Pipeline, classification, tuning
 from pyspark.ml.wrapper import JavaEstimator
 
@@ -59,11 +60,33 @@ def _adopted(stock: Any) -> Any:
     """Our estimator with the same uid and Params, or `stock` itself if there is none."""
     if type(stock) not in _counterparts():
         return stock
+    if _set_in_the_jvm(stock):
+        return stock
     ours = stock._copyValues(_counterparts()[type(stock)]()._resetUid(stock.uid))
     ours._driver_bytes = _DRIVER_BYTES
     if isinstance(ours, classification.OneVsRest):
         ours.setClassifier(_adopted(ours.getClassifier()))
     return ours
+
+
+def _set_in_the_jvm(stock: Any) -> list[str]:
+    """The Params that were set on its JVM object alone."""
+    java = getattr(stock, "_java_obj", None)
+    if not isinstance(java, JavaObject) or not java.paramMap().size():
+        return []
+    names = (pair.param().name() for pair in java.paramMap().toList())
+    return [name for name in names if not (stock.hasParam(name) and stock.isSet(name))]
+
+
+def _give_stock_classifiers(model: Any) -> None:
+    """A OneVsRestModel holds its classifier, and would save it."""
+    if isinstance(model, classification.OneVsRestModel):
+        if vars(classifier := model.getClassifier()).get("_driver_bytes"):
+            model._set(classifier=classifier._stock())  # type: ignore[attr-defined]
+        return
+    parts = [getattr(model, name, None) for name in ("bestModel", "subModels", "stages")]
+    for part in filter(None, model if isinstance(model, list) else parts):
+        _give_stock_classifiers(part)
 
 
 def _fit_one(stock: Any, dataset: Any, with_mllib: Callable[[], Any]) -> Any:
@@ -73,7 +96,9 @@ def _fit_one(stock: Any, dataset: Any, with_mllib: Callable[[], Any]) -> Any:
         return with_mllib()
     name, start = type(stock).__name__, time.perf_counter()
     model = reason = None
-    if type(stock) in _counterparts():
+    if type(stock) in _counterparts() and (names := _set_in_the_jvm(stock)):
+        reason = f"{', '.join(names)} was set on its JVM object"
+    elif type(stock) in _counterparts():
         try:
             model = _adopted(stock)._fit_accelerated(dataset)
         except UnsupportedError as error:
@@ -105,4 +130,5 @@ def _fit_several(stock: Any, dataset: Any, one_by_one: Callable[[], Any]) -> Any
     LEDGER.add(
         f"{type(stock).__name__} of {type(inner).__name__}", None, time.perf_counter() - start
     )
+    _give_stock_classifiers(model)
     return stock._copyValues(model)

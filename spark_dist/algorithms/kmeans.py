@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spark_dist.algorithms.kmeans_bounds import Step, bounds_for
 from spark_dist.algorithms.kmeans_start import Lottery, parallel_start, random_start
 from spark_dist.algorithms.moments import shared_moments
-from spark_dist.algorithms.nearest import CentreSearch, Nearest
 from spark_dist.algorithms.teamwork import (
     Progress,
     check_model_size,
@@ -109,8 +109,8 @@ def fit(
 class _Clusters:
     """Which centre each row belongs to, and each cluster's sums over all ranks.
 
-    Distance bounds (Hamerly's) skip the rows that cannot have changed cluster, and only rows that
-    did change it touch the sums. Each rank keeps its own, so that it can begin afresh at any step.
+    Only rows that change cluster touch the sums. Each rank keeps its own, so that it can begin
+    afresh at any step.
     """
 
     def __init__(
@@ -118,53 +118,52 @@ class _Clusters:
     ) -> None:
         self._rows, self._row_squares, self._group = rows, row_squares, group
         self.centres = centres
-        self._nearest = [Nearest.unknown(rows.engine, len(squares)) for squares in row_squares]
-        self._shapes = [centres.shape, (len(centres),), (len(centres),), (1,)]
+        self._nearest = [
+            bounds_for(rows.engine, block.features, squares, len(centres))
+            for block, squares in zip(rows.blocks, row_squares, strict=True)
+        ]
+        self._step: Step | None = None
+        self._shapes = [centres.shape, (len(centres),), (len(centres),), (2,)]
         self._sums, self._weights, self._counts, _ = map(np.zeros, self._shapes)
         self._own: Array = None
         self._total_squares = 0.0
 
     def assign(self, centres: np.ndarray) -> None:
         engine, first = self._rows.engine, self._own is None
-        search = CentreSearch(engine, centres)
-        moves = np.linalg.norm(centres - self.centres, axis=1)
-        own_move, other_move = engine.array(moves), engine.array(_largest_of_others(moves))
+        self._step = step = Step.of(engine, centres, self._step)
         self.centres = centres
 
-        def add(block: Block, sums: Array, weights: Array, counts: Array, squares: Array) -> None:
+        def add(block: Block, sums: Array, weights: Array, counts: Array, last: Array) -> None:
             def enter(features: Matrix, cluster: Array, weight: Array, signs: Array) -> None:
                 features.add_by_group(sums, cluster, signs * weight)
                 engine.add_at(weights, cluster, signs * weight)
                 engine.add_at(counts, cluster, signs)
 
             known, row_squares = self._nearest[block.index], self._row_squares[block.index]
-            known.at_most = (engine.xp.sqrt(known.at_most) + own_move[known.centre]) ** 2
-            margin = engine.xp.sqrt(known.others_at_least) - other_move[known.centre]
-            known.others_at_least = margin.clip(min=0) ** 2
-            stale = engine.positions(known.at_most >= known.others_at_least)
-            if len(stale) == 0:
-                return
-            if len(stale) > 0.7 * len(row_squares):  # cheaper than gathering them
-                stale, features = engine.arange(len(row_squares)), block.features
-            else:
-                features = block.features.take(stale)
-            before, weight = known.centre[stale], block.weight[stale]
-            found = search.find(features, row_squares[stale])
-            known.update(stale, found)
+            before, weight = known.centre + 0, block.weight
+            known.follow(block.features, row_squares, step)
             if first:
-                enter(features, found.centre, weight, engine.xp.ones_like(weight))
-                squares += weight @ row_squares
-            elif len(moved := engine.positions(found.centre != before)):
-                join, ones = engine.xp.concatenate, engine.xp.ones_like(weight[moved])
+                enter(block.features, known.centre, weight, engine.xp.ones_like(weight))
+                last[1] += weight @ row_squares
+            elif len(moved := known.moved(before)):
+                join, old, new = engine.xp.concatenate, before[moved], known.centre[moved]
+                ones = engine.cast(old != new, "float64")
                 twice = join([moved, moved])  # into the new cluster, and out of the old
-                clusters = join([found.centre[moved], before[moved]])
-                enter(features.take(twice), clusters, weight[twice], join([ones, -ones]))
+                taken = block.features.take(twice)
+                enter(taken, join([new, old]), weight[twice], join([ones, -ones]))
+            last[0] += known.unfinished
+
+        def finish(block: Block) -> None:
+            at = block.index
+            self._nearest[at].patiently(block.features, self._row_squares[at], step)
 
         changes = own_sums(self._rows, self._shapes, add)
         self._own = changes if first else self._own + changes
-        self._total_squares = self._add_up()
+        unfinished, self._total_squares = self._add_up()
+        if unfinished:
+            self._rows.map(finish)
         # What is left after a far heavier row has passed through a cluster is mostly rounding.
-        if (self._weights[self._counts > 0] < 1e-9 * self._weights.sum()).any():
+        if unfinished or (self._weights[self._counts > 0] < 1e-9 * self._weights.sum()).any():
             self.recount()
 
     def recount(self) -> float:
@@ -177,18 +176,18 @@ class _Clusters:
             features.add_by_group(sums, cluster, block.weight)
             engine.add_at(weights, cluster, block.weight)
             engine.add_at(counts, cluster, engine.xp.ones_like(block.weight))
-            cost += block.weight @ features.squared_distances(centres, cluster)
+            cost[1] += block.weight @ features.squared_distances(centres, cluster)
 
         own_squares, self._own = self._own[-1], own_sums(self._rows, self._shapes, add)
-        cost = self._add_up()
+        cost = self._add_up()[1]
         self._own[-1] = own_squares
         return cost
 
-    def _add_up(self) -> float:
+    def _add_up(self) -> list[float]:
         self._sums, self._weights, self._counts, last = sum_over_ranks(
             self._rows, self._group, self._shapes, self._own
         )
-        return float(last[0])
+        return last.tolist()
 
     def rough_cost(self) -> float:
         pull = self._weights[:, None] * self.centres - 2 * self._sums
@@ -219,8 +218,3 @@ def _unit_rows(rows: Rows, block: Block) -> Matrix:
 def _normalised(vectors: np.ndarray, instead_of_zero: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     return np.where(lengths > 0, vectors / np.where(lengths > 0, lengths, 1), instead_of_zero)
-
-
-def _largest_of_others(values: np.ndarray) -> np.ndarray:
-    runner_up, largest = np.sort(np.append(values, 0))[-2:].tolist()
-    return np.where(values == largest, runner_up, largest)

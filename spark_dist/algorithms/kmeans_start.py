@@ -18,6 +18,7 @@ from spark_dist.engines import Array, Block, Rows
 _LOCAL_ITERATIONS = 30
 _LOCAL_WORK = 2e8
 _MAX_LOCAL_STARTS = 5
+_MOST_ENTRIES = 2048
 
 
 class Lottery:
@@ -39,24 +40,35 @@ class Lottery:
         waits = -np.log(uniform(self._prints.view(np.uint64) + salt))
         eligible = (chances > 0) & ~np.isin(self._prints, self._drawn)
         times = np.divide(waits, chances, out=np.full(len(waits), np.inf), where=eligible)
-        own = _first_distinct(times, self._prints, count)
-
-        entries = np.zeros((2, count), np.int64)
-        entries[0] = np.array(np.inf).view(np.int64)
-        entries[:, : len(own)] = times[own].view(np.int64), self._prints[own]
-        all_times, all_prints = np.concatenate(self._group.all_gather(entries), axis=1)
-        winners = _first_distinct(all_times.view(np.float64), all_prints, count)
+        own, room = _first_distinct(times, self._prints, count), count
+        if count * self._group.size > _MOST_ENTRIES:
+            # A few from each rank show how late a winner can be, and the later ones stay at home.
+            early, _, winners = self._race(times, own, 2 + 2 * count // self._group.size, count)
+            if len(winners) == count:
+                own = own[times[own] <= early[winners[-1]]]
+                room = int(self._group.all_reduce(len(own), "max"))
+        _, all_prints, winners = self._race(times, own, room, count)
         self._drawn = np.append(self._drawn, all_prints[winners])
 
         drawn = np.zeros((len(winners), rows.width))
-        places = np.flatnonzero(winners // count == self._group.rank)
-        positions = own[winners[places] % count]
+        places = np.flatnonzero(winners // room == self._group.rank)
+        positions = own[winners[places] % room]
         owners = np.searchsorted(self._starts, positions, side="right") - 1
         for index in np.unique(owners):
             within = rows.engine.array(positions[owners == index] - self._starts[index])
             taken = rows.blocks[index].features.take(within).filled()
             drawn[places[owners == index]] = rows.engine.to_host(taken)
         return self._group.all_reduce(drawn)
+
+    def _race(
+        self, times: np.ndarray, own: np.ndarray, room: int, count: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The times and prints of each rank's first `room` rows, and the winners among them."""
+        entries, own = np.zeros((2, room), np.int64), own[:room]
+        entries[0] = np.array(np.inf).view(np.int64)
+        entries[:, : len(own)] = times[own].view(np.int64), self._prints[own]
+        bits, prints = np.concatenate(self._group.all_gather(entries), axis=1)
+        return bits.view(np.float64), prints, _first_distinct(bits.view(np.float64), prints, count)
 
 
 def random_start(rows: Rows, lottery: Lottery, k: int) -> np.ndarray:

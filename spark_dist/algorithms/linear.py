@@ -16,6 +16,7 @@ from spark_dist.algorithms.linear_objective import (
     Objective,
 )
 from spark_dist.algorithms.moments import Moments
+from spark_dist.algorithms.sketch import MAX_SKETCHED_WIDTH, sketch_of
 from spark_dist.algorithms.smoothing import Stage, sharpen
 from spark_dist.algorithms.solvers import Curvature, Descent, Evaluate
 from spark_dist.algorithms.teamwork import (
@@ -51,6 +52,12 @@ def fit_linear(
     affordable = max(_HESSIAN_WORK_PER_VALUE * float(stored) * problem.loss.outputs, _TRIVIAL_WORK)
 
     by_newton = size <= MAX_NEWTON_VARIABLES and moments.count * size**2 <= affordable
+    sketch = None
+    is_dense = 4 * stored >= moments.count * rows.width
+    # A sketch says little of the variables that an L1 penalty or bounds leave free.
+    is_smooth = not problem.l1 and problem.bounds is None
+    if not by_newton and is_dense and is_smooth and 64 <= rows.width <= MAX_SKETCHED_WIDTH:
+        sketch = snapshots.once("sketch", lambda: sketch_of(rows, group, moments), shared=True)
 
     def report(iteration: int, value: float) -> None:
         progress("optimise", iteration, value * problem.objective_unit)
@@ -59,6 +66,7 @@ def fit_linear(
     kinks = objective.kinks
     free = np.flatnonzero(kinks.lower < kinks.upper)
     free_kinks = Kinks(kinks.l1[free], kinks.lower[free], kinks.upper[free])
+    ridge = float(np.median(objective.l2[free])) if sketch else 0.0
     # Enough rows for a sound estimate, and more while it costs less than half a pass.
     sampled = max(32 * size / moments.count, 16 / size)
 
@@ -66,6 +74,14 @@ def fit_linear(
         x = kinks.lower.copy()
         x[free] = some
         return x
+
+    def flatten(some: np.ndarray) -> np.ndarray:
+        assert sketch
+        x = np.zeros(size)
+        x[free] = some
+        table = x[: problem.loss.outputs * (rows.width + 1)].reshape(-1, rows.width + 1)[:, :-1]
+        table[:] = sketch.flatten(table, problem.loss.typical_curvature, ridge)
+        return x[free]
 
     def solve(evaluate: Evaluate, curvature: Curvature) -> LinearSolution:
         def descend(stage: Stage, kept: Snapshots) -> Descent:
@@ -83,7 +99,8 @@ def fit_linear(
             if by_newton:
                 descent.newton(curvature_free, min(1.0, sampled / min(stage.smoothing or 1, 1)))
             else:
-                descent.quasi_newton(problem.loss.typical_curvature + objective.l2[free])
+                diagonal = problem.loss.typical_curvature + objective.l2[free]
+                descent.quasi_newton(diagonal, flatten if sketch else None)
             return descent
 
         first = Stage(objective.start[free], problem.loss.first_smoothing, options.max_iter)

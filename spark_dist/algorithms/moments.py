@@ -19,6 +19,7 @@ MAX_GRAM_WIDTH = 4096
 """The widest data for which a width x width matrix is formed, as in MLlib."""
 # Of a feature's variance, what the others must leave unexplained if float32 is to resolve it.
 _LEAST_ROUGH_SHARE = 1e-3
+_TILE = 128
 
 
 class Overflow(DataError):
@@ -93,10 +94,7 @@ class Moments:
         return self
 
     def _scatter_about(self, point: np.ndarray) -> np.ndarray:
-        scatter = _own_product(self.mean - point, self.scatter.ndim)
-        scatter *= self.weight
-        scatter += self.scatter
-        return scatter
+        return _plus_own_product(self.scatter.copy(), self.mean - point, self.weight)
 
 
 def moments_of(rows: Rows, group: Group, *, full: bool, **how: Any) -> Moments:
@@ -180,15 +178,16 @@ class _Sums:
         sizes[0] += x.height
         sizes[1] += weight.sum()
         sizes[2] += weight @ weight
-        firsts[:-1] += x.transposed_dot(weight)
-        if self._rough and (values := x.rough_values()) is not None:
+        sums, squares = (x.transposed_dot(weight), None) if self._full else x.column_sums(weight)
+        firsts[:-1] += sums
+        if squares is not None:
+            seconds += squares
+        elif self._rough and (values := x.rough_values()) is not None:
             values *= self._engine.cast(self._engine.xp.sqrt(weight), "float32")[:, None]
             with np.errstate(all="ignore"):  # the caller hears of an overflow from `checked`
                 seconds += values.T @ values
-        elif self._full:
-            x.add_gram(seconds, weight if block.weighted else None)
         else:
-            seconds += x.column_squares(weight)
+            x.add_gram(seconds, weight if block.weighted else None)
         if block.label is not None:
             label = block.label - self._typical[-1]
             firsts[-1] += weight @ label
@@ -201,18 +200,28 @@ class _Sums:
     ) -> Moments:
         scatter = _bordered(seconds, by_label) if self._full else np.append(seconds, by_label[-1])
         offset = firsts / (sizes[1] or 1.0)
-        scatter -= _own_product(offset * np.sqrt(sizes[1]), scatter.ndim)
+        scatter = _plus_own_product(scatter, offset, -sizes[1])
         return Moments(int(sizes[0]), sizes[1], sizes[2], self._typical + offset, scatter)
 
 
 def _bordered(lower: np.ndarray, border: np.ndarray) -> np.ndarray:
     """The symmetric matrix with this lower triangle and this last row."""
     whole = np.empty((len(border), len(border)))
-    whole[:-1, :-1] = lower.T
-    np.copyto(whole[:-1, :-1], lower, where=np.tri(len(lower), dtype=bool))
+    inner = whole[:-1, :-1]
+    for start in range(0, len(lower), _TILE):  # a whole transpose would miss the cache
+        own = slice(start, start + _TILE)
+        inner[own, :start], inner[:start, own] = lower[own, :start], lower[own, :start].T
+        inner[own, own] = np.tril(lower[own, own]) + np.tril(lower[own, own], -1).T
     whole[-1] = whole[:, -1] = border
     return whole
 
 
-def _own_product(vector: np.ndarray, dimensions: int) -> np.ndarray:
-    return np.outer(vector, vector) if dimensions == 2 else vector * vector
+def _plus_own_product(scatter: np.ndarray, vector: np.ndarray, weight: float) -> np.ndarray:
+    """In place."""
+    root = vector * np.sqrt(abs(weight))  # so that the result stays symmetric to the bit
+    signed = np.copysign(1, weight) * root
+    if scatter.ndim == 1:
+        scatter += signed * root
+    for start in range(0, len(root) if scatter.ndim == 2 else 0, _TILE // 8):
+        scatter[start : start + _TILE // 8] += np.outer(signed[start : start + _TILE // 8], root)
+    return scatter

@@ -10,6 +10,10 @@ from spark_dist.engines import Array, Engine, Matrix, create_engine
 _ROUGH_RANGE = (1e-20, 1e30)
 
 
+def is_in_range(row_squares: Array) -> bool:
+    return bool(row_squares.max() < _ROUGH_RANGE[1])
+
+
 @dataclass
 class Nearest:
     """For each row, its centre and bounds on squared distances: to that one, and to all others."""
@@ -53,13 +57,33 @@ class CentreSearch:
             found.update(rows, self._find(features.take(rows), row_squares[rows]))
         return found
 
-    def _find(self, features: Matrix, row_squares: Array) -> Nearest:
-        in_range = self._rough and row_squares.max() < _ROUGH_RANGE[1]
+    def find_at_once(self, features: Matrix, row_squares: Array, room: int) -> tuple[Array, Array]:
+        """The centres, without a wait for the device; and how many rows may still be wrong, since
+        only `room` of them are redone. The rows' squares must be `is_in_range`.
+        """
+        if (rough := self.rough_scores(features, row_squares, in_range=True)) is None:
+            return self._find_exactly(features, row_squares).centre, 0
+        found = self._two_best(*rough, row_squares)
+        doubt = found.at_most - found.others_at_least
+        redone = self._engine.largest(doubt, room)
+        found.centre[redone] = self._find_exactly(features.take(redone), row_squares[redone]).centre
+        return found.centre, ((doubt >= 0).sum() - room).clip(min=0)
+
+    def rough_scores(
+        self, features: Matrix, row_squares: Array, in_range: bool = False
+    ) -> tuple[Array, Array] | None:
+        """The brackets in float32, and how far off each row's may be. None if they cannot be."""
+        in_range = self._rough and (in_range or is_in_range(row_squares))
         scores = features.rough_dot(self._rough_doubled) if in_range else None
         if scores is None:
-            return self._find_exactly(features, row_squares)
+            return None
         scores += self._rough_squares
-        found = self._two_best(scores, row_squares, features.width, 2.0**-24)
+        return scores, self._error(row_squares, features.width, 2.0**-24)
+
+    def _find(self, features: Matrix, row_squares: Array) -> Nearest:
+        if (rough := self.rough_scores(features, row_squares)) is None:
+            return self._find_exactly(features, row_squares)
+        found = self._two_best(*rough, row_squares)
         unsure = self._engine.positions(found.at_most >= found.others_at_least)
         if len(unsure):
             found.update(unsure, self._find_exactly(features.take(unsure), row_squares[unsure]))
@@ -68,17 +92,20 @@ class CentreSearch:
     def _find_exactly(self, features: Matrix, row_squares: Array) -> Nearest:
         scores = features.dot(self._doubled)
         scores += self._squares
-        return self._two_best(scores, row_squares, features.width, 2.0**-53)
+        error = self._error(row_squares, features.width, 2.0**-53)
+        return self._two_best(scores, error, row_squares)
 
-    def _two_best(self, scores: Array, row_squares: Array, width: int, rounding: float) -> Nearest:
+    def _error(self, row_squares: Array, width: int, rounding: float) -> Array:
+        """The worst that rounding can do to a dot product of this length, and to the sum after."""
+        lengths = self._engine.xp.sqrt(row_squares * self._largest)
+        return (2 * (width + 4) * lengths + 2 * self._largest) * rounding
+
+    def _two_best(self, scores: Array, error: Array, row_squares: Array) -> Nearest:
         rows = self._engine.arange(len(scores))
         centre = scores.argmin(axis=1)
         best = scores[rows, centre] + row_squares
         scores[rows, centre] = np.inf
         second = scores[rows, scores.argmin(axis=1)] + row_squares
-        # The worst that rounding can do to a dot product of this length, and to the sum after it.
-        lengths = self._engine.xp.sqrt(row_squares * self._largest)
-        error = (2 * (width + 4) * lengths + 2 * self._largest) * rounding
         return Nearest(centre, (best + error).clip(min=0), (second - error).clip(min=0))
 
 

@@ -28,6 +28,8 @@ from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 Product = Callable[[np.ndarray], np.ndarray]
 
 _REMEMBERED_BYTES = 128 << 20
+# Features for each component, from which iterating on the matrix beats decomposing it.
+_LEAST_FOR_LANCZOS = 50
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ def _remembered(product: Product, snapshots: Snapshots) -> Product:
 
 def from_moments(moments: Moments, options: Options) -> Result:
     total, width = _total_scatter(moments), len(moments.mean) - 1
+    if total and width >= _LEAST_FOR_LANCZOS * options.k and width > 512:
+        scatter = np.ascontiguousarray(moments.scatter[:-1, :-1]).T
+        return _lanczos(lambda v: linalg.blas.dsymv(1 / total, scatter, v), width, options.k)
     if width > MAX_GRAM_WIDTH:  # takes minutes, and SciPy would hold Python's lock throughout
         values, vectors = np.linalg.eigh(moments.scatter[:-1, :-1])
         return _result(values[-options.k :] / (total or 1.0), vectors[:, -options.k :])

@@ -7,6 +7,7 @@ variables scaled so that curvatures are about 1.
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from spark_dist.algorithms.quadratic import minimise_quadratic
 from spark_dist.snapshots import NO_SNAPSHOTS, Snapshots
 
 Evaluate = Callable[[np.ndarray], tuple[float, np.ndarray]]
+Change = Callable[[np.ndarray], np.ndarray]
 Curvature = Callable[[np.ndarray, float], np.ndarray]
 """The Hessian at a point, estimated from this share of the rows."""
 
@@ -101,8 +103,11 @@ class Descent:
                 else None
             )
 
-    def quasi_newton(self, diagonal: np.ndarray) -> None:
-        """L-BFGS on the variables that are free to move, preconditioned by a diagonal Hessian."""
+    def quasi_newton(self, diagonal: np.ndarray, flatten: Change | None = None) -> None:
+        """L-BFGS on the variables that are free to move, preconditioned by a diagonal Hessian.
+
+        `flatten` is a positive definite map that undoes what the diagonal leaves of the curvature.
+        """
         pairs: deque[tuple[np.ndarray, np.ndarray]] = deque(self._memory or (), _MEMORY)
         while len(self.history) <= self._max_iter and not self._stalled():
             self._save(tuple(pairs))
@@ -111,9 +116,9 @@ class Descent:
             # Gathering the free variables pays only when many are not.
             free = face.free if face.slope.size > np.count_nonzero(face.free) else slice(None)
             direction = np.zeros_like(here.x)
-            direction[free] = -_inverse_hessian_times(
-                face.slope[free], [(s[free], y[free]) for s, y in pairs], diagonal[free]
-            )
+            own_pairs = [(s[free], y[free]) for s, y in pairs]
+            first_guess = _first_guess(diagonal, flatten, free)
+            direction[free] = -_inverse_hessian_times(face.slope[free], own_pairs, first_guess)
             direction[face.blocked(here.x, direction)] = 0
             promised = -float(face.slope @ direction)
             if promised <= 1e-4 * self._negligible():
@@ -182,8 +187,23 @@ def _bfgs_update(
     return updated
 
 
+def _first_guess(diagonal: np.ndarray, flatten: Change | None, free: Any) -> Change:
+    """At the inverse Hessian of the free variables."""
+    own = diagonal[free]
+    if flatten is None:
+        return lambda vector: vector / own
+    roots = np.sqrt(own)
+
+    def times(vector: np.ndarray) -> np.ndarray:
+        whole = np.zeros(len(diagonal))
+        whole[free] = vector / roots
+        return flatten(whole)[free] / roots
+
+    return times
+
+
 def _inverse_hessian_times(
-    vector: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], diagonal: np.ndarray
+    vector: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], first_guess: Change
 ) -> np.ndarray:
     """The two-loop recursion."""
     curved = [(s, y, sy) for s, y in pairs if (sy := s @ y) > 1e-12 * (s @ s)]
@@ -192,10 +212,10 @@ def _inverse_hessian_times(
     for s, y, sy in reversed(curved):
         weights.append((s @ result) / sy)
         result -= weights[-1] * y
-    result /= diagonal
+    result = first_guess(result)
     if curved:
         _, y, sy = curved[-1]
-        result *= sy / (y @ (y / diagonal))
+        result *= sy / (y @ first_guess(y))
     for (s, y, sy), weight in zip(curved, reversed(weights), strict=True):
         result += (weight - (y @ result) / sy) * s
     return result

@@ -70,6 +70,9 @@ def all_cases() -> dict[str, Case]:
             cases["RandomForestClassifier"], more={"numTrees": 50, "maxDepth": 13}
         ),
         "ScaledMixture": replace(mixture, shape=replace(mixture.shape, kind="small features")),
+        "SparseLogistic": replace(
+            cases["LogisticRegression"], shape=Shape(1_000_000, 2**18, "hashed")
+        ),
         "TunedLinear": replace(cases["LinearRegression"], tuned=True),
         "TunedLogistic": replace(cases["LogisticRegression"], tuned=True),
     }

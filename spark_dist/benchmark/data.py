@@ -6,16 +6,19 @@ offset. The factors form clusters that overlap, and both labels are noisy.
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 _FACTORS = 32
 _CLUSTERS = 50
+WORDS_PER_ROW = 40
 
 
 @dataclass(frozen=True)
 class Sample:
-    features: np.ndarray
+    features: Any
     target: np.ndarray
     label: np.ndarray
 
@@ -37,6 +40,19 @@ def sample(rows: int, width: int, part: int, dtype: str = "float64") -> Sample:
         target=signal + draws.normal(size=rows),
         label=(signal + draws.logistic(size=rows) > 0).astype(float),
     )
+
+
+def hashed_sample(rows: int, width: int, part: int) -> Sample:
+    """Counts of words, hashed into a CSR matrix. A few words are very common, as in text."""
+    fixed, draws = np.random.default_rng(0), np.random.default_rng([4, part])
+    places, effects = fixed.permutation(width), fixed.normal(size=width) / 3
+    words = places[(width ** draws.random(rows * WORDS_PER_ROW)).astype(int) - 1]
+    starts = np.arange(rows + 1) * WORDS_PER_ROW
+    counts = sparse.csr_matrix((np.ones(len(words)), words, starts), (rows, width))
+    counts.sum_duplicates()
+    signal = counts @ effects
+    label = (signal + draws.logistic(size=rows) > 0).astype(float)
+    return Sample(counts, signal + draws.normal(size=rows), label)
 
 
 def ratings(count: int, total: int, part: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -1,23 +1,33 @@
 """Whole fits, ours and MLlib's, on the same cached frame in the same run."""
 
+import contextlib
 import itertools
 import statistics
+import tempfile
 import time
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
+from threadpoolctl import threadpool_limits
 
 from spark_dist import __version__
+from spark_dist.benchmark import floors
 from spark_dist.benchmark.cases import Case
+from spark_dist.benchmark.fits_table import describe
 from spark_dist.benchmark.frames import make_frame
-from spark_dist.benchmark.rivals import xgboost_like
-from spark_dist.cluster.report import table
+from spark_dist.benchmark.rivals import scikit_learn_like, xgboost_like
 from spark_dist.cluster.survey import survey
+from spark_dist.cluster.threads import usable_cores
 
+__all__ = ["Side", "compare", "describe", "timings"]
+
+T = TypeVar("T")
+_ENOUGH_SECONDS = 7
 _WARM_UP_SHARE = 10
-_WARM_UP_SECONDS = 10
+_WARM_UP_SECONDS = 6
 _MOST_WARM_UPS = 10
 
 
@@ -33,60 +43,132 @@ class Side:
 
 
 def compare(
-    spark: SparkSession, cases: Mapping[str, Case], partitions: int, repeats: int
+    spark: SparkSession,
+    cases: Mapping[str, Case],
+    partitions: int,
+    repeats: int,
+    parquet: str | None = None,
+    peers: bool = True,
 ) -> dict[str, Any]:
+    """With `parquet`, the rows are written under that folder, and each fit reads them there."""
+    cores = sum(executor.cores for executor in survey(spark.sparkContext).executors)
+    own_cores = min(cores, usable_cores()[1])
+    rates = floors.Rates(*(rate * cores / own_cores for rate in floors.host_rates(own_cores)))
     results = []
     for shape, alike in itertools.groupby(cases.items(), lambda item: item[1].shape):
-        frame = make_frame(spark, shape, partitions, range(shape.rows))
         # Other rows, which also serve as the held-out ones.
         others = max(shape.rows // _WARM_UP_SHARE, min(shape.rows, 1000))
-        warm_up = make_frame(spark, shape, partitions, range(shape.rows, shape.rows + others))
-        try:
-            results += [_compare(name, case, frame, warm_up, repeats) for name, case in alike]
-        finally:
-            frame.unpersist()
-            warm_up.unpersist()
+        with contextlib.ExitStack() as cleanup:
+            frame, warm_up = (
+                cleanup.enter_context(_source(make_frame(spark, shape, partitions, some), parquet))
+                for some in (range(shape.rows), range(shape.rows, shape.rows + others))
+            )
+            for name, case in alike:
+                found, model = _compare(name, case, frame, warm_up, repeats, peers)
+                results.append({**found, "floor": _floor(case, frame, model, rates)})
     return {
         "spark_dist": __version__,
         "spark": spark.version,
         "master": spark.sparkContext.master,
-        "cores": sum(executor.cores for executor in survey(spark.sparkContext).executors),
+        "cores": cores,
         "mllib_blas": _mllib_blas(spark),
+        "rates": rates._asdict(),
+        "source": "from Parquet" if parquet else "cached",
         **{"partitions": partitions, "repeats": repeats, "cases": results},
     }
 
 
+@contextlib.contextmanager
+def _source(cached: DataFrame, parquet: str | None) -> Iterator[DataFrame]:
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(cached.unpersist)
+        if not parquet:
+            yield cached
+            return
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(dir=parquet))
+        cached.write.mode("overwrite").parquet(f"file://{folder}")
+        cached.unpersist()
+        yield cached.sparkSession.read.parquet(f"file://{folder}")
+
+
 def _compare(
-    name: str, case: Case, frame: DataFrame, warm_up: DataFrame, repeats: int
-) -> dict[str, Any]:
+    name: str, case: Case, frame: DataFrame, warm_up: DataFrame, repeats: int, peers: bool
+) -> tuple[dict[str, Any], Any]:
     judged_on = warm_up if case.measure.name.startswith("held-out") else frame
-    contenders = {"mllib": case.contender(ours=False), "ours": case.contender(ours=True)}
-    if rival := xgboost_like(contenders["mllib"], frame.sparkSession):
-        contenders["xgboost"] = rival
-    sides, models, recommending = {}, {}, {}
-    for side, estimator in contenders.items():
-        light = case.contender(ours=side == "ours", warming=True) if case.tuned else estimator
-        first = _warm_up(light, warm_up)
+    sides, models = {}, {}
+
+    def run(side: str, estimator: Any, light: Any) -> None:
+        first = _warm_up(light, warm_up) if light else None
         pools = _reset_heap(frame.sparkSession)
-        seconds = []
-        for _ in range(repeats):
-            start = time.perf_counter()
-            models[side] = estimator.fit(frame)
-            seconds.append(time.perf_counter() - start)
+        seconds, models[side] = timings(lambda: estimator.fit(frame), repeats)
         heap = sum(pool.getPeakUsage().getUsed() for pool in pools) or None
         quality = case.measure.of(models[side], judged_on)
-        sides[side] = Side(statistics.median(seconds), seconds, quality, heap, first)
-        if case.shape.kind == "ratings":
-            recommending[side] = _recommending_seconds(models[side])
-    return {
+        sides[side] = asdict(Side(statistics.median(seconds), seconds, quality, heap, first))
+
+    for side in ("mllib", "ours"):
+        estimator = case.contender(ours=side == "ours")
+        run(side, estimator, case.contender(ours=side == "ours", warming=True))
+    is_logistic = case.estimator.spec.task == "classification" and not case.tuned
+    if is_logistic and (steps := _steps_to_match(models["ours"], models["mllib"])):
+        run("to_objective", estimator.copy({estimator.maxIter: steps}), None)
+    if peers and (rival := xgboost_like(case.contender(ours=False), frame.sparkSession)):
+        run("xgboost", rival, rival)
+    if peers and not case.tuned and (seconds := _in_scikit_learn(case, repeats)):
+        sides["scikit_learn"] = {"seconds": seconds}
+    recommends = ("mllib", "ours") if case.shape.kind == "ratings" else ()
+    found = {
         "estimator": name,
         "size": str(case.shape),
         "params": case.params,
         "measure": case.measure.name,
-        "ratio": sides["mllib"].seconds / sides["ours"].seconds,
-        **{side: asdict(result) for side, result in sides.items()},
-        "recommending": recommending,
+        "ratio": sides["mllib"]["seconds"] / sides["ours"]["seconds"],
+        **sides,
+        "recommending": {side: _recommending_seconds(models[side]) for side in recommends},
         "fit_report": asdict(models["ours"].fitReport),
+    }
+    return found, models["ours"]
+
+
+def timings(work: Callable[[], T], repeats: int) -> tuple[list[float], T]:
+    """Long work is repeated less often."""
+    seconds: list[float] = []
+    while len(seconds) < repeats and sum(seconds) < _ENOUGH_SECONDS * repeats:
+        start = time.perf_counter()
+        result = work()
+        seconds.append(time.perf_counter() - start)
+    return seconds, result
+
+
+def _steps_to_match(ours: Any, mllib: Any) -> int | None:
+    """After how many our objective is as low as MLlib's last, if that is before our own last."""
+    goal, history = mllib.summary.objectiveHistory[-1], ours.summary.objectiveHistory
+    return next((step for step, value in enumerate(history[:-1]) if value <= goal), None)
+
+
+def _in_scikit_learn(case: Case, repeats: int) -> float | None:
+    """On other rows of the same kind, which are in this process's memory already."""
+    shape, name = case.shape, case.estimator.__name__
+    if (peer := scikit_learn_like(name, case.params, shape.rows, shape.kind == "hashed")) is None:
+        return None
+    rows = shape.sample(shape.rows, 0)
+    answers = rows.target if case.params.get("labelCol") == "target" else rows.label
+    with threadpool_limits(usable_cores()[1]), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that it stopped at the iterations that it was given
+        return statistics.median(timings(lambda: peer.fit(rows.features, answers), repeats)[0])
+
+
+def _floor(case: Case, frame: DataFrame, model: Any, rates: floors.Rates) -> dict[str, float]:
+    report, shape = model.fitReport, case.shape
+    steps = sum(curve[-1][0] for curve in report.convergence.values())
+    if case.estimator.spec.task == "generalised regression":
+        steps = model.summary.numIterations
+    stored = sum(rank.data_bytes for rank in report.ranks)
+    sizes = shape.rows, shape.width, stored, steps
+    return {
+        "scan": floors.best_time(frame._jdf.queryExecution().toRdd().count),
+        "arithmetic": floors.arithmetic_seconds(
+            case.estimator.__name__, case.params, *sizes, rates
+        ),
     }
 
 
@@ -103,7 +185,7 @@ def _warm_up(estimator: Any, frame: DataFrame) -> float | None:
     for _ in range(_MOST_WARM_UPS):
         estimator.fit(frame)
         first = first or time.monotonic() - start
-        if time.monotonic() > start + first + _WARM_UP_SECONDS or first > 3 * _WARM_UP_SECONDS:
+        if time.monotonic() > start + first + _WARM_UP_SECONDS or first > 2 * _WARM_UP_SECONDS:
             break
     return first
 
@@ -126,37 +208,3 @@ def _mllib_blas(spark: SparkSession) -> str:
     asked = "java_method('dev.ludovic.netlib.blas.BLAS', 'getInstance')"
     found = spark.range(1, numPartitions=1).selectExpr(asked).collect()[0][0]
     return found.partition("@")[0].rpartition(".")[2]
-
-
-def describe(results: dict[str, Any]) -> str:
-    def megabytes(count: int | None) -> str:
-        return "-" if count is None else f"{count / 1e6:,.0f}"
-
-    def beside(name: str, theirs: float, ours: float) -> list[str]:
-        return [name, f"{theirs:.2f}", f"{ours:.2f}", f"{theirs / ours:.1f}x"]
-
-    times, memory = [], []
-    for case in results["cases"]:
-        mllib, ours = case["mllib"], case["ours"]
-        qualities = case["measure"], f"{mllib['quality']:.8g}", f"{ours['quality']:.8g}"
-        times.append([*beside(case["estimator"], mllib["seconds"], ours["seconds"]), *qualities])
-        if rival := case.get("xgboost"):
-            seconds = beside("(xgboost.spark)", rival["seconds"], ours["seconds"])
-            times.append([*seconds, "", f"{rival['quality']:.8g}", ""])
-        if both := case["recommending"]:
-            times.append([*beside("(top 10 for all)", both["mllib"], both["ours"]), "", "", ""])
-        report = case["fit_report"]
-        rank: dict = max(report["ranks"], key=lambda rank: rank["peak_memory"], default={})
-        sizes = rank.get("data_bytes"), rank.get("peak_memory")
-        heaps = mllib["jvm_peak_heap"], ours["jvm_peak_heap"]
-        memory.append(
-            [case["estimator"], case["size"], report["route"], *map(megabytes, (*sizes, *heaps))]
-        )
-    native = "native" if results["mllib_blas"] == "JNIBLAS" else "not native: install OpenBLAS"
-    title = (
-        "{partitions} partitions; Spark {spark} on {master}, "
-        "{cores} cores; median of {repeats} fits\nMLlib's BLAS: {mllib_blas}".format(**results)
-    )
-    time_heads = ["", "MLlib s", "ours s", "ratio", "quality (lower is better)", "MLlib", "ours"]
-    memory_heads = ["MB", "size", "route", "rank's data", "rank's peak", "JVM, MLlib", "JVM, ours"]
-    return f"{title} ({native})\n\n{table(time_heads, times)}\n\n{table(memory_heads, memory)}"

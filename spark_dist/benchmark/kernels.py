@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from spark_dist.algorithms import kmeans, linear_regression, logistic_regression
 from spark_dist.algorithms.moments import local_moments
 from spark_dist.algorithms.nearest import CentreSearch
 from spark_dist.algorithms.teamwork import sum_over_rows
+from spark_dist.algorithms.trees import boosting, forest
+from spark_dist.benchmark import floors
 from spark_dist.benchmark.data import sample
 from spark_dist.cluster.report import table
 from spark_dist.cluster.threads import thread_limit, usable_cores
@@ -19,6 +22,21 @@ from spark_dist.engines import Array, Block, Device, HostBlock, Rows, create_eng
 
 _VALUES_PER_BLOCK = 1 << 19
 _CENTRES = 100
+# MLlib's name and Params, for the roofline; then our algorithm and its options.
+_FITS: dict[str, tuple[str, dict[str, Any], Any, dict[str, Any]]] = {
+    "linear regression": ("LinearRegression", {}, linear_regression, {"reg_param": 1e-3}),
+    "PCA": ("PCA", {}, pca, {}),
+    "logistic regression": ("LogisticRegression", {}, logistic_regression, {"reg_param": 1e-4}),
+    "k-means": ("KMeans", {"k": _CENTRES}, kmeans, {"k": _CENTRES, "tol": 0.0}),
+    "forest": (
+        *("RandomForestClassifier", {"numTrees": 20, "maxDepth": 8}, forest),
+        {"trees": 20, "max_depth": 8, "bootstrap": True, "impurity": "gini"},
+    ),
+    "boosting": (
+        *("GBTClassifier", {"maxIter": 20, "maxDepth": 5}, boosting),
+        {"rounds": 20, "max_depth": 5, "loss": "logistic", "impurity": "variance"},
+    ),
+}
 
 
 def measure(
@@ -41,18 +59,45 @@ def measure(
         return min(seconds[1:])
 
     with contextlib.closing(engine), thread_limit(threads):
+        rates = floors.host_rates(threads) if device == "cpu" else _device_rates(engine, best_time)
         seconds = {"load": best_time(lambda: Rows.load(engine, width, blocks))}
-        cases = _cases(Rows.load(engine, width, blocks))
-        seconds |= {name: best_time(work) for name, work in cases.items()}
+        rows, steps = Rows.load(engine, width, blocks), dict[str, int]()
+        seconds |= {name: best_time(work) for name, work in _cases(rows, steps).items()}
+        rows.clear()
+        plain = _plain_fits(engine, blocks) if engine_name == "torch" else {}
+        plain_seconds = {name: best_time(work) for name, work in plain.items()}
+    stored = sum(block.features.nbytes for block in blocks)
+    roofline = {
+        name: floors.arithmetic_seconds(stock, params, count, width, stored, steps[name], rates)
+        for name, (stock, params, *_) in _FITS.items()
+    }
     return {
         **{"engine": engine_name, "device": device, "threads": threads},
-        **{"rows": count, "features": width, "dtype": dtype},
-        "data_bytes": sum(block.features.nbytes for block in blocks),
-        "seconds": seconds,
+        **{"rows": count, "features": width, "dtype": dtype, "data_bytes": stored},
+        **{"seconds": seconds, "rates": rates._asdict(), "plain_torch": plain_seconds},
+        "roofline": {"gradient pass": stored / rates.memory, **roofline},
     }
 
 
-def _cases(rows: Rows) -> dict[str, Callable[[], object]]:
+def _device_rates(engine: Any, best_time: Callable[[Callable], float]) -> floors.Rates:
+    side, long = 8192, engine.zeros(1 << 28)
+    squares = [
+        engine.zeros(side**2, kind).reshape(side, side) + 1 for kind in ("float64", "float32")
+    ]
+    doubles, floats = (2 * side**3 / best_time(lambda a=one: a @ a) for one in squares)
+    return floors.Rates(doubles, floats, long.nbytes / best_time(long.sum))
+
+
+def _plain_fits(engine: Any, blocks: list[HostBlock]) -> dict[str, Callable[[], object]]:
+    from spark_dist.benchmark.plain_torch import plain_fits
+
+    x = engine.xp.concatenate([engine.array(block.features) for block in blocks])
+    y = engine.xp.concatenate([engine.array(block.label) for block in blocks])
+    return plain_fits(x, y.to(x.dtype), _CENTRES)
+
+
+def _cases(rows: Rows, steps: dict[str, int]) -> dict[str, Callable[[], object]]:
+    """Each fit leaves its count of iterations in `steps`."""
     vector = rows.engine.array(np.ones(rows.width))
     search = CentreSearch(rows.engine, sample(_CENTRES, rows.width, 0).features)
     squares = rows.map(lambda block: block.features.row_squares())
@@ -61,8 +106,13 @@ def _cases(rows: Rows) -> dict[str, Callable[[], object]]:
         features = block.features.ready()
         total += features.transposed_dot(features.dot(vector))
 
-    def fit(algorithm: Any, **options: Any) -> Callable[[], object]:
-        return lambda: algorithm.fit(rows, Group(), algorithm.Options(**options))
+    def fit(name: str, algorithm: Any, options: dict[str, Any]) -> None:
+        def note(phase: str, step: int, value: float | None) -> None:
+            steps[name] = step
+
+        steps[name] = 0
+        options = {**options, "k": min(3, rows.width)} if algorithm is pca else options
+        algorithm.fit(rows.view(), Group(), algorithm.Options(**options), note)
 
     return {
         "gradient pass": lambda: sum_over_rows(rows, None, [(rows.width,)], gradient),
@@ -70,17 +120,23 @@ def _cases(rows: Rows) -> dict[str, Callable[[], object]]:
         f"nearest of {_CENTRES}": lambda: rows.map(
             lambda block: search.find(block.features, squares[block.index])
         ),
-        "linear regression": fit(linear_regression, reg_param=1e-3),
-        "PCA": fit(pca, k=min(3, rows.width)),
-        "logistic regression": fit(logistic_regression, reg_param=1e-4),
-        "k-means": fit(kmeans, k=_CENTRES, tol=0.0),
+        **{name: partial(fit, name, *case[2:]) for name, case in _FITS.items()},
     }
 
 
 def describe(results: dict[str, Any]) -> str:
+    def beside(name: str, others: dict[str, float]) -> list[str]:
+        if name not in others:
+            return ["", ""]
+        return [f"{others[name]:.4f}", f"{results['seconds'][name] / others[name]:.1f}x"]
+
     title = "{rows:,} x {features:,} {dtype}; {engine} engine on {device}, {threads} host threads"
     body = [
-        [name, f"{seconds:.4f}", f"{results['data_bytes'] / seconds / 1e9:.2f}"]
+        [
+            *(name, f"{seconds:.4f}", f"{results['data_bytes'] / seconds / 1e9:.2f}"),
+            *(*beside(name, results["roofline"]), *beside(name, results["plain_torch"])),
+        ]
         for name, seconds in results["seconds"].items()
     ]
-    return f"{title.format(**results)}\n\n{table(['', 'seconds', 'GB of data / s'], body)}"
+    heads = ["", "seconds", "GB of data / s", "roofline s", "of it", "plain torch s", "of it"]
+    return f"{title.format(**results)}\n\n{table(heads, body)}"

@@ -1,4 +1,4 @@
-"""xgboost.spark, set as nearly as it can be to one of MLlib's tree ensembles."""
+"""Other libraries' estimators, set as nearly as they can be to one of MLlib's."""
 
 import importlib.util
 import math
@@ -35,3 +35,31 @@ def xgboost_like(stock: Any, spark: SparkSession) -> Any:
     return (SparkXGBClassifier if classifies else SparkXGBRegressor)(
         label_col=stock.getLabelCol(), num_workers=survey(spark.sparkContext).slots, **params
     )
+
+
+def scikit_learn_like(name: str, params: dict[str, Any], rows: int, is_sparse: bool) -> Any:
+    """None for other estimators, and where scikit-learn is not installed."""
+    if importlib.util.find_spec("sklearn") is None:
+        return None
+    from sklearn import cluster, decomposition, ensemble, linear_model, naive_bayes
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    makers = {
+        "LinearRegression": lambda: linear_model.Ridge(rows * params["regParam"]),
+        "PCA": lambda: decomposition.PCA(params["k"]),
+        "LogisticRegression": lambda: make_pipeline(
+            StandardScaler(with_mean=not is_sparse),
+            linear_model.LogisticRegression(C=1 / (rows * params["regParam"]), tol=1e-6),
+        ),
+        "KMeans": lambda: cluster.KMeans(params["k"], max_iter=params["maxIter"], tol=0),
+        "NaiveBayes": naive_bayes.GaussianNB,
+        "RandomForestClassifier": lambda: ensemble.RandomForestClassifier(
+            params["numTrees"], max_depth=params["maxDepth"], n_jobs=-1
+        ),
+        "GBTClassifier": lambda: ensemble.HistGradientBoostingClassifier(
+            **{"max_iter": params["maxIter"], "max_depth": params["maxDepth"], "max_bins": 32},
+            **{"max_leaf_nodes": None, "early_stopping": False},
+        ),
+    }
+    return makers[name]() if name in makers else None

@@ -121,12 +121,16 @@ class AcceleratedEstimator(Trainable, DistributionParams):
         if has_jvm(self):
             parent = java_twin(self)  # a summary may refit it
             model = self.model_class(self._java_model(result).setParent(parent))
-        else:
-            from spark_dist.bridge.connect.models import load_model
+            return self._finished(model, result, dataset)
+        from spark_dist.bridge.connect.models import load_model
+        from spark_dist.bridge.connect.scratch import activated
 
-            model = as_class(load_model(self, result, dataset.sparkSession), self.model_class)
-        self._copyValues(model)
-        model._finish(dataset, result)
+        with activated(dataset.sparkSession):
+            loaded = load_model(self, result, dataset.sparkSession)
+            return self._finished(as_class(loaded, self.model_class), result, dataset)
+
+    def _finished(self, model: Any, result: Any, dataset: DataFrame) -> AcceleratedModel:
+        self._copyValues(model)._finish(dataset, result)
         return model
 
     def _check_with_mllib(self, dataset: DataFrame) -> None:

@@ -47,9 +47,10 @@ class AllClassesAtOnce(Trainable, SavedAsOurs):
         if (weight := value_of(self, "weightCol")) and classifier.hasParam("weightCol"):
             classifier._set(weightCol=weight)
         given = Finder(dataset).number(self.getLabelCol()).column.cast("double")
-        outputs = [value_of(classifier, p) for p in ("rawPredictionCol", "probabilityCol")]
-        frame = dataset.drop(*filter(None, outputs))  # they stay inside the OneVsRestModel
-        return classifier, frame.withColumn(name, (given == label).cast("double"))
+        params = "predictionCol", "rawPredictionCol", "probabilityCol"
+        outputs = {value_of(classifier, param) for param in params} - {None, self.getFeaturesCol()}
+        frame = dataset.withColumn(name, (given == label).cast("double"))
+        return classifier, frame.drop(*outputs)  # they stay inside the OneVsRestModel
 
     def _check(self: Any, dataset: DataFrame) -> None:
         classifier, frame = self._binary(0, dataset)

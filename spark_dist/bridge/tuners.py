@@ -169,7 +169,12 @@ class Tuning:
             self._best = model(found.best, found.refitted, rows_as_given)
 
     def _parts(self, fold: int) -> tuple[DataFrame, DataFrame]:
-        return self._folded.where(self._fold != fold), self._folded.where(self._fold == fold)
+        """Without a column of our own making, which a formula such as `y ~ .` would pick up."""
+        added = set(self._folded.columns) - set(self._dataset.columns)
+        training, validation = map(self._folded.where, (self._fold != fold, self._fold == fold))
+        if not added:
+            return training, validation
+        return training.drop(*added), validation.drop(*added)
 
     def _pin(self) -> None:
         """Spark is going to read the rows again, and each must stay in its fold."""

@@ -1,4 +1,4 @@
-"""`spark-dist bench` and `spark-dist bench-kernels`."""
+"""`spark-dist bench`, `bench-kernels` and `bench-traffic`."""
 
 import argparse
 import json
@@ -23,6 +23,10 @@ def add_commands(commands: Any) -> None:
     )
     fits.add_argument("--ranks", type=count, default=2, help="for collectives and ddp")
     fits.add_argument("--partitions", type=count, default=8)
+    fits.add_argument(
+        "--parquet", type=_folder, metavar="FOLDER", help="fit from files written there, uncached"
+    )
+    fits.add_argument("--no-peers", action="store_true", help="skip scikit-learn and xgboost")
     fits.add_argument("--master", default="local[*]")
     fits.add_argument("--conf", type=setting, action="append", default=[], metavar="KEY=VALUE")
 
@@ -31,16 +35,26 @@ def add_commands(commands: Any) -> None:
     kernels.add_argument("--engine", choices=ENGINES, default="numpy")
     kernels.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
     kernels.add_argument("--dtype", choices=("float64", "float32"), default="float64")
-
     kernels.set_defaults(rows=400_000, features=256)
+
+    traffic = commands.add_parser("bench-traffic", help="count what ranks send, without Spark")
+    traffic.set_defaults(run=_run_traffic)
+    traffic.add_argument("--ranks", type=count, nargs="+", default=[2, 4, 8, 16, 32, 64])
 
     for command in (fits, kernels):
         command.add_argument("--rows", type=count, help="in place of each case's own number")
         command.add_argument("--features", type=count)
         command.add_argument("--repeats", type=count, default=3)
+    for command in (fits, kernels, traffic):
         command.add_argument(
             "--json", type=_new_file, metavar="FILE", help="also write the results as JSON"
         )
+
+
+def _folder(text: str) -> str:
+    if not Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"there is no folder {text!r}")
+    return str(Path(text).resolve())
 
 
 def _new_file(text: str) -> Path:
@@ -72,11 +86,13 @@ def _run_fits(options: argparse.Namespace) -> None:
     chosen = options.cases or [name for name in known if name not in lacking]
     cases = {name: cases[name] for name in chosen if name in cases}
     values = max(
-        (case.shape.rows * max(case.shape.width, 20) for case in cases.values()), default=0
+        (case.shape.rows * max(case.shape.values_per_row, 20) for case in cases.values()), default=0
     )
     spark, texts, results = _session(options, values), [], {}
     if cases:
-        results = fits.compare(spark, cases, options.partitions, options.repeats)
+        results = fits.compare(
+            spark, cases, options.partitions, options.repeats, options.parquet, not options.no_peers
+        )
         texts.append(fits.describe(results))
     for name, (compare, describe, _) in others.items():
         if name in chosen:
@@ -122,6 +138,15 @@ def _run_kernels(options: argparse.Namespace) -> None:
         *(options.rows, options.features, options.dtype, options.repeats),
     )
     _publish(kernels.describe(results), results, options.json)
+
+
+def _run_traffic(options: argparse.Namespace) -> None:
+    from spark_dist.benchmark import traffic
+
+    if not 2 <= min(options.ranks) <= max(options.ranks) <= traffic.MOST_RANKS:
+        raise SettingError(f"--ranks must be from 2 to {traffic.MOST_RANKS}")
+    results = traffic.count(options.ranks)
+    _publish(traffic.describe(results), results, options.json)
 
 
 def _publish(text: str, results: dict[str, Any], path: Path | None) -> None:

@@ -47,6 +47,14 @@ def with_startup(arguments: Sequence[str]) -> list[str]:
     usual = conf.get("spark.submit.deployMode", os.environ.get("DEPLOY_MODE"))
     if flags.get("--deploy-mode", usual) != "cluster":
         return arguments
+    in_pods = flags.get("--master", conf.get("spark.master", "")).startswith("k8s")
+    if in_pods and "spark.kubernetes.file.upload.path" not in conf:
+        print(
+            "spark-dist: without spark.kubernetes.file.upload.path, the start-up file cannot reach "
+            "the driver. Fits will be accelerated only if the job calls spark_dist.install().",
+            file=sys.stderr,
+        )
+        return arguments
     given = flags.get("--py-files", conf.get("spark.submit.pyFiles"))
     files = ",".join(filter(None, [given, (STARTUP / "sitecustomize.py").as_uri()]))
     return [*arguments[:end], "--py-files", files, *arguments[end:]]  # the last one counts

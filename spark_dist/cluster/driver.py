@@ -17,7 +17,7 @@ from spark_dist.cluster.launch import Launcher
 from spark_dist.cluster.packing import pack_features, pack_frame
 from spark_dist.cluster.plan import Cluster
 from spark_dist.cluster.settings import Settings, is_remote
-from spark_dist.cluster.store import BlockStore, would_evict
+from spark_dist.cluster.store import BlockStore, large_cached_bytes, would_evict
 from spark_dist.cluster.survey import survey
 
 
@@ -57,7 +57,9 @@ class Driver:
             for one in sources
         )
         level = StorageLevel.DISK_ONLY if would_evict(sources[0].frame) else level
-        return BlockStore(context, first, helpers, level, more)
+        store = BlockStore(context, first, helpers, level, more)
+        store.cached_bytes = large_cached_bytes(sources[0].frame)
+        return store
 
     def launcher(self, *arguments: Any, **more: Any) -> Launcher:
         """Takes `Launcher`'s fields from `store` on."""

@@ -4,9 +4,11 @@ The driver gives every rank the same verdict: all their cards, or none. After no
 driver cannot be reached, ranks use `allGather`.
 """
 
+import base64
 import json
 import socket
 import threading
+import zlib
 
 from spark_dist.collective import Credentials
 from spark_dist.collective.handshake import Address, dial
@@ -37,7 +39,8 @@ class Meeting:
                 cards = (
                     [self._cards[at] for at in range(size)] if len(self._cards) == size else None
                 )
-                self._verdict = json.dumps(cards).encode() + b"\n"
+                # The driver sends every card to every rank, and cards are much alike.
+                self._verdict = base64.b64encode(zlib.compress(json.dumps(cards).encode())) + b"\n"
                 self._changed.notify_all()
         connection.sendall(self._verdict)
 
@@ -56,6 +59,6 @@ def meet(
         with connection, connection.makefile("rb") as stream:
             connection.settimeout(_ANSWER_SECONDS)
             connection.sendall(json.dumps([size, card]).encode() + b"\n")
-            return json.loads(stream.readline())
-    except (OSError, ValueError) as error:  # the others may have heard either verdict
+            return json.loads(zlib.decompress(base64.b64decode(stream.readline())))
+    except (OSError, ValueError, zlib.error) as error:  # the others may have heard either verdict
         raise RankLost(f"it lost the driver while the ranks were meeting ({error})") from None

@@ -32,7 +32,7 @@ def _phases(seconds: dict[str, float]) -> str:
         bars.append(f'<rect x="{left:.1f}" width="{width:.1f}" height="18" fill="{colour}"/>')
         keys.append(f'<span style="color:{colour}">&#9632;</span> {escape(name)} {own:.2f} s')
         left += width
-    return f"{_svg(18, bars)}<p>{' &nbsp; '.join(keys)}</p>"
+    return f"{_svg(18, bars)}<p>{' &#160; '.join(keys)}</p>"
 
 
 def _curve(name: str, points: Sequence[tuple[int, float]]) -> str:

@@ -1,6 +1,7 @@
 """Packed blocks on the executors, between the ETL stage and whatever reads them."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from spark_dist.cluster.settings import is_remote
 from spark_dist.cluster.shares import Partition, Share
 
 _UNKNOWN_SIZE = 2**50
+_LARGE, _BYTES_PER_TASK = 64 << 20, 512 << 20
 
 
 def estimated_bytes(frame: DataFrame) -> int:
@@ -37,6 +39,12 @@ def would_evict(frame: DataFrame) -> bool:
     while status.hasNext():
         free += status.next()._2()
     return free < estimated_bytes(frame)
+
+
+def large_cached_bytes(frame: DataFrame) -> int:
+    """Its size, if it is cached and large; else 0."""
+    size = estimated_bytes(frame) if frame.storageLevel.useMemory else 0
+    return size if size >= _LARGE else 0
 
 
 class BlockStore:
@@ -66,6 +74,9 @@ class BlockStore:
         self._fresh = blocks
         self.size = blocks.getNumPartitions()
         self.stored: list[Partition] = []
+        self._glimpsed: list[wire.Header] = []
+        self.cached_bytes = 0
+        """From `large_cached_bytes`. A partition of such a frame may be begun twice."""
         self._kept = self._some(blocks, range(self.size))
         level = level or StorageLevel.MEMORY_AND_DISK_DESER
         self._kept.setName("spark_dist blocks").persist(context._getJavaStorageLevel(level))
@@ -78,10 +89,14 @@ class BlockStore:
 
     @property
     def headers(self) -> list[wire.Header]:
-        return [header for partition in self.stored for header in partition.headers]
+        stored = [header for partition in self.stored for header in partition.headers]
+        return stored or self._glimpsed
 
     def peek(self, slots: int) -> bool:
         """Stores enough to learn the width. Returns whether there are rows."""
+        if self.cached_bytes and self._helpers:
+            first = self._some(self._fresh, range(min(1, self.size)))
+            self._glimpsed = [header for _, some in self._listed(first, 1) for header in some]
         while not self.headers and len(self.stored) < self.size:
             self.store(max(slots, len(self.stored)))
         return bool(self.headers)
@@ -93,15 +108,20 @@ class BlockStore:
         indices = range(self.size if count is None else min(self.size, start + count))
         if len(indices) == start:
             return
-        blocks, self.stored = self._some(self._kept, indices), []
+        self.stored, self._glimpsed = [], []
+        for index, found in zip(
+            indices, self._listed(self._some(self._kept, indices)), strict=True
+        ):
+            self.stored.append(Partition(index, *found, self._sources[index]))
+
+    def _listed(self, blocks: Any, most: int = 2**31 - 1) -> list[tuple[str, list[wire.Header]]]:
+        """Each partition's executor and headers."""
         if self._helpers:
-            records = self._python(blocks.mapPartitions(self._helpers.new("Inventory")))
+            records = self._python(blocks.mapPartitions(self._helpers.new("Inventory", most)))
         else:
             records = self._python(blocks).mapPartitions(Guarded(_inventory))
-        for index, record in zip(indices, records.collect(), strict=True):
-            executor, headers = record.split(b"\n", 1)
-            found = wire.read_headers(headers)
-            self.stored.append(Partition(index, executor.decode(), found, self._sources[index]))
+        pairs = (record.split(b"\n", 1) for record in records.collect())
+        return [(executor.decode(), wire.read_headers(headers)) for executor, headers in pairs]
 
     def blocks_within(self, limit: int) -> list[bytes] | None:
         """All the blocks, on the driver, if they come to at most `limit` bytes."""
@@ -125,11 +145,13 @@ class BlockStore:
         blocks = self._kept if partitions >= self.size else self._kept.coalesce(partitions)
         return RDD(blocks, self._context, wire.BlockReader(kept=True))
 
-    def stream(self) -> RDD:
+    def stream(self, slots: int | None = None) -> RDD:
         """Every partition, to be read once. Those not stored yet never will be."""
         done = len(self.stored)
         kept = self._some(self._kept, range(done))
         blocks = kept.union(self._some(self._fresh, range(done, self.size)))
+        if slots and self.cached_bytes:  # no ETL is left to balance, and each task has a fixed cost
+            blocks = blocks.coalesce(slots * math.ceil(self.cached_bytes / slots / _BYTES_PER_TASK))
         return RDD(blocks, self._context, wire.BlockReader(kept=False))
 
     def deal(self, shares: Sequence[Share], hosts: dict[str, str]) -> RDD:

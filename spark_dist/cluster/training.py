@@ -31,6 +31,7 @@ from spark_dist.errors import DataError, UnsupportedError
 
 # Each task of each round has a fixed cost, so small partitions are joined up to this size.
 _BYTES_PER_ROUND_TASK = 128 << 20
+_MOST_BYTES_OF_A_TASKS_SUMS = 16 << 20
 # How long a barrier stage waits for slots that other jobs are using.
 PATIENCE_SECONDS = 5.0
 
@@ -114,7 +115,7 @@ class _Training:
                 if store.size < cluster.slots and not cluster.dynamic_allocation:
                     one_pass = None  # ranks use the cores that so few ETL tasks would leave idle
                 known = one_pass and store.peek(cluster.slots)
-                if not (one_pass and known and self._suits(one_pass, self._width(store))):
+                if not (one_pass and known and self._suits(one_pass, self._width(store), cluster)):
                     one_pass = None
                     store.store()
                 few = on_host and not job.sharded and store.blocks_within(job.driver_bytes)
@@ -130,8 +131,11 @@ class _Training:
         seconds = self._watch.seconds
         return result, replace(report, engine=engine, packer=store.packer, seconds=seconds)
 
-    def _suits(self, one_pass: OnePass, width: int) -> bool:
-        return one_pass.applies(width) and one_pass.summary_bytes(width) <= self._tree.driver_bytes
+    def _suits(self, one_pass: OnePass, width: int, cluster: Cluster) -> bool:
+        # Ranks form fewer sums than tasks do, and add them without pickling.
+        most = math.inf if cluster.dynamic_allocation else _MOST_BYTES_OF_A_TASKS_SUMS
+        size = one_pass.summary_bytes(width)
+        return one_pass.applies(width) and size <= min(most, self._tree.driver_bytes)
 
     def _width(self, store: BlockStore) -> int:
         headers = [header for header in store.headers if header.kind != wire.Kind.ARROW]
@@ -150,7 +154,12 @@ class _Training:
         with self._phase("sum"):
             columns, threads = self._job.columns, task_threads(cluster)
             whole = summarise_partitions(
-                store.stream(), algorithm, self._width(store), columns, threads, self._tree
+                store.stream(None if cluster.dynamic_allocation else cluster.slots),
+                algorithm,
+                self._width(store),
+                columns,
+                threads,
+                self._tree,
             )
         with self._phase("solve"):
             return algorithm.finish(whole.summary), FitReport("one-pass", ranks=whole.reports)

@@ -46,7 +46,7 @@ BLOCK_BYTES = (4 << 20) - 1024
 MAX_BLOCK_BYTES = 256 << 20
 KEPT_BLOCKS = BlockSize(BLOCK_BYTES, BLOCK_BYTES)
 # Blocks that are read once are smaller, and stay in the cache all the way from the JVM to BLAS.
-STREAMED_BLOCKS = BlockSize(500_000, BLOCK_BYTES)
+STREAMED_BLOCKS = BlockSize(1_000_000, BLOCK_BYTES)
 
 
 class Kind(IntEnum):

@@ -42,6 +42,7 @@ class Links:
         self.opened: dict[tuple[int, int], socket.socket] = {}
         self._endpoint = endpoint
         self._mismatch = ""
+        self._all_have_heard = False
         if endpoint:
             endpoint.answer = self._answer
 
@@ -67,6 +68,7 @@ class Links:
 
     def lost(self, peer: int, call: str, why: object) -> CollectiveError:
         if self._mismatch:
+            self._all_have_heard = True  # a rank hangs up only after it has told everyone
             return CollectiveMismatch(self._mismatch)
         if isinstance(self.failure, CollectiveError):
             return type(self.failure)(str(self.failure), self.failure.peer)
@@ -85,11 +87,7 @@ class Links:
         if self.failure:
             return
         self.failure = error
-        if (
-            isinstance(error, CollectiveMismatch)
-            and self._endpoint
-            and str(error) != self._mismatch
-        ):
+        if isinstance(error, CollectiveMismatch) and self._endpoint and not self._all_have_heard:
             for rank in sorted({*members, *(peer for _, peer in self.opened.copy())} - {self.rank}):
                 with contextlib.suppress(OSError):
                     self._endpoint.ask(self.addresses[rank], {"mismatch": str(error)}, LOOK_SECONDS)

@@ -168,8 +168,13 @@ def _overlap(sends: Mapping[int, Buffer], receives: Mapping[int, Buffer]) -> boo
         start = buffer.ctypes.data if isinstance(buffer, np.ndarray) else buffer.data_ptr()
         return start, start + buffer.nbytes
 
-    spans = [span(buffer) for buffer in sends.values()]
-    return any(a < d and c < b for a, b in map(span, receives.values()) for c, d in spans)
+    spans = [(*span(b), side) for side, some in enumerate((sends, receives)) for b in some.values()]
+    reached = [0, 0]
+    for start, end, side in sorted(spans):
+        if start < min(end, reached[1 - side]):
+            return True
+        reached[side] = max(reached[side], end)
+    return False
 
 
 def _clone(buffer: Buffer) -> Buffer:

@@ -2,7 +2,8 @@
 
 Every call opens with one pattern of about log2(size) hops, whose messages carry the call's
 description. Small data rides along, and the call is done. Large data follows in pipelined rings
-and chains, in which each rank sends about as much as it holds.
+and chains, in which each rank sends about as much as it holds. Where many ranks would cut the data
+into small messages, it is halved and doubled instead, in about 2 log2(size) hops.
 """
 
 import functools
@@ -16,12 +17,13 @@ from spark_dist.collective import pipelines
 from spark_dist.collective.buffers import Buffer, Combine, bytes_of, combiner, flat
 from spark_dist.collective.channel import Channel
 from spark_dist.collective.errors import CollectiveMismatch
-from spark_dist.collective.topology import by_host, chain_from, fewest_hops, rings_of
+from spark_dist.collective.topology import by_host, chain_from, fewest_bytes, fewest_hops, halving
 
 # Up to here, fewer hops matter more than fewer bytes.
 SMALL_BYTES = 96 * 1024
 # A ring works through this much for each rank at a time, so that it stays in the cache.
 _SLAB_BYTES = 1 << 20
+_FEW_RANKS = 8
 _TAG_BYTES = 128
 _NOTHING = np.empty(0, np.uint8)
 
@@ -40,8 +42,11 @@ class TcpBackend:
         self.channel = channel
         self._teams = by_host(channel.hosts)
         self._steps = fewest_hops(self._teams, channel.rank)
-        self._rings = rings_of(self._teams, channel.rank)
         self._ring = list(itertools.chain.from_iterable(self._teams))
+        self._rings = fewest_bytes(self._teams, channel.rank)
+        self._halving = halving(self._ring, channel.rank)
+        # Up to here, hops still matter more than bytes.
+        self._medium_bytes = SMALL_BYTES * (channel.size if channel.size > _FEW_RANKS else 1)
         self._their_tag = memoryview(bytearray(_TAG_BYTES))
 
     def agree(self, call: str) -> None:
@@ -49,27 +54,10 @@ class TcpBackend:
         self._open(call, _NOTHING, np.add)
 
     def all_reduce(self, call: str, source: Buffer, target: Buffer, op: str) -> None:
-        combine, own, result = combiner(op, source), flat(source), flat(target)
-        if own.nbytes <= SMALL_BYTES:
-            result[:] = self._open(call, own, combine)
-            return
-        self.agree(call)
-        channel, (tail, local, across) = self.channel, self._rings
-        if len(tail) > 1:
-            pipelines.chain_reduce(channel, call, tail[::-1], own, result, combine)
-            own = result
-        if channel.rank == tail[0]:
-            step = max(1, _SLAB_BYTES // own.itemsize) * len(local) * len(across)
-            for start in range(0, len(own), step):
-                slab = slice(start, start + step)
-                pipelines.ring_all_reduce(
-                    channel, call, [local, across], own[slab], result[slab], combine
-                )
-        if len(tail) > 1:
-            pipelines.chain_broadcast(channel, call, tail, result)
+        self._all_reduce(call, flat(source), flat(target), combiner(op, source))
 
     def reduce(self, call: str, source: Buffer, target: Buffer, op: str, dst: int) -> None:
-        if flat(source).nbytes <= SMALL_BYTES:
+        if flat(source).nbytes <= self._medium_bytes:
             self.all_reduce(call, source, target, op)
             return
         self.agree(call)
@@ -79,8 +67,9 @@ class TcpBackend:
 
     def reduce_scatter(self, call: str, parts: Sequence[Buffer], target: Buffer, op: str) -> None:
         combine, result, rank = combiner(op, target), flat(target), self.channel.rank
-        if result.nbytes * len(parts) <= SMALL_BYTES:
-            totals = self._open(call, np.concatenate([flat(part) for part in parts]), combine)
+        if result.nbytes * len(parts) <= self._medium_bytes:
+            totals = np.concatenate([flat(part) for part in parts])
+            self._all_reduce(call, totals, totals, combine)
             result[:] = totals.reshape(len(parts), -1)[rank]
             return
         self.agree(call)
@@ -98,12 +87,9 @@ class TcpBackend:
 
     def broadcast(self, call: str, data: Buffer, src: int) -> None:
         raw, sending = flat(data).view(np.uint8), self.channel.rank == src
-        if raw.nbytes <= SMALL_BYTES:
-            found = self._open(
-                call, raw if sending else np.zeros(len(raw), np.uint8), np.bitwise_or
-            )
-            if not sending:
-                raw[:] = found
+        if raw.nbytes <= self._medium_bytes:
+            own = raw if sending else np.zeros(len(raw), np.uint8)
+            self._all_reduce(call, own, np.empty_like(raw) if sending else raw, np.bitwise_or)
             return
         self.agree(call)
         pipelines.chain_broadcast(self.channel, call, chain_from(self._teams, src), raw)
@@ -112,13 +98,13 @@ class TcpBackend:
         """Parts may differ in size."""
         raws, rank = [flat(part).view(np.uint8) for part in parts], self.channel.rank
         ends = list(itertools.accumulate(map(len, raws)))
-        if ends[-1] > SMALL_BYTES:
+        if ends[-1] > self._medium_bytes:
             self.agree(call)
             pipelines.ring(self.channel, call, self._ring, [raws[m] for m in self._ring])
             return
         table = np.zeros(ends[-1], np.uint8)
         table[ends[rank] - len(raws[rank]) : ends[rank]] = raws[rank]
-        table = self._open(call, table, np.bitwise_or)
+        self._all_reduce(call, table, table, np.bitwise_or)
         for member, (raw, end) in enumerate(zip(raws, ends, strict=True)):
             if member != rank:
                 raw[:] = table[end - len(raw) : end]
@@ -139,6 +125,27 @@ class TcpBackend:
 
     def close(self, failed: bool) -> None:
         self.channel.links.release(self.channel.id)
+
+    def _all_reduce(self, call: str, own: np.ndarray, result: np.ndarray, combine: Combine) -> None:
+        if own.nbytes <= SMALL_BYTES:
+            result[:] = self._open(call, own, combine)
+            return
+        self.agree(call)
+        channel, rings = self.channel, self._rings
+        if own.nbytes <= self._medium_bytes and rings.hops > self._halving.hops + 2:
+            rings = self._halving
+        if len(rings.tail) > 1:
+            pipelines.chain_reduce(channel, call, rings.tail[::-1], own, result, combine)
+            own = result
+        if channel.rank == rings.tail[0]:
+            step = max(1, _SLAB_BYTES // own.itemsize) * rings.members
+            for start in range(0, len(own), step):
+                slab = slice(start, start + step)
+                pipelines.ring_all_reduce(
+                    channel, call, rings.levels, own[slab], result[slab], combine
+                )
+        if len(rings.tail) > 1:
+            pipelines.chain_broadcast(channel, call, rings.tail, result)
 
     def _open(self, call: str, own: np.ndarray, combine: Combine) -> np.ndarray:
         """An all-reduce in the fewest hops. It never writes to `own`."""

@@ -1,5 +1,6 @@
 """Who talks to whom. Ranks of one host combine their parts before anything crosses hosts."""
 
+import math
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -55,21 +56,37 @@ def chain_from(teams: list[list[int]], root: int) -> list[int]:
 
 
 class Rings(NamedTuple):
-    """A rank's place in a large all-reduce.
+    """A rank's place in a large all-reduce, which goes through a ring at each of the `levels`.
 
-    `local` is as long on every host. A host's further ranks hang on its members in `tail`s, each
-    headed by that member. `across` joins the same place of each host's `local`.
+    Ranks that the rings have no room for hang on their members in `tail`s, headed by that member.
     """
 
     tail: list[int]
-    local: list[int]
-    across: list[int]
+    levels: list[list[int]]
+
+    @property
+    def members(self) -> int:
+        return math.prod(map(len, self.levels))
+
+    @property
+    def hops(self) -> int:
+        return sum(2 * (len(level) - 1) for level in self.levels)
 
 
-def rings_of(teams: list[list[int]], rank: int) -> Rings:
+def fewest_bytes(teams: list[list[int]], rank: int) -> Rings:
+    """A ring of equal length within each host, and one that joins the same place of each."""
     team, width = next(team for team in teams if rank in team), min(map(len, teams))
     place = team.index(rank) % width
-    return Rings(team[place::width], team[:width], [team[place] for team in teams])
+    return Rings(team[place::width], [team[:width], [team[place] for team in teams]])
+
+
+def halving(order: list[int], rank: int) -> Rings:
+    """Rings of two, which halve the data at each level. The nearest ranks trade the most."""
+    cube = 1 << (len(order).bit_length() - 1)
+    tails = [order[len(order) * at // cube : len(order) * (at + 1) // cube] for at in range(cube)]
+    place = next(at for at, tail in enumerate(tails) if rank in tail)
+    pairs = [[tails[place & ~bit][0], tails[place | bit][0]] for bit in _powers_below(cube)]
+    return Rings(tails[place], pairs)
 
 
 def _powers_below(limit: int) -> list[int]:

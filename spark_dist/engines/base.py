@@ -22,6 +22,12 @@ class Matrix(ABC):
     height: int
     width: int
     stored_values: int
+    row_bytes_at_hand = 0
+    """A row's size, if compiled loops may go through `at_hand()`."""
+
+    def at_hand(self) -> np.ndarray:
+        """The rows as a host array of either precision, which may share memory."""
+        return self.on_host()
 
     def ready(self) -> "Matrix":
         """An equal matrix with any conversion done, for several kernels in a row. Do not keep."""
@@ -50,6 +56,10 @@ class Matrix(ABC):
     @abstractmethod
     def column_squares(self, weights: Array) -> Array:
         """Each column's weighted sum of squares."""
+
+    def column_sums(self, weights: Array) -> tuple[Array, Array]:
+        """Each column's weighted sum, and that of its squares."""
+        return self.transposed_dot(weights), self.column_squares(weights)
 
     @abstractmethod
     def add_gram(self, total: Array, weights: Array | None) -> None:
@@ -109,6 +119,8 @@ class Engine(ABC):
     """How many blocks may be worked on at once."""
     scratch_values = 1 << 18
     """A good size for a temporary array."""
+    runs_ahead = False
+    """Whether the host queues work for a device, which stands idle after each wait for a result."""
 
     @abstractmethod
     def array(self, host: np.ndarray) -> Array:
@@ -156,6 +168,10 @@ class Engine(ABC):
     def kth_least(self, table: Array, k: int) -> Array:
         """Of each row, counting from 1."""
 
+    def largest(self, values: Array, count: int) -> Array:
+        """Where the largest are. Unlike `positions`, its size is known without waiting."""
+        return np.sort(np.argsort(-values)[:count])
+
     def rows_at(self, table: Array, places: Array) -> Array:
         """table[places]."""
         return table[places]
@@ -171,6 +187,9 @@ class Engine(ABC):
     def free_bytes(self) -> int | None:
         """What is free of the device's memory; None if the engine's memory is the host's."""
         return None
+
+    def expect(self, values: int) -> None:  # noqa: B027 (optional to override)
+        """Say how many values the rank holds, for engines whose best kernels are slow to load."""
 
     def use_threads(self, threads: int) -> None:  # noqa: B027 (optional to override)
         """Say how many cores the rank has, for engines that run threads of their own."""

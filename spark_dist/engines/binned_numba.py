@@ -12,10 +12,12 @@ import numpy as np
 
 from spark_dist.engines.base import Engine
 from spark_dist.engines.binned import BinnedRows, Bins, Routes, Targets, Wanted
-from spark_dist.engines.compiled import compiled, prefetch
+from spark_dist.engines.compiled import add_pair, compiled, prefetch
 
 _AHEAD = 6
 _LINE_BYTES = 64
+# A tile of histograms fits the first cache, and a run of rows the second.
+_TILE_BYTES, _RUN_BYTES, _LEAST_RUN = 16 << 10, 256 << 10, 256
 _index = np.uintp  # Numba checks signed indices for wrapping round
 
 
@@ -73,8 +75,14 @@ class NumbaRows(BinnedRows):
         bins, shared = self._bins, (*order, one.walk[2], *targets, one.features, sums)
         if bins.is_sparse:
             _add_sparse(self._flat, bins.zeros, bins.starts, bins.columns, *shared)
+        elif one.features.shape == (1, len(bins.zeros)) and _are_in_order(one.features[0]):
+            _add_every_feature(self._flat, len(bins.zeros), start, end, *shared[:-2], sums)
         else:
             _add_dense(self._flat, len(bins.zeros), start, end, *shared)
+
+
+def _are_in_order(features: np.ndarray) -> bool:
+    return np.array_equal(features, np.arange(len(features)))
 
 
 @compiled
@@ -171,13 +179,70 @@ def _add_dense(
             else:
                 moment = mass * label[row]
                 for j in range(count):
-                    cell = j * stride + values[base + columns[j]] * step
-                    own[cell] += mass
-                    own[cell + _index(1)] += moment
+                    add_pair(own, j * stride + values[base + columns[j]] * step, mass, moment)
             if counted:
                 channel, times = _index(channels - 1), np.float64(copies[row])
                 for j in range(count):
                     own[j * stride + values[base + columns[j]] * step + channel] += times
+
+
+@compiled
+def _add_every_feature(
+    values: Any,
+    width: int,
+    start: int,
+    end: int,
+    rows: Any,
+    firsts: Any,
+    copies: Any,
+    weight: Any,
+    label: Any,
+    classes: int,
+    counted: bool,
+    sums: Any,
+) -> None:
+    """Copies a run of rows together, then goes through it for a few features at a time."""
+    _, _, bins, channels = sums.shape
+    step, stride, count = _index(channels), _index(bins * channels), end - start
+    tile = max(8, _TILE_BYTES // (8 * bins * channels))
+    height = max(_LEAST_RUN, _RUN_BYTES // (count * values.itemsize))
+    run, masses = np.empty(height * count, values.dtype), np.empty((height, 3))
+    for slot in range(len(sums)):
+        own = sums[slot].reshape(-1)[start * bins * channels :]
+        for first in range(firsts[slot], firsts[slot + 1], height):
+            taken = min(height, firsts[slot + 1] - first)
+            for turn in range(taken):
+                row, coming = rows[first + turn], rows[min(first + turn + _AHEAD, len(rows) - 1)]
+                prefetch(label, coming)
+                prefetch(weight, coming)
+                for place in range(0, min(count, 8 * _LINE_BYTES), _LINE_BYTES):
+                    prefetch(values, coming * width + start + place)
+                source, target = _index(row * width + start), _index(turn * count)
+                for j in range(_index(count)):
+                    run[target + j] = values[source + j]
+                masses[turn, 0], masses[turn, 1] = weight[row] * copies[row], label[row]
+                masses[turn, 2] = copies[row]
+            for left in range(0, count, tile):
+                size, corner = _index(min(tile, count - left)), _index(left) * stride
+                for turn in range(taken):
+                    base, mass = _index(turn * count + left), masses[turn, 0]
+                    if classes:
+                        cell = corner + _index(masses[turn, 1])
+                        for j in range(size):
+                            own[cell + j * stride + run[base + j] * step] += mass
+                    elif counted:
+                        moment = mass * masses[turn, 1]
+                        for j in range(size):
+                            add_pair(own, corner + j * stride + run[base + j] * step, mass, moment)
+                    else:  # a constant step saves a multiplication in boosting's inner loop
+                        moment, cell = mass * masses[turn, 1], corner
+                        for j in range(size):
+                            add_pair(own, cell + run[base + j] * _index(2), mass, moment)
+                            cell += stride
+                    if counted:
+                        cell, times = corner + step - _index(1), masses[turn, 2]
+                        for j in range(size):
+                            own[cell + j * stride + run[base + j] * step] += times
 
 
 @compiled

@@ -64,3 +64,21 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 prefetch: Any = intrinsic(_prefetch)
+
+
+def _add_pair(typing_context: Any, array: Any, index: Any, first: Any, second: Any) -> Any:
+    """array[index] += first and array[index + 1] += second, as one instruction on doubles."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        kind = ir.VectorType(ir.DoubleType(), 2)
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
+        pair = ir.Constant(kind, ir.Undefined)
+        for lane, value in enumerate(arguments[2:]):
+            pair = builder.insert_element(pair, value, ir.IntType(32)(lane))
+        builder.store(builder.fadd(builder.load(address, align=8), pair), address, align=8)
+
+    return numba.types.void(array, index, numba.float64, numba.float64), generate
+
+
+add_pair: Any = intrinsic(_add_pair)

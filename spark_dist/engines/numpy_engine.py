@@ -1,5 +1,6 @@
 """The CPU engine: BLAS on blocks that fit the cache, one block to a thread."""
 
+import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -17,12 +18,15 @@ from spark_dist.engines.rows import NARROW_GRAM_WIDTH
 
 # A gradient reads each block twice, and the second read should come from the cache.
 _DENSE_BLOCK_VALUES = 256 * 1024
+_LEAST_ROWS = 192  # with fewer, a wide Gram matrix is read more often than it is worth
 # Each sparse block costs a result as long as a row, so it should hold several times that.
 _SPARSE_BYTES_PER_COLUMN = 96
 _MAX_SPARSE_BLOCK_BYTES = 32 << 20
 # Multiplications that take BLAS less time than building a sparse matrix takes SciPy.
 _SMALL_PRODUCT = 4_000_000
 _LARGEST_COMPILED_SYSTEM = 256
+# With fewer values, loading Numba would take longer than its kernels save.
+LEAST_FOR_COMPILED = 1 << 23
 
 
 class NumpyEngine(Engine):
@@ -31,6 +35,12 @@ class NumpyEngine(Engine):
 
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
+        self.kernels: Any = None
+        """`dense_numba`, once there are enough rows."""
+
+    def expect(self, values: int) -> None:
+        if values >= LEAST_FOR_COMPILED:
+            self.kernels = importlib.import_module("spark_dist.engines.dense_numba")
 
     def array(self, host: np.ndarray) -> np.ndarray:
         return np.asarray(host, order="C")
@@ -67,7 +77,9 @@ class NumpyEngine(Engine):
             if block.is_sparse:
                 yield block
             else:
-                yield from block.split(max(64, _DENSE_BLOCK_VALUES // max(block.width, 16)))
+                yield from block.split(
+                    max(_LEAST_ROWS, _DENSE_BLOCK_VALUES // max(block.width, 16))
+                )
 
     def kth_least(self, table: np.ndarray, k: int) -> np.ndarray:
         return np.partition(table, k - 1, axis=1)[:, k - 1]
@@ -103,6 +115,31 @@ class NumpyEngine(Engine):
 
 
 class _BlasMatrix(DenseMatrix):
+    engine: NumpyEngine
+
+    @property
+    def row_bytes_at_hand(self) -> int:  # type: ignore[override]
+        return self.stored.itemsize * self.width if self.engine.kernels else 0
+
+    def at_hand(self) -> np.ndarray:
+        plain = self.origin is None and self.factors is None
+        return np.ascontiguousarray(self.stored) if plain else self.filled()
+
+    def column_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if kernels := self.engine.kernels:
+            return kernels.column_sums(self.at_hand(), weights)
+        return super().column_sums(weights)
+
+    def squared_distances(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        if kernels := self.engine.kernels:
+            return kernels.squared_distances(self.at_hand(), points, groups)
+        return super().squared_distances(points, groups)
+
+    def fingerprints(self, multipliers: np.ndarray) -> np.ndarray:
+        if kernels := self.engine.kernels:
+            return kernels.fingerprints(self.at_hand(), multipliers)
+        return super().fingerprints(multipliers)
+
     def _add_own_product(self, total: np.ndarray, values: np.ndarray) -> None:
         if self.width <= NARROW_GRAM_WIDTH and self.engine.lanes > 1:
             total += values.T @ values
@@ -111,6 +148,9 @@ class _BlasMatrix(DenseMatrix):
             dsyrk(1.0, values.T, beta=1.0, c=total.T, lower=0, overwrite_c=1)
 
     def add_by_group(self, total: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> None:
+        if kernels := self.engine.kernels:
+            kernels.add_by_group(self.at_hand(), total, groups, weights)
+            return
         if total.size * self.height <= _SMALL_PRODUCT:
             super().add_by_group(total, groups, weights)
             return

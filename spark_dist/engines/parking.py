@@ -166,6 +166,9 @@ class _Parked(Matrix):
     def column_squares(self, weights: Array) -> Array:
         return self._here().column_squares(weights)
 
+    def column_sums(self, weights: Array) -> tuple[Array, Array]:
+        return self._here().column_sums(weights)
+
     def add_gram(self, total: Array, weights: Array | None) -> None:
         self._here().add_gram(total, weights)
 

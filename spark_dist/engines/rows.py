@@ -41,7 +41,9 @@ class Rows:
     def load(
         engine: Engine, width: int, blocks: Iterable[HostBlock], parking: Parking | None = None
     ) -> "Rows":
-        return Rows(engine, width, _place(engine, blocks, parking))
+        rows = Rows(engine, width, _place(engine, blocks, parking))
+        engine.expect(sum(block.features.stored_values for block in rows.blocks))
+        return rows
 
     def view(self, change: Callable[[Block], Block] = lambda block: block) -> "Rows":
         """The same features, with other labels or weights if `change` gives them."""

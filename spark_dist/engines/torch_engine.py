@@ -11,8 +11,9 @@ from spark_dist.engines.base import Engine, Matrix
 from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.engines.binned_torch import TorchRows
 from spark_dist.engines.blocks import HostBlock, merge_blocks
-from spark_dist.engines.dense import DenseMatrix
+from spark_dist.engines.torch_dense import TorchDenseMatrix
 from spark_dist.engines.torch_sparse import TorchSparseMatrix
+from spark_dist.engines.torch_upload import Uploader
 
 _DEVICE_BLOCK_BYTES = 128 << 20
 _HOST_BLOCK_BYTES = 2 << 20
@@ -21,6 +22,7 @@ _HOST_BLOCK_BYTES = 2 << 20
 class TorchEngine(Engine):
     name = "torch"
     xp = torch
+    runs_ahead = True
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -31,9 +33,11 @@ class TorchEngine(Engine):
         if device.type != "cpu":
             getattr(torch, device.type).set_device(device)
             self.scratch_values = 1 << 26
+        self._uploader = Uploader(device, torch.cuda.Event) if device.type == "cuda" else None
 
     def array(self, host: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.require(host, requirements=["C", "W"])).to(self.device)
+        tensor = torch.from_numpy(np.require(host, requirements=["C", "W"]))
+        return self._uploader.send(tensor) if self._uploader else tensor.to(self.device)
 
     def to_host(self, array: torch.Tensor) -> np.ndarray:
         return array.cpu().numpy()
@@ -60,10 +64,13 @@ class TorchEngine(Engine):
     def kth_least(self, table: torch.Tensor, k: int) -> torch.Tensor:
         return table.topk(k, largest=False).values[:, -1]
 
+    def largest(self, values: torch.Tensor, count: int) -> torch.Tensor:
+        return values.topk(count).indices.sort().values
+
     def matrix(self, features: Any) -> Matrix:
         if sparse.issparse(features):
             return TorchSparseMatrix.upload(self, features)
-        return DenseMatrix(self, self.array(features))
+        return TorchDenseMatrix(self, self.array(features))
 
     def resize(self, blocks: Iterable[HostBlock]) -> Iterator[HostBlock]:
         wanted = _HOST_BLOCK_BYTES if self.device.type == "cpu" else _DEVICE_BLOCK_BYTES

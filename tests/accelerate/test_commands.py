@@ -88,6 +88,7 @@ def test_python_m_runs_a_program_as_python_would(tmp_path):
     [
         ("--master yarn -v --py-files a.zip", None),
         ("-c spark.submit.deployMode=cluster --deploy-mode client", None),
+        ("--master k8s://host --deploy-mode cluster", None),
         ("--deploy-mode=cluster --supervise", STARTUP_URI),
         ("--py-files a.zip,b.py --deploy-mode cluster", f"a.zip,b.py,{STARTUP_URI}"),
         (

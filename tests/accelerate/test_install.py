@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.classification import OneVsRest
 from pyspark.ml.clustering import KMeans  # before `install`, as in a notebook
-from pyspark.ml.evaluation import RegressionEvaluator
-from pyspark.ml.feature import StandardScaler
+from pyspark.ml.evaluation import MulticlassClassificationEvaluator, RegressionEvaluator
+from pyspark.ml.feature import RFormula, StandardScaler
 from pyspark.ml.regression import IsotonicRegression, LinearRegression
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
 
@@ -113,6 +113,44 @@ def test_one_vs_rest(spark):
     assert type(model.getClassifier()) is type(tried.getClassifier())
     expected = spark_dist.classification.OneVsRest(classifier=ours("LogisticRegression")).fit(frame)
     assert_array_equal(outputs(model, frame), outputs(expected, frame))
+
+
+def test_a_tuned_one_vs_rest_holds_mllibs_classifier(spark):
+    classifier = stock("LogisticRegression")
+    tuner = TrainValidationSplit(
+        estimator=Pipeline(stages=[OneVsRest(classifier=classifier)]),
+        estimatorParamMaps=[{}],
+        evaluator=MulticlassClassificationEvaluator(),
+        collectSubModels=True,
+    )
+    model = tuner.fit(dataset(spark, "iris"))
+    for pipeline in (model.bestModel, *model.subModels):
+        assert type(pipeline.stages[0].getClassifier()) is type(classifier)
+
+
+def test_one_vs_rest_takes_a_frame_that_has_its_output_column(spark):
+    frame = dataset(spark, "iris").selectExpr("*", "1.0 AS prediction")
+    assert len(OneVsRest(classifier=stock("LogisticRegression")).fit(frame).models) == 3
+
+
+def test_a_param_set_in_the_jvm_is_left_to_mllib(spark):
+    estimator, frame = LinearRegression(), dataset(spark, "diabetes")
+    estimator._java_obj.setRegParam(100.0)
+    expected = LinearRegression(regParam=100.0).fit(frame).coefficients
+    assert_allclose(estimator.fit(frame).coefficients, expected)
+    assert "regParam was set on its JVM object" in str(spark_dist.summary())
+
+
+def test_a_formula_does_not_see_the_folds(spark):
+    last = LinearRegression()
+    tuner = TrainValidationSplit(
+        estimator=Pipeline(stages=[RFormula(formula="y ~ ."), last]),
+        estimatorParamMaps=[{last.fitIntercept: False}],
+        evaluator=RegressionEvaluator(),
+        collectSubModels=True,
+    )
+    model = tuner.fit(spark.range(100).selectExpr("rand(1) AS x", "rand(2) + 5 AS y"))
+    assert model.subModels[0].stages[-1].numFeatures == 1
 
 
 @pytest.mark.slow

@@ -54,6 +54,23 @@ def test_the_default_tolerance_reaches_the_optimum(seed, classes, intercept):
     assert ours <= log_loss(x, y, peer.coef_, peer.intercept_) * (1 + 1e-7)
 
 
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_sketch_reaches_the_same_optimum_in_fewer_passes(engine, classes, monkeypatch):
+    draws = np.random.default_rng(0)
+    factors = draws.normal(size=(3000, 8))
+    x = factors @ draws.normal(size=(8, 200)) + 0.5 * draws.normal(size=(3000, 200)) + 10
+    y = (factors[:, :classes] + x[:, :classes] + draws.gumbel(size=(3000, classes))).argmax(axis=1)
+    options = {"reg_param": 1e-3, "standardization": False, "tol": 1e-12, "max_iter": 2000}
+    options |= {"engine": engine, "ranks": 3, "height": 800}
+    monkeypatch.setattr(linear, "MAX_NEWTON_VARIABLES", 0)
+    found = fit(logistic_regression, x, y, **options)
+    monkeypatch.setattr(linear, "MAX_SKETCHED_WIDTH", 0)
+    plain = fit(logistic_regression, x, y, **options)
+    peer = linear_model.LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-12).fit(x, y)
+    assert_allclose(found.coefficients, peer.coef_, atol=1e-5)
+    assert len(found.history) < len(plain.history) / 2
+
+
 def test_rare_features_and_a_rare_class_survive_sampling():
     draws = np.random.default_rng(0)
     x = np.c_[draws.normal(size=(60_000, 40)), draws.random((60_000, 20)) < 2e-4]

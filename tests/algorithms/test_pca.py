@@ -30,6 +30,13 @@ def test_a_width_whose_covariance_would_not_fit(engine):
     assert_matches(found, decomposition.PCA(3, svd_solver="arpack", random_state=0).fit(x))
 
 
+def test_a_wide_covariance_is_iterated_on(engine):
+    draws = np.random.default_rng(0)
+    x = draws.normal(size=(900, 600)) * np.r_[3, 2.9, 2, np.ones(597)] + 50
+    found = fit(pca, x, k=4, engine=engine, ranks=2)
+    assert_matches(found, decomposition.PCA(4, svd_solver="full").fit(x))
+
+
 def test_repeated_eigenvalues_are_all_found():
     strengths = np.r_[[3.0] * 6, np.linspace(2.99, 1, 300)]
     half = sparse.diags(strengths, shape=(306, 5000))
@@ -38,7 +45,7 @@ def test_repeated_eigenvalues_are_all_found():
     assert_allclose(found.components.T @ found.components, np.eye(7), atol=1e-8)
 
 
-@pytest.mark.parametrize("width", [6, 5000])
+@pytest.mark.parametrize("width", [6, 600, 5000])
 @pytest.mark.parametrize("rank", [0, 1])
 def test_more_components_than_the_data_has_directions(width, rank):
     x = np.outer(np.arange(5.0) ** rank, np.arange(width))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from spark_dist.benchmark import collectives, fits
+from spark_dist.benchmark import collectives, fits, floors, traffic
 from spark_dist.benchmark.cases import all_cases
 from spark_dist.benchmark.frames import Shape
 from spark_dist.cli import main
@@ -29,6 +29,36 @@ def test_fits(spark, monkeypatch):
         assert case["ratio"] == case["mllib"]["seconds"] / case["ours"]["seconds"]
         assert case["ours"]["quality"] == pytest.approx(case["mllib"]["quality"], rel=0.05)
         assert case["estimator"] in fits.describe(results)
+        assert min(*case["floor"].values(), case["scikit_learn"]["seconds"]) > 0
+
+
+def test_sparse_rows_from_parquet(spark, monkeypatch, tmp_path):
+    monkeypatch.setattr(fits, "_MOST_WARM_UPS", 0)
+    shape = Shape(2000, 2**12, "hashed")
+    case = replace(all_cases()["SparseLogistic"], shape=shape, more={"maxIter": 5})
+    results = fits.compare(spark, {"sparse": case}, 2, 1, str(tmp_path), peers=False)
+    assert "from Parquet" in fits.describe(results) and not list(tmp_path.iterdir())
+    assert sum(rank["rows"] for rank in results["cases"][0]["fit_report"]["ranks"]) == 2000
+
+
+def test_floors_are_work_over_rate():
+    rates = floors.Rates(doubles=1e9, floats=2e9, memory=4e9)
+    sizes = 10**6, 30, 240 * 10**6, 9, rates
+    assert floors.arithmetic_seconds("LinearRegression", {}, *sizes) == pytest.approx(0.900009)
+    assert floors.arithmetic_seconds("LogisticRegression", {}, *sizes) == pytest.approx(0.6)
+
+
+def test_a_ranks_traffic_hardly_grows_with_the_ranks(monkeypatch):
+    monkeypatch.setattr(traffic, "CASES", {"k-means": traffic.CASES["k-means"]})
+    monkeypatch.setattr(traffic, "_ROWS", 2048)
+    results = traffic.count([2, 16, 32])
+    two, some, many = results["k-means"].values()
+    sums = 8 * (100 * 256 + 202)
+    assert two["iteration"][1] == pytest.approx(sums, rel=0.01)
+    assert many["iteration"][1] == pytest.approx(2 * sums * 31 / 32, rel=0.01)
+    assert (some["iteration"][0], many["iteration"][0], many["connections"]) == (12, 15, 5)
+    assert many["fit"][1] < 1.1 * some["fit"][1]
+    assert "32 ranks" in traffic.describe(results)
 
 
 def test_kernels(engine, tmp_path, capsys):

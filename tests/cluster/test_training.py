@@ -3,6 +3,7 @@
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from xml.etree import ElementTree
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from numpy.testing import assert_allclose
 from pyspark.sql import functions as F
 
 from spark_dist.classification import LogisticRegression
-from spark_dist.cluster import partials, progress
+from spark_dist.cluster import partials, progress, store
 from spark_dist.cluster.threads import usable_cores
 from spark_dist.errors import SettingError
 from spark_dist.regression import LinearRegression
@@ -50,6 +51,17 @@ def test_empty_first_partitions(spark):
     one, many = (LinearRegression().fit(rows) for rows in (frame.coalesce(1), frame))
     assert many.fitReport.route == "one-pass"
     assert_allclose(many.coefficients, one.coefficients)
+
+
+@pytest.mark.parametrize(("kept", "rows"), [("id >= 0", 442), ("id > 400", 41)])
+def test_a_large_cached_frame_is_summed_by_a_task_for_each_slot(spark, monkeypatch, kept, rows):
+    frame = dataset(spark, "diabetes", partitions=8).where(kept)
+    expected = LinearRegression().fit(frame)
+    monkeypatch.setattr(store, "_LARGE", 1)
+    found = LinearRegression().fit(frame.cache())
+    frame.unpersist()
+    assert_allclose(found.coefficients, expected.coefficients, rtol=1e-9)
+    assert found.fitReport.rows == rows and len(found.fitReport.ranks) <= 4
 
 
 def test_large_sums_are_merged_on_the_executors(spark, monkeypatch):
@@ -110,6 +122,15 @@ def test_progress_reaches_the_driver(spark, monkeypatch):
     assert heard[:3] == [("plan",), ("pack",), ("train",)] and steps
     for _, iteration, objective in steps:
         assert objective == model.summary.objectiveHistory[iteration]
+
+
+def test_a_report_in_a_notebook_shows_phases_and_convergence(spark):
+    model = LogisticRegression(regParam=0.1, numWorkers=2).fit(dataset(spark, "iris"))
+    report, history = model.fitReport, model.summary.objectiveHistory
+    assert list(map(tuple, report.convergence["optimise"])) == list(enumerate(history))
+    page = ElementTree.fromstring(report._repr_html_())
+    assert all(phase in "".join(page.itertext()) for phase in report.seconds)
+    assert len(page.find(".//polyline").get("points").split()) == len(history)
 
 
 @pytest.mark.parametrize("notebook", [False, True])

@@ -77,6 +77,13 @@ def test_64_ranks():
     assert len(set(on_ranks(work, 64, hosts=[rank // 9 for rank in range(64)]))) == 1
 
 
+@pytest.mark.parametrize("length", [3000, 40_001])
+@pytest.mark.parametrize("hosts", [[0] * 11, [*range(16)], [0] * 9 + [1, 2, 0]], ids=str)
+def test_many_ranks_halve_the_data(hosts, length):
+    inputs = inputs_for(len(hosts), length)
+    assert len(set(on_ranks(lambda g: check_every_call(g, inputs), len(hosts), hosts=hosts))) == 1
+
+
 @pytest.mark.parametrize("length", [5, LARGE])
 @pytest.mark.parametrize("hosts", [[0, 1], [0, 0, 1, 1], [0, 1, 0, 1, 0], [0, 0, 0, 1, 2]], ids=str)
 def test_ranks_on_several_hosts(hosts, length):

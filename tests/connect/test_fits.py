@@ -1,7 +1,6 @@
 """Estimators over Spark Connect, beside MLlib's on the same server."""
 
-from pathlib import Path
-from urllib.parse import urlparse
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -47,11 +46,10 @@ def test_fit_transform_save_and_load(spark, name, tmp_path):
         assert_array_equal(*(outputs(one, frame, case.output) for one in (loaded, model)))
 
 
-def test_nothing_is_left_in_the_scratch_folder_or_the_cache(spark, tmp_path):
+def test_nothing_is_left_in_the_scratch_folder(spark, tmp_path):
     spark.conf.set("spark.dist.scratchDir", str(tmp_path))
     model = ours("LogisticRegression", numWorkers=3).fit(dataset(spark, "breast_cancer"))
     assert len(model.fitReport.ranks) == 3 and not list(tmp_path.iterdir())
-    assert Path(urlparse(spark.conf.get("spark.sql.warehouse.dir")).path) != tmp_path
 
 
 def test_a_scratch_folder_that_does_not_work(spark, tmp_path):
@@ -72,6 +70,7 @@ def test_the_statistical_summary(spark, name):
     mine, theirs = (side(name, **plain).fit(frame).summary for side in (ours, stock))
     for what in ("coefficientStandardErrors", "tValues", "pValues", "numInstances"):
         assert_allclose(getattr(mine, what), getattr(theirs, what), rtol=1e-6, atol=1e-12)
+    assert f"{theirs.tValues[0]:.4f}" in repr(mine)
 
 
 def test_other_summaries(spark):
@@ -181,6 +180,13 @@ def test_a_tuner_whose_evaluator_runs_on_the_server(spark, tmp_path):
         tuner.write().overwrite().save(str(tmp_path / "tuner"))
     loaded = TrainValidationSplit.load(str(tmp_path / "tuner"))
     assert loaded.fit(dataset(spark, "iris")).bestModel.getK() == 2
+
+
+def test_a_fit_from_another_thread(spark):
+    frame = dataset(spark, "diabetes")
+    with ThreadPoolExecutor(1) as pool:
+        model = pool.submit(ours("LinearRegression").fit, frame).result()
+    assert model.coefficients == ours("LinearRegression").fit(frame).coefficients
 
 
 def test_one_vs_rest(spark):

@@ -9,7 +9,8 @@ from spark_dist.engines import HostBlock, Rows, StreamedRows
 from tests.support.ranks import blocks_of, make_engine
 
 FORMS = [
-    (name, layout) for name in ("numpy", "torch") for layout in (np.asarray, sparse.csr_matrix)
+    *((name, layout) for name in ("numpy", "torch") for layout in (np.asarray, sparse.csr_matrix)),
+    ("compiled", np.asarray),
 ]
 
 
@@ -42,6 +43,8 @@ def test_kernels_match_their_definitions(name, layout, height, width, density, d
         check(matrix.ready().transposed_dot(put(left)), x.T @ left)
     check(matrix.row_squares(), (x**2).sum(axis=1))
     check(matrix.column_squares(put(weights)), weights @ x**2)
+    for found, power in zip(matrix.column_sums(put(weights)), (1, 2), strict=True):
+        check(found, weights @ x**power)
     check(matrix.take(put(groups % height)).filled(), x[groups % height])
     points = draws.normal(size=(3, width))
     check(matrix.squared_distances(put(points), put(groups)), ((x - points[groups]) ** 2).sum(1))

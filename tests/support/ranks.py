@@ -40,7 +40,12 @@ def on_ranks(work, size, timeout=60, **options):
 
 
 def make_engine(name):
-    return create_engine(name, Device(DEVICE))
+    """`compiled` is the NumPy engine with the kernels of large data."""
+    if name != "compiled":
+        return create_engine(name, Device(DEVICE))
+    engine = create_engine("numpy")
+    engine.expect(2**40)
+    return engine
 
 
 def blocks_of(x, y=None, w=None, layout="dense", height=97, **more):

@@ -63,11 +63,14 @@ def find_edges(
     )
     chosen, limit = (chances < wanted / count) & (weight > 0), int(min(options.max_bins, count)) - 1
     height, mass = group.all_reduce(np.array([chosen.sum(), weight[chosen].sum()]))
-    found = [
-        (column, _cuts(values, weights, mass, height, limit))
-        for column, values, weights in _sampled_columns(rows, group, chosen, weight)
-        if column not in options.arities
-    ]
+    every: Iterator[tuple[int, np.ndarray]]
+    parts = _picked(rows, chosen, weight)
+    if 2 * stored >= all_rows * rows.width:
+        every = enumerate(_cuts_of_full_columns(parts, rows.width, group, mass, limit))
+    else:
+        columns = _sampled_columns(parts, rows.width, group)
+        every = ((at, _cuts(values, own, mass, height, limit)) for at, values, own in columns)
+    found = [(column, cuts) for column, cuts in every if column not in options.arities]
     found += [(c, np.arange(arity - 1) + 0.5) for c, arity in options.arities.items()]
     usable = {c: cuts for c, cuts in sorted(found, key=lambda pair: pair[0]) if len(cuts)}
     usable = usable or {0: np.empty(0)}  # a root still needs its totals
@@ -79,10 +82,8 @@ def find_edges(
     return Edges(np.array(list(usable)), edges, arities, is_sparse, int(count), float(total))
 
 
-def _sampled_columns(
-    rows: Rows, group: Group, chosen: np.ndarray, weight: np.ndarray
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each column's non-zeros in all ranks' chosen rows, with their weights, a few at a time."""
+def _picked(rows: Rows, chosen: np.ndarray, weight: np.ndarray) -> list[tuple[Any, np.ndarray]]:
+    """Each block's chosen rows on the host, and their weights."""
     starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
 
     def pick(block: Block) -> tuple[Any, np.ndarray]:
@@ -90,13 +91,46 @@ def _sampled_columns(
         taken = block.features.take(rows.engine.array(own)).on_host()
         return taken, weight[starts[block.index] + own]
 
-    parts, own_counts = rows.map(pick), np.zeros(rows.width, np.int64)
+    return rows.map(pick)
+
+
+def _cuts_of_full_columns(
+    parts: list[tuple[Any, np.ndarray]], width: int, group: Group, mass: float, limit: int
+) -> Iterator[np.ndarray]:
+    own = np.concatenate([np.empty(0), *(weights for _, weights in parts)])
+    sizes = np.concatenate(group.all_gather(np.array([len(own)])))
+    place = slice(at := sizes[: group.rank].sum(), at + len(own))  # ranks fill their own
+    weights = np.zeros(sizes.sum())
+    weights[place] = own
+    weights = group.all_reduce(weights)
+    step, alike = max(1, _VALUES_AT_A_TIME // max(len(weights), 1)), (weights == weights[:1]).all()
+    cuts = np.full((width, min(limit, len(weights))), np.inf)
+    for first in range(0, width, step):
+        table = np.zeros((min(step, width - first), len(weights)))
+        some = (taken[:, first : first + step] for taken, _ in parts)
+        filled = [one.toarray() if sparse.issparse(one) else one for one in some]
+        table[:, place] = np.concatenate([np.empty((0, len(table))), *filled]).T
+        table = group.all_reduce(table)
+        for row in range((group.rank - first) % group.size, len(table), group.size):
+            if alike:  # values sort far sooner than their positions do
+                found = _midpoints(np.sort(table[row]), weights, mass, limit)
+            else:
+                found = _cuts(table[row], weights, mass, len(weights), limit)
+            cuts[first + row, : len(found)] = found
+    return (row[row < np.inf] for row in group.all_reduce(cuts, "min"))
+
+
+def _sampled_columns(
+    parts: list[tuple[Any, np.ndarray]], width: int, group: Group
+) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each column's non-zeros in all ranks' chosen rows, with their weights, a few at a time."""
+    own_counts = np.zeros(width, np.int64)
     for taken, _ in parts:
         own_counts += np.asarray((taken != 0).sum(axis=0)).ravel()
     counts = group.all_reduce(own_counts)
     firsts = np.unique((counts.cumsum() - counts) // _VALUES_AT_A_TIME, return_index=True)[1]
     shares = np.array(group.all_gather(np.add.reduceat(own_counts, firsts)))
-    for first, end, sizes in zip(firsts, [*firsts[1:], rows.width], shares.T, strict=True):
+    for first, end, sizes in zip(firsts, [*firsts[1:], width], shares.T, strict=True):
         entries, at = np.zeros((3, sizes.sum())), sizes[: group.rank].sum()  # ranks fill their own
         for taken, weights in parts:
             some = sparse.coo_matrix(taken[:, first:end])

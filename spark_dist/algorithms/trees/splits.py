@@ -14,6 +14,7 @@ import numpy as np
 from spark_dist.engines.compiled import compiled, inlined
 
 CONTINUOUS, ORDERED, UNORDERED = range(3)
+_SLACK = 1e-6
 _TIE = 1e-9
 _LEAST_CLASS_GAIN = 1e-14
 
@@ -88,6 +89,7 @@ def _search(
     _, _, bins, channels = sums.shape
     side, order, keys = np.empty(channels), np.empty(bins, np.int64), np.empty(bins)
     nothing = np.zeros(channels)
+    plain, slack = rules.classes <= 2 and not rules.entropy, 1e-12 if rules.classes else 0.0
     for node in range(len(sums)):
         whole = total[node]
         parent = _impurity(whole, nothing, rules) if rules.classes else 0.0
@@ -96,7 +98,10 @@ def _search(
             if column < 0:
                 continue
             own, count, kind = sums[node, place], counts[column], kinds[column]
-            if kind == ORDERED:
+            if plain and kind == CONTINUOUS:
+                if _most_gain(own, count, whole, rules.classes) < gain[node] * (1 - _SLACK) - slack:
+                    continue
+            elif kind == ORDERED:
                 _order_categories(own[:count], rules, nothing, keys, order)
             side[:] = 0
             for trial in range((1 << (count - 1)) - 1 if kind == UNORDERED else count - 1):
@@ -126,6 +131,26 @@ def _search(
                                 goes_left[node, order[value]] = True
                             else:
                                 goes_left[node, value] = (trial + 1) >> value & 1
+
+
+@inlined
+def _most_gain(own: Any, count: int, whole: Any, classes: int) -> float:
+    """Of any cut, allowed or not: enough to pass over most features quickly.
+
+    The Gini impurity of two classes is twice the variance of the label.
+    """
+    mix = 1.0 if classes else 0.0
+    weight = whole[0] + mix * whole[1]
+    left, moment, most, mean = 0.0, 0.0, 0.0, whole[1] / weight
+    for value in range(count - 1):
+        left += own[value, 0] + mix * own[value, 1]
+        moment += own[value, 1]
+        # Room for the rounding of the exact search, which takes the means' difference.
+        apart = abs(moment - mean * left) + 1e-12 * (abs(moment) + abs(whole[1]))
+        sides = left * (weight - left)
+        if apart * apart > most * sides and sides > 0:
+            most = apart * apart / sides
+    return (1 + mix) * most
 
 
 @compiled

@@ -7,7 +7,7 @@ from pyspark.errors import IllegalArgumentException, PySparkException
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.connect.formats import TABLES
-from spark_dist.bridge.connect.scratch import scratch_folder
+from spark_dist.bridge.connect.scratch import activated, scratch_folder
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence import require_part, stock_class
 from spark_dist.errors import SettingError, SparkDistError, UnsupportedError
@@ -29,7 +29,7 @@ def check_params(estimator: Any, dataset: DataFrame) -> None:
         raise UnsupportedError("its model cannot be handed over through Spark Connect")
     spark = dataset.sparkSession
     # Saving makes the server check each value, and shows that the model will get there too.
-    with scratch_folder(spark) as folder:
+    with activated(spark), scratch_folder(spark) as folder:
         try:
             estimator._stock().write().save(folder)
             require_part(spark, folder, "metadata")

@@ -6,7 +6,7 @@ import posixpath
 import time
 from typing import Any
 
-from pyspark.ml.param import Params
+from pyspark.ml.param import Param
 from pyspark.sql import functions as F
 
 from spark_dist.bridge.connect.formats import TABLES
@@ -23,8 +23,8 @@ def load_model(estimator: Any, result: Any, spark: Any) -> Any:
         "class": f"{stock.__module__.replace('pyspark', 'org.apache.spark')}.{stock.__name__}",
         **{"timestamp": int(1000 * time.time()), "sparkVersion": spark.version},
         "uid": estimator.uid,
-        "paramMap": _plain(estimator._paramMap, stock()),
-        "defaultParamMap": _plain(estimator._defaultParamMap, stock()),
+        "paramMap": _plain(estimator._paramMap, stock),
+        "defaultParamMap": _plain(estimator._defaultParamMap, stock),
         **tables.pop("facts", {}),
     }
     text = spark.range(1, numPartitions=1).select(F.lit(json.dumps(metadata)))
@@ -37,7 +37,7 @@ def load_model(estimator: Any, result: Any, spark: Any) -> Any:
         return stock.load(folder)
 
 
-def _plain(values: dict[Any, Any], model: Params) -> dict[str, Any]:
+def _plain(values: dict[Any, Any], model: type) -> dict[str, Any]:
     """Those that the model has and JSON can hold. Each `transform` sends all of them anyway."""
 
     def fits(value: Any) -> bool:
@@ -45,5 +45,6 @@ def _plain(values: dict[Any, Any], model: Params) -> dict[str, Any]:
             return all(map(fits, value))
         return math.isfinite(value) if isinstance(value, float) else isinstance(value, str | int)
 
-    known = {param.name for param in model.params}
+    # From the class, since a model would ask the server about some of its attributes.
+    known = {name for name in dir(model) if isinstance(getattr(model, name, None), Param)}
     return {p.name: value for p, value in values.items() if p.name in known and fits(value)}

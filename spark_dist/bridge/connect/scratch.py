@@ -1,4 +1,4 @@
-"""A folder that the server and its executors can both reach."""
+"""What saving and loading need: a folder that the server's machines share, and its session."""
 
 import contextlib
 import posixpath
@@ -23,3 +23,14 @@ def scratch_folder(spark: Any, keep: bool = False) -> Iterator[str]:
         raise
     if not keep:
         remove_remotely(folder)
+
+
+@contextlib.contextmanager
+def activated(spark: Any) -> Iterator[None]:
+    """pyspark's readers and writers use the thread's active session, and new threads have none."""
+    current = type(spark)._active_session
+    earlier, current.session = getattr(current, "session", None), spark
+    try:
+        yield
+    finally:
+        current.session = earlier

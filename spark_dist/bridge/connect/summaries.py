@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from scipy import stats
 
 from spark_dist.cluster.columns import quote
+from spark_dist.cluster.report import table
 
 
 def training_summary(stock: Any, inputs: Any, result: Any) -> Any:
@@ -94,6 +95,17 @@ class RegressionSummary(PredictiveSummary):
             return (2 * stats.norm.sf(sizes)).tolist()
         freedom = self.residualDegreeOfFreedom if general else self.degreesOfFreedom
         return (2 * stats.t.sf(sizes, freedom)).tolist()
+
+    def __repr__(self) -> str:
+        if self._result.inverse_diagonal is None:
+            return super().__repr__()
+        names = [f"feature {number}" for number in range(len(self._result.coefficients))]
+        estimates = [*self._result.coefficients, self._result.intercept]
+        columns = estimates, self.coefficientStandardErrors, self.tValues, self.pValues
+        # There are no statistics of an intercept that was not fitted.
+        rows = zip([*names, "intercept"], *columns, strict=False)
+        body = [[name, *(f"{value:.4f}" for value in values)] for name, *values in rows]
+        return table(["", "estimate", "standard error", "t", "p"], body)
 
     def _dispersion(self) -> float:
         if self._stock.hasParam("family"):

@@ -52,7 +52,7 @@ class FrameStore:
                 self.headers = [wire.Header(wire.Kind.DENSE, 0, width, (0, 0, 0), 0)]
         return bool(self.headers)
 
-    def stream(self) -> Tasks:
+    def stream(self, slots: int | None = None) -> Tasks:
         frame, pack = self._packings[0]
         return Tasks(frame.coalesce(self._most_tasks), self._most_tasks, pack)
 

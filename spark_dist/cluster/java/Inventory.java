@@ -11,11 +11,18 @@ import org.apache.spark.unsafe.Platform;
 
 /** One record for a partition: where it is, a newline, then each block's header and checksum. */
 public final class Inventory implements FlatMapFunction {
+  private final int mostBlocks;
+
+  public Inventory(int mostBlocks) {
+    this.mostBlocks = mostBlocks;
+  }
+
   public Iterator call(Object partition) throws Exception {
     BlockManagerId here = Local.blockManager().blockManagerId();
     ByteArrayOutputStream record = new ByteArrayOutputStream();
     record.write((here.executorId() + "\n").getBytes("UTF-8"));
-    for (Iterator blocks = (Iterator) partition; blocks.hasNext(); ) {
+    Iterator blocks = (Iterator) partition;
+    for (int count = 0; count < mostBlocks && blocks.hasNext(); count++) {
       byte[] block = (byte[]) blocks.next();
       byte[] header = Arrays.copyOf(block, BlockBuilder.HEADER_BYTES);
       CRC32 checksum = new CRC32();

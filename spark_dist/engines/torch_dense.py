@@ -1,0 +1,72 @@
+"""Dense rows on a device, with Triton's kernels where they apply."""
+
+import functools
+import logging
+import os
+from typing import Any
+
+import torch
+
+from spark_dist.engines.dense import DenseMatrix
+
+
+@functools.cache
+def fused_kernels(device: torch.device, width: int) -> Any:
+    """`dense_triton`, if it compiles here for this width and agrees with torch; else None."""
+    if device.type != "cuda" and os.environ.get("TRITON_INTERPRET") != "1":
+        return None
+    try:
+        from spark_dist.engines import dense_triton
+
+        # Small whole numbers, whose sums are exact in any order.
+        values = (torch.arange(259 * width, device=device) % 13).view(259, width).float()
+        exact = values.double()
+        pairs = [
+            (dense_triton.dot(values, exact[1]), exact @ exact[1]),
+            (dense_triton.transposed_dot(values, exact[:, 0]), exact[:, 0] @ exact),
+            (dense_triton.transposed_dot(values, exact[:, 0], True), exact[:, 0] @ exact**2),
+        ]
+        if not all(torch.equal(*pair) for pair in pairs):
+            raise ArithmeticError("its results differ from torch's")
+    except Exception as error:  # it needs a C compiler, a recent card and a cache folder
+        logging.getLogger("spark_dist").warning("Triton's kernels are not used: %r", error)
+        return None
+    return dense_triton
+
+
+class TorchDenseMatrix(DenseMatrix):
+    _MOST_FUSED_WIDTH = 1 << 16
+
+    def _kernels(self, vector: torch.Tensor) -> Any:
+        plain = self.origin is None and self.factors is None and self.stored.is_contiguous()
+        suits = self.stored.dtype == torch.float32 and 0 < self.width <= self._MOST_FUSED_WIDTH
+        if plain and suits and self.height and (vector.ndim, vector.dtype) == (1, torch.float64):
+            return fused_kernels(self.stored.device, self.width)
+        return None
+
+    def ready(self) -> DenseMatrix:
+        if self.origin is None and self.factors is None:
+            return _Ready(self.engine, self.stored)
+        return super().ready()
+
+    def dot(self, right: torch.Tensor) -> torch.Tensor:
+        kernels = self._kernels(right)
+        return kernels.dot(self.stored, right) if kernels else super().dot(right)
+
+    def transposed_dot(self, right: torch.Tensor) -> torch.Tensor:
+        if kernels := self._kernels(right):
+            return kernels.transposed_dot(self.stored, right)
+        return super().transposed_dot(right)
+
+    def column_squares(self, weights: torch.Tensor) -> torch.Tensor:
+        if kernels := self._kernels(weights):
+            return kernels.transposed_dot(self.stored, weights, squared=True)
+        return super().column_squares(weights)
+
+
+class _Ready(TorchDenseMatrix):
+    """It converts its rows when a kernel first needs that, and then keeps them."""
+
+    def filled(self) -> torch.Tensor:
+        self.stored = self.engine.cast(self.stored, "float64")
+        return super().filled()

@@ -1,0 +1,97 @@
+"""What keeps a device busy. Without a GPU, Triton's interpreter and made-up events stand in."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from spark_dist.algorithms import kmeans, linear, logistic_regression
+from spark_dist.collective import Group
+from spark_dist.engines import HostBlock, Rows, torch_upload
+from tests.support.ranks import DEVICE, make_engine
+
+WAITS = {"cpu", "item", "tolist", "nonzero", "unique", "__bool__", "__float__", "__int__"}
+FUSED = """
+import numpy as np
+from spark_dist.engines.torch_dense import fused_kernels
+from tests.support.ranks import make_engine
+
+engine, draws = make_engine("torch"), np.random.default_rng(0)
+for height, width in [(1, 1), (17, 5), (300, 257)]:
+    assert fused_kernels(engine.device, width)
+    x = draws.normal(size=(height, width)).astype("float32")
+    right, left, exact = draws.normal(size=width), draws.normal(size=height), x.astype(float)
+    matrix = engine.matrix(x).ready()
+    for found, expected in [
+        (matrix.dot(engine.array(right)), exact @ right),
+        (matrix.transposed_dot(engine.array(left)), left @ exact),
+        (matrix.column_squares(engine.array(left)), left @ exact**2),
+    ]:
+        np.testing.assert_allclose(engine.to_host(found), expected, rtol=0, atol=1e-12)
+    assert matrix.stored.element_size() == 4
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is built for Linux alone")
+def test_fused_products_have_the_accuracy_of_float64():
+    interpret = {"TRITON_INTERPRET": "1"} if DEVICE == "cpu" else {}  # read once, on import
+    subprocess.run([sys.executable, "-c", FUSED], env={**os.environ, **interpret}, check=True)
+
+
+def test_a_buffer_is_not_refilled_while_the_device_reads_it(monkeypatch):
+    monkeypatch.setattr(torch_upload, "BUFFER_BYTES", 1000)
+    log = []
+
+    class Event:
+        def record(self):
+            log.append(("record", self))
+
+        def synchronize(self):
+            log.append(("wait", self))
+
+    uploader, sent = torch_upload.Uploader(torch.device("cpu"), Event), []
+    hosts = [torch.arange(size).float().view(-1, 5) for size in (0, 5, 600, 300)]
+    sent += map(uploader.send, hosts)
+    assert all(map(torch.equal, sent, hosts))
+    one, other = log[0][1], log[1][1]
+    turns = [(what, event) for event in (one, other, one) for what in ("wait", "record")]
+    assert one is not other and log == [("record", one), ("record", other), *turns]
+
+
+class Waits(TorchFunctionMode):
+    """Counts the calls whose results the host must wait for, by iteration."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts, self._iteration = Counter(), None
+
+    def progress(self, phase, iteration, objective):
+        self._iteration = phase, iteration
+
+    def __torch_function__(self, function, types, arguments=(), named=None):
+        name = function.__name__
+        masks = name == "__getitem__" and getattr(arguments[1], "dtype", None) == torch.bool
+        self.counts[self._iteration] += name in WAITS or masks
+        return function(*arguments, **named or {})
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "phase", "options"),
+    [(kmeans, "iterate", {"k": 20}), (logistic_regression, "optimise", {"reg_param": 1e-3})],
+)
+def test_an_iteration_waits_only_for_its_sums(algorithm, phase, options, monkeypatch):
+    monkeypatch.setattr(linear, "MAX_NEWTON_VARIABLES", 0)
+    draws = np.random.default_rng(0)
+    x = draws.normal(size=(6000, 200)).astype("float32")
+    y = (x[:, 0] + draws.logistic(size=6000) > 0) * 1.0
+    rows = Rows.load(make_engine("torch"), 200, HostBlock(x, y).split(3000))
+    with Waits() as waits:
+        algorithm.fit(
+            rows, Group(), algorithm.Options(max_iter=7, tol=0, **options), waits.progress
+        )
+    assert [waits.counts[phase, iteration] for iteration in (3, 4, 5)] == [1, 1, 1]
