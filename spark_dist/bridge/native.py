@@ -103,9 +103,12 @@ class NativeModel(Native, Model):
                 raise SettingError(f"the output column '{name}' already exists")
         numbered = dataset.withColumn(KEY, F.monotonically_increasing_id()).localCheckpoint()
         source = keyed(numbered, self._features(), F.col(KEY), ASKING)
-        job = replace(self._job(source, run, options), width=self.facts["width"])
-        # Not in the checkpoint folder, which Spark never cleans by default.
-        job = replace(job, shard_storage=StorageLevel.MEMORY_AND_DISK_DESER)
+        job = replace(
+            self._job(source, run, options),
+            width=self.facts["width"],
+            # Not in the checkpoint folder, which Spark never cleans by default.
+            shard_storage=StorageLevel.MEMORY_AND_DISK_DESER,
+        )
         table, self.transformReport = train(source.frame, job, known)
         # The hint keeps Spark from sending the answers through the driver.
         answers = columns(table).toDF(KEY, *outputs).hint("merge")

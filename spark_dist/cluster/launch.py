@@ -184,7 +184,7 @@ class Launcher:
         stage.persist(StorageLevel.MEMORY_AND_DISK)
         try:
             rest = other_items(as_frame(SparkSession.active(), stage._jrdd.rdd()))
-            return items_in(watch.collect(rest.rdd, self._slot_check(plan)))
+            return watch.collect(rest.rdd, self._slot_check(plan), items_in)
         except BaseException:
             stage.unpersist()
             raise

@@ -2,7 +2,6 @@
 
 import math
 import os
-import resource
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import psutil
 
 from spark_dist.cluster.cgroups import folders_of, read
 from spark_dist.engines import Budget
+from spark_dist.engines.parking import room_under_cap
 
 # Of what is free. The rest is for the algorithm, and for whatever else grows meanwhile.
 _ROWS_SHARE = 0.6
@@ -44,9 +44,7 @@ class MemoryLimits:
 def free_bytes(sharers: int = 1, root: Path = Path("/")) -> float:
     """One process's share of what the host and its container have free, within its own cap."""
     shared = min([psutil.virtual_memory().available, *_container_room(root)])
-    cap = resource.getrlimit(resource.RLIMIT_AS)[0]  # from spark.executor.pyspark.memory
-    own = math.inf if cap == resource.RLIM_INFINITY else cap - psutil.Process().memory_info().vms
-    return max(0, min(shared / sharers, own))
+    return max(0, min(shared / sharers, room_under_cap()))
 
 
 def _container_room(root: Path) -> Iterator[int]:
@@ -54,6 +52,5 @@ def _container_room(root: Path) -> Iterator[int]:
         limit = (read(folder / "memory.max") or read(folder / "memory.limit_in_bytes")).strip()
         if limit.isdigit():
             used = dict(line.split() for line in read(folder / "memory.stat").splitlines())
-            yield int(limit) - int(
-                used.get("anon") or used.get("total_rss") or 0
-            )  # cache gives way
+            held = used.get("anon") or used.get("total_rss") or 0  # the page cache gives way
+            yield int(limit) - int(held)

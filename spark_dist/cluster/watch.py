@@ -45,8 +45,10 @@ class Watch:
     def close(self) -> None:
         self.inbox.close()
 
-    def collect(self, stage: RDD, check_slots: Callable[[float], None]) -> list[Any]:
-        """The stage's results, or the first real cause of its failure.
+    def collect(
+        self, stage: RDD, check_slots: Callable[[float], None], decode: Callable[..., list] = list
+    ) -> list[Any]:
+        """The stage's results through `decode`, or the first real cause of its failure.
 
         Until its tasks start, `check_slots` is told now and then how long they have waited.
         """
@@ -61,7 +63,7 @@ class Watch:
                     if not self.has_started:
                         check_slots(now - began)
                     surveyed = now
-            results = job.future.result()
+            results = decode(job.future.result())
         except SPARK_ERRORS as error:
             raise self._explain(job.explain(error) or error) from None
         finally:

@@ -14,6 +14,7 @@ from spark_dist.engines.base import Engine, Matrix, T
 from spark_dist.engines.blocks import HostBlock, merge_blocks
 from spark_dist.engines.dense import DenseMatrix
 from spark_dist.engines.numpy_sparse import SparseMatrix
+from spark_dist.engines.parking import room_under_cap
 from spark_dist.engines.rows import NARROW_GRAM_WIDTH
 
 # A gradient reads each block twice, and the second read should come from the cache.
@@ -26,7 +27,9 @@ _MAX_SPARSE_BLOCK_BYTES = 32 << 20
 _SMALL_PRODUCT = 4_000_000
 _LARGEST_COMPILED_SYSTEM = 256
 # With fewer values, loading Numba would take longer than its kernels save.
-LEAST_FOR_COMPILED = 1 << 23
+_LEAST_FOR_COMPILED = 1 << 23
+# Under a cap on the address space, Numba must still fit after the rows have taken their share.
+_ROOM_FOR_COMPILED = 2 << 30
 
 
 class NumpyEngine(Engine):
@@ -37,9 +40,10 @@ class NumpyEngine(Engine):
         self._pool: ThreadPoolExecutor | None = None
         self.kernels: Any = None
         """`dense_numba`, once there are enough rows."""
+        self._has_room = room_under_cap() >= _ROOM_FOR_COMPILED
 
     def expect(self, values: int) -> None:
-        if values >= LEAST_FOR_COMPILED:
+        if values >= _LEAST_FOR_COMPILED and self._has_room:
             self.kernels = importlib.import_module("spark_dist.engines.dense_numba")
 
     def array(self, host: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import tempfile
 import threading
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import psutil
 from scipy import sparse
 
 from spark_dist.engines.base import Array, Engine, Matrix
@@ -65,6 +67,13 @@ class SpillFile:
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def room_under_cap() -> float:
+    """What is left of this process's address space, which spark.executor.pyspark.memory limits."""
+    if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) == resource.RLIM_INFINITY:
+        return math.inf
+    return cap - psutil.Process().memory_info().vms
 
 
 def bytes_of(features: Any) -> int:

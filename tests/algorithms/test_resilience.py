@@ -126,7 +126,7 @@ fit(4)  # loads the libraries
 cap = psutil.Process().memory_info().vms + (120 << 20)
 resource.setrlimit(resource.RLIMIT_AS, (cap, -1))
 capped, spilled = fit(120)
-resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+resource.setrlimit(resource.RLIMIT_AS, (cap + (1 << 30), -1))
 print(spilled >> 20, (capped, 0) == fit(120))
 """
 
