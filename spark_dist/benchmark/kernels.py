@@ -22,6 +22,13 @@ from spark_dist.engines import Array, Block, Device, HostBlock, Rows, create_eng
 
 _VALUES_PER_BLOCK = 1 << 19
 _CENTRES = 100
+FOREST = {
+    "trees": 20,
+    "max_depth": 8,
+    "bootstrap": True,
+    "feature_subset": "sqrt",
+    "impurity": "gini",
+}
 # MLlib's name and Params, for the roofline; then our algorithm and its options.
 _FITS: dict[str, tuple[str, dict[str, Any], Any, dict[str, Any]]] = {
     "linear regression": ("LinearRegression", {}, linear_regression, {"reg_param": 1e-3}),
@@ -30,7 +37,7 @@ _FITS: dict[str, tuple[str, dict[str, Any], Any, dict[str, Any]]] = {
     "k-means": ("KMeans", {"k": _CENTRES}, kmeans, {"k": _CENTRES, "tol": 0.0}),
     "forest": (
         *("RandomForestClassifier", {"numTrees": 20, "maxDepth": 8}, forest),
-        {"trees": 20, "max_depth": 8, "bootstrap": True, "impurity": "gini"},
+        FOREST,
     ),
     "boosting": (
         *("GBTClassifier", {"maxIter": 20, "maxDepth": 5}, boosting),

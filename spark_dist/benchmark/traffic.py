@@ -22,6 +22,7 @@ from spark_dist.algorithms import (
 )
 from spark_dist.algorithms.trees import boosting, forest
 from spark_dist.benchmark.data import ratings, sample
+from spark_dist.benchmark.kernels import FOREST
 from spark_dist.cluster.report import table
 from spark_dist.cluster.threads import thread_limit
 from spark_dist.collective import Credentials, Endpoint, Group
@@ -41,7 +42,7 @@ CASES: dict[str, tuple[Any, dict[str, Any]]] = {
     "perceptron": (perceptron, {"layers": (_WIDTH, 32, 2), **_STEPS}),
     "k-means": (kmeans, {"k": 100, **_STEPS}),
     "Gaussian mixture": (gaussian_mixture, {"k": 2, **_STEPS}),
-    "forest": (forest, {"trees": 20, "max_depth": 8, "bootstrap": True, "impurity": "gini"}),
+    "forest": (forest, FOREST),
     "boosting": (boosting, {"rounds": 6, "loss": "logistic", "impurity": "variance"}),
     "ALS": (als, {"rank": 64, "max_iter": 3}),
 }
