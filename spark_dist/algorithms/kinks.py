@@ -1,6 +1,7 @@
 """The part of an objective that is not smooth: an L1 penalty and bounds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,11 +18,17 @@ class Kinks:
     def unbounded(cls, l1: np.ndarray) -> "Kinks":
         return cls(l1, np.full(len(l1), -np.inf), np.full(len(l1), np.inf))
 
+    @cached_property
+    def are_absent(self) -> bool:
+        return not (self.l1.any() or np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
     def penalty(self, x: np.ndarray) -> float:
-        return float(self.l1 @ abs(x))
+        return 0.0 if self.are_absent else float(self.l1 @ abs(x))
 
     def face(self, x: np.ndarray, gradient: np.ndarray) -> "Face":
         """The smooth piece through `x` on which the objective falls fastest."""
+        if self.are_absent:
+            return Face(gradient, np.ones(len(x), bool), self.lower, self.upper)
         side = np.where(x == 0, -np.sign(gradient), np.sign(x))
         slope = gradient + side * self.l1
         penalised = self.l1 > 0

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.linalg.blas import daxpy
 
 from spark_dist.algorithms.kinks import Kinks
 from spark_dist.algorithms.quadratic import minimise_quadratic
@@ -205,17 +206,17 @@ def _first_guess(diagonal: np.ndarray, flatten: Change | None, free: Any) -> Cha
 def _inverse_hessian_times(
     vector: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]], first_guess: Change
 ) -> np.ndarray:
-    """The two-loop recursion."""
+    """The two-loop recursion. `daxpy` adds in place, which matters for wide sparse rows."""
     curved = [(s, y, sy) for s, y in pairs if (sy := s @ y) > 1e-12 * (s @ s)]
     result = vector.copy()
     weights = []
     for s, y, sy in reversed(curved):
         weights.append((s @ result) / sy)
-        result -= weights[-1] * y
+        result = daxpy(y, result, a=-weights[-1])
     result = first_guess(result)
     if curved:
         _, y, sy = curved[-1]
         result *= sy / (y @ first_guess(y))
     for (s, y, sy), weight in zip(curved, reversed(weights), strict=True):
-        result += (weight - (y @ result) / sy) * s
+        result = daxpy(s, result, a=weight - (y @ result) / sy)
     return result
