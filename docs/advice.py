@@ -123,6 +123,8 @@ if __name__ == "__main__":
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     if len(sys.argv) == 2:
         GROUPS[sys.argv[1]]()
+        if spark := SparkSession.getActiveSession():
+            spark.stop()
     else:
         for group in sys.argv[1:] or GROUPS:  # each needs a JVM of its own
             subprocess.run([sys.executable, __file__, group], check=True)
