@@ -183,7 +183,7 @@ class _Sums:
         if squares is not None:
             seconds += squares
         elif self._rough and (values := x.rough_values()) is not None:
-            values *= self._engine.cast(self._engine.xp.sqrt(weight), "float32")[:, None]
+            values = values * self._engine.cast(self._engine.xp.sqrt(weight), "float32")[:, None]
             with np.errstate(all="ignore"):  # the caller hears of an overflow from `checked`
                 seconds += values.T @ values
         else:

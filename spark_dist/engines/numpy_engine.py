@@ -127,7 +127,7 @@ class _BlasMatrix(DenseMatrix):
 
     def at_hand(self) -> np.ndarray:
         plain = self.origin is None and self.factors is None
-        return np.ascontiguousarray(self.stored) if plain else self.filled()
+        return np.ascontiguousarray(self.stored if plain else self.filled())
 
     def column_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if kernels := self.engine.kernels:

@@ -18,6 +18,8 @@ from tests.support.ranks import DEVICE, make_engine
 WAITS = {"cpu", "item", "tolist", "nonzero", "unique", "__bool__", "__float__", "__int__"}
 FUSED = """
 import numpy as np
+from spark_dist.algorithms.moments import local_moments
+from spark_dist.engines import HostBlock, Rows
 from spark_dist.engines.torch_dense import fused_kernels
 from tests.support.ranks import make_engine
 
@@ -34,6 +36,11 @@ for height, width in [(1, 1), (17, 5), (300, 257)]:
     ]:
         np.testing.assert_allclose(engine.to_host(found), expected, rtol=0, atol=1e-12)
     assert matrix.stored.element_size() == 4
+
+x = draws.normal(size=(300, 5)).astype("float32")
+rows = Rows.load(engine, 5, [HostBlock(x.copy(), None, np.full(300, 4.0))])
+local_moments(rows, full=True, rough=True)
+np.testing.assert_array_equal(rows.blocks[0].features.on_host(), x)  # they were not scaled in place
 """
 
 
