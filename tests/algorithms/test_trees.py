@@ -187,6 +187,13 @@ def test_rounding_does_not_decide_the_sign_of_absolute_loss(ranks):
     assert model.weights @ predictions(model, x[:1]) == pytest.approx([0.1])
 
 
+@pytest.mark.parametrize("weight", [1e-170, 2.0, 1e160])
+def test_the_scale_of_the_weights_does_not_choose_the_feature(weight):
+    x = np.random.default_rng(0).normal(size=(500, 4))
+    found = fit(forest, x, x[:, 3] > 0, np.full(500, weight), impurity="gini", max_depth=1)
+    assert found.trees[0].feature[0] == 3
+
+
 def test_nothing_to_split():
     for x, y, depth in (
         (np.ones((9, 2)), np.arange(9), 5),

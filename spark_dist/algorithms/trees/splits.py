@@ -142,12 +142,13 @@ def _most_gain(own: Any, count: int, whole: Any, classes: int) -> float:
     mix = 1.0 if classes else 0.0
     weight = whole[0] + mix * whole[1]
     left, moment, most, mean = 0.0, 0.0, 0.0, whole[1] / weight
+    unit = 1 / weight  # squares of the weights themselves might overflow or vanish
     for value in range(count - 1):
         left += own[value, 0] + mix * own[value, 1]
         moment += own[value, 1]
         # Room for the rounding of the exact search, which takes the means' difference.
-        apart = abs(moment - mean * left) + 1e-12 * (abs(moment) + abs(whole[1]))
-        sides = left * (weight - left)
+        apart = (abs(moment - mean * left) + 1e-12 * (abs(moment) + abs(whole[1]))) * unit
+        sides = (left * unit) * ((weight - left) * unit)
         if apart * apart > most * sides and sides > 0:
             most = apart * apart / sides
     return (1 + mix) * most
