@@ -17,6 +17,7 @@ _DIRECTIONS = 64
 _SAMPLE_ROWS = 2048
 # A sample's own noise lifts some directions too, by up to this much for each feature per row.
 _NOISE = 4.0
+_LONGEST_ROW = 3.0  # in squared length, against the mean
 MAX_SKETCHED_WIDTH = 1 << 14
 
 
@@ -38,15 +39,18 @@ def sketch_of(rows: Rows, group: Group, moments: Moments) -> Sketch | None:
     """None if no direction stands out."""
     engine, count = rows.engine, min(_DIRECTIONS, rows.width // 4)
     factors = inverse(moments.deviations(sample=True)[:-1])
-    share = min(1.0, _SAMPLE_ROWS / moments.count)
+    varying, drawn = int(np.count_nonzero(factors)), min(_SAMPLE_ROWS, moments.count)
     mean, scale = engine.array(moments.mean[:-1]), engine.array(factors)
 
     def sampled(block: Block) -> Array:
+        """Rows drawn by weight. None is so long that it would make a direction by itself."""
         draws = np.random.default_rng([group.rank, block.index])
-        chosen = engine.array(np.flatnonzero(draws.random(block.features.height) < share))
-        weights = engine.xp.sqrt(block.weight[chosen] / (share * moments.weight))[:, None]
-        values = (block.features.take(chosen).filled() - mean) * scale * weights
-        return engine.cast(values, "float32")
+        shares = engine.to_host(block.weight) / moments.weight
+        chosen = np.flatnonzero(draws.random(len(shares)) < _SAMPLE_ROWS * shares)
+        values = (block.features.take(engine.array(chosen)).filled() - mean) * scale
+        most = _LONGEST_ROW * varying / drawn / (values * values).sum(axis=1).clip(min=1e-30)
+        weights = engine.xp.minimum(engine.array(shares[chosen].clip(min=1 / _SAMPLE_ROWS)), most)
+        return engine.cast(values * engine.xp.sqrt(weights)[:, None], "float32")
 
     parts = rows.map(sampled)
     sample = engine.xp.concatenate(parts) if parts else None
@@ -67,7 +71,9 @@ def sketch_of(rows: Rows, group: Group, moments: Moments) -> Sketch | None:
     # Nyström's approximation: images (basisᵀ images)⁻¹ imagesᵀ.
     roots = images @ (vectors[:, usable] / np.sqrt(values[usable]))
     directions, sizes, _ = np.linalg.svd(roots, full_matrices=False)
-    varying = int(np.count_nonzero(factors))
-    rest = max(float(varying - (sizes**2).sum()) / max(varying - len(sizes), 1), 1e-3)
-    large = sizes**2 > _NOISE * rest * max(1.0, varying / (share * moments.count))
+    # The sample may overshoot the true total, and too low a rest would flatten far too much.
+    own_total = 0.0 if sample is None else float((sample * sample).sum())
+    total = max(float(group.all_reduce(own_total)), varying)
+    rest = max(float(total - (sizes**2).sum()) / max(varying - len(sizes), 1), 1e-3)
+    large = sizes**2 > _NOISE * rest * max(1.0, varying / drawn)
     return Sketch(directions[:, large], sizes[large] ** 2, rest) if large.any() else None

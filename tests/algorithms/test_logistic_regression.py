@@ -7,8 +7,12 @@ from scipy import optimize, sparse, special
 from sklearn import datasets, linear_model
 
 from spark_dist.algorithms import linear, logistic_regression
+from spark_dist.algorithms.moments import moments_of
+from spark_dist.algorithms.sketch import sketch_of
+from spark_dist.collective import Group
+from spark_dist.engines import HostBlock, Rows
 from spark_dist.errors import DataError, SettingError, UnsupportedError
-from tests.support.ranks import fit
+from tests.support.ranks import fit, make_engine
 
 
 def log_loss(x, y, coefficients, intercepts):
@@ -69,6 +73,20 @@ def test_a_sketch_reaches_the_same_optimum_in_fewer_passes(engine, classes, monk
     peer = linear_model.LogisticRegression(C=1 / 3, solver="newton-cholesky", tol=1e-12).fit(x, y)
     assert_allclose(found.coefficients, peer.coef_, atol=1e-5)
     assert len(found.history) < len(plain.history) / 2
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("heavy", ["weights", "rows"])
+def test_a_few_heavy_rows_do_not_mislead_the_sketch(seed, heavy):
+    draws = np.random.default_rng(seed)
+    x, weights = draws.normal(size=(20_000, 128)), np.ones(20_000)
+    if heavy == "weights":
+        weights[:10] = 2000
+    else:
+        x[:10] *= 45
+    rows = Rows.load(make_engine("numpy"), 128, [HostBlock(x, None, weights)])
+    found = sketch_of(rows, Group(), moments_of(rows, Group(), full=False))
+    assert found is None or found.variances.max() < 10 * found.rest
 
 
 def test_rare_features_and_a_rare_class_survive_sampling():
