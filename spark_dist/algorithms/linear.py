@@ -23,6 +23,7 @@ from spark_dist.algorithms.teamwork import (
     Progress,
     check_model_size,
     follow_rank_zero,
+    stored_values,
 )
 from spark_dist.collective import Group
 from spark_dist.engines import Rows
@@ -47,8 +48,7 @@ def fit_linear(
     check_model_size(problem.loss.outputs, "sets of coefficients", rows.width)
     objective = Objective(rows, group, moments, problem, options)
     size = len(objective.start)
-    own = sum(block.features.stored_values for block in rows.blocks)
-    stored = snapshots.once("stored values", lambda: group.all_reduce(own), shared=True)
+    stored = stored_values(rows, group, snapshots)
     affordable = max(_HESSIAN_WORK_PER_VALUE * float(stored) * problem.loss.outputs, _TRIVIAL_WORK)
 
     by_newton = size <= MAX_NEWTON_VARIABLES and moments.count * size**2 <= affordable

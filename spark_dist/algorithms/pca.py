@@ -1,10 +1,12 @@
 """Principal components: the leading eigenvectors of the covariance matrix.
 
 Up to 4,096 features that matrix is formed, in one pass. Past that, Lanczos iteration needs only
-its products with vectors, a pass each.
+its products with vectors, a pass each. For wide dense rows, a few passes of block Lanczos are
+tried first, as they cost far less than the matrix.
 """
 
 import hashlib
+import inspect
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,12 +14,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from spark_dist.algorithms.krylov import leading_eigenpairs
 from spark_dist.algorithms.moments import MAX_GRAM_WIDTH, Moments, shared_moments
 from spark_dist.algorithms.teamwork import (
     Progress,
     check_model_size,
+    follow_orders,
     follow_rank_zero,
     silent,
+    stored_values,
     sum_over_rows,
 )
 from spark_dist.collective import Group
@@ -30,6 +35,10 @@ Product = Callable[[np.ndarray], np.ndarray]
 _REMEMBERED_BYTES = 128 << 20
 # Features for each component, from which iterating on the matrix beats decomposing it.
 _LEAST_FOR_LANCZOS = 50
+_SPARE_VECTORS = 13
+# A pass with b vectors takes about as long as this many times b columns of the matrix.
+_COLUMNS_PER_VECTOR = 8
+_FEWEST_PASSES = 10
 
 
 @dataclass(frozen=True)
@@ -61,34 +70,63 @@ def fit(
     snapshots: Snapshots = NO_SNAPSHOTS,
 ) -> Result | None:
     if needs_only_moments(options, rows.width):
+        if found := _in_a_few_passes(rows, group, options.k, progress, snapshots):
+            return found
         moments = shared_moments(rows, group, snapshots, full=True)
         return from_moments(moments, options) if group.rank == 0 else None
     moments = shared_moments(rows, group, snapshots, full=False)
-    total = _total_scatter(moments)
-    if total == 0:
+    if _total_scatter(moments) == 0:
         return Result(np.eye(rows.width, options.k), np.zeros(options.k))
-    origin = moments.distant_origin(100)
+
+    def solve(product: Product) -> Result:
+        return _lanczos(_remembered(product, snapshots), rows.width, options.k)
+
+    passes = [_covariance_product(rows, group, moments, progress)]
+    return follow_rank_zero(group, rows.width, passes, solve, snapshots)
+
+
+def _in_a_few_passes(
+    rows: Rows, group: Group, k: int, progress: Progress, snapshots: Snapshots
+) -> Result | None:
+    """None if forming the matrix is likely to be quicker. The fits of a search share theirs."""
+    shape = rows.width, k + _SPARE_VECTORS
+    most_passes = rows.width // (_COLUMNS_PER_VECTOR * shape[1])
+    if most_passes < _FEWEST_PASSES or snapshots.is_part:
+        return None
+    moments = shared_moments(rows, group, snapshots, full=False)
+    is_dense = 4 * stored_values(rows, group, snapshots) >= moments.count * rows.width
+    if not is_dense or _total_scatter(moments) == 0:
+        return None
+
+    def solve(product: Product) -> Result | None:
+        pairs = leading_eigenpairs(product, shape, k, most_passes, snapshots)
+        return _result(*pairs) if pairs else None
+
+    passes = [_covariance_product(rows, group, moments, progress)]
+    return snapshots.once("few passes", lambda: follow_orders(group, passes, solve, snapshots))
+
+
+def _covariance_product(rows: Rows, group: Group, moments: Moments, progress: Progress) -> Product:
+    """With a vector or a table. The matrix is scaled to a trace of 1, so eigenvalues are shares."""
+    total, origin = _total_scatter(moments), moments.distant_origin(100)
     rows, mean = rows.shifted(origin), moments.mean[:-1] - origin
     passes = itertools.count(1)
 
-    def product(vector: np.ndarray) -> np.ndarray:
-        """By the covariance matrix scaled to a trace of 1, whose eigenvalues are shares."""
-        placed, at_mean = rows.engine.array(vector), float(mean @ vector)
+    def product(right: np.ndarray) -> np.ndarray:
+        placed, at_mean = map(rows.engine.array, (right, np.atleast_1d(mean @ right)))
 
         def add(block: Block, by_features: Array, by_one: Array) -> None:
             features = block.features.ready()
-            scores = (features.dot(placed) - at_mean) * block.weight
+            weight = block.weight if right.ndim == 1 else block.weight[:, None]
+            scores = (features.dot(placed) - at_mean) * weight
             by_features += features.transposed_dot(scores)
-            by_one += scores.sum()
+            by_one += scores.sum(axis=0)
 
-        by_features, by_one = sum_over_rows(rows, group, [(rows.width,), (1,)], add)
+        by_features, by_one = sum_over_rows(rows, group, [right.shape, tuple(at_mean.shape)], add)
         progress("eigenvectors", next(passes), None)
-        return (by_features - by_one * mean) / total
+        return (by_features - np.outer(mean, by_one).reshape(right.shape)) / total
 
-    def solve(shared: Product) -> Result:
-        return _lanczos(_remembered(shared, snapshots), rows.width, options.k)
-
-    return follow_rank_zero(group, rows.width, [product], solve, snapshots)
+    return product
 
 
 def _remembered(product: Product, snapshots: Snapshots) -> Product:
@@ -136,11 +174,14 @@ def _lanczos(product: Product, width: int, k: int) -> Result:
     from scipy.sparse.linalg import LinearOperator, eigsh  # slow to import, and rarely needed
 
     draws = np.random.default_rng(0)
+    # From 1.17, SciPy would draw ARPACK's restarts from the system's entropy.
+    seeded = {"rng": draws} if "rng" in inspect.signature(eigsh).parameters else {}
 
     def leading(multiply: Product, count: int, tol: float) -> tuple[np.ndarray, np.ndarray]:
         # ARPACK's tolerance is relative, so it cannot finish on eigenvalues of 0: lift them.
         operator = LinearOperator((width, width), lambda v: multiply(v) + 1e-4 * v, dtype=float)
-        values, vectors = eigsh(operator, count, which="LA", v0=draws.normal(size=width), tol=tol)
+        start = draws.normal(size=width)
+        values, vectors = eigsh(operator, count, which="LA", v0=start, tol=tol, **seeded)
         return values - 1e-4, vectors
 
     def beyond_found(vector: np.ndarray) -> np.ndarray:

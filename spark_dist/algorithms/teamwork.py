@@ -79,6 +79,12 @@ def _carve(flat: Array, shapes: Shapes) -> list[Array]:
     return parts
 
 
+def stored_values(rows: Rows, group: Group, snapshots: Snapshots) -> int:
+    """Of all ranks' features."""
+    own = sum(block.features.stored_values for block in rows.blocks)
+    return snapshots.once("stored values", lambda: int(group.all_reduce(own)), shared=True)
+
+
 def from_rank_zero(group: Group, value: Any) -> Any:
     """Rank 0's value, on every rank."""
     if group.size == 1:

@@ -37,6 +37,24 @@ def test_a_wide_covariance_is_iterated_on(engine):
     assert_matches(found, decomposition.PCA(4, svd_solver="full").fit(x))
 
 
+@pytest.mark.parametrize(("factors", "falls_back"), [(20, False), (0, True), (2, True)])
+def test_a_few_passes_stand_in_for_a_wide_covariance(engine, factors, falls_back, monkeypatch):
+    draws, formed = np.random.default_rng(0), []
+    x = draws.normal(size=(300, factors)) @ draws.normal(size=(factors, 1500))
+    x += draws.normal(size=(300, 1500)) / 2 + np.geomspace(1e-2, 1e5, 1500)
+    solve = pca.from_moments
+    monkeypatch.setattr(pca, "from_moments", lambda *given: formed.append(1) or solve(*given))
+    found = fit(pca, x, k=3, engine=engine, ranks=2)
+    assert_matches(found, decomposition.PCA(3, svd_solver="full").fit(x))
+    assert bool(formed) == falls_back
+
+
+def test_components_that_the_data_leaves_open_are_the_same_each_time():
+    x = np.eye(600)[np.arange(1200) % 3]
+    one, other = (fit(pca, x, k=5).components for _ in range(2))
+    assert (one == other).all()
+
+
 def test_repeated_eigenvalues_are_all_found():
     strengths = np.r_[[3.0] * 6, np.linspace(2.99, 1, 300)]
     half = sparse.diags(strengths, shape=(306, 5000))
@@ -45,7 +63,7 @@ def test_repeated_eigenvalues_are_all_found():
     assert_allclose(found.components.T @ found.components, np.eye(7), atol=1e-8)
 
 
-@pytest.mark.parametrize("width", [6, 600, 5000])
+@pytest.mark.parametrize("width", [6, 600, 1500, 5000])
 @pytest.mark.parametrize("rank", [0, 1])
 def test_more_components_than_the_data_has_directions(width, rank):
     x = np.outer(np.arange(5.0) ** rank, np.arange(width))

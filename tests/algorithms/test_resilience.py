@@ -42,6 +42,7 @@ CASES = {
     "em": (gaussian_mixture, X[:, 18:23], {"max_iter": 4}),
     "perceptron": (perceptron, X, {"layers": (64, 4, 3), "max_iter": 5}),
     "lanczos": (pca, WIDE, {"k": 2}),
+    "block lanczos": (pca, X @ np.random.default_rng(0).normal(size=(64, 1500)), {"k": 2}),
 }
 
 

@@ -1,5 +1,6 @@
 """Dynamic allocation forbids barrier stages. Every algorithm still runs."""
 
+import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from pyspark.ml.evaluation import BinaryClassificationEvaluator
@@ -49,6 +50,19 @@ def test_every_route_gives_the_same_model(spark, name):
     assert (rounds.fitReport.route, len(rounds.fitReport.ranks)) == ("rounds", 2)
     assert rounds.fitReport.rows == frame.count() and rounds.fitReport.rounds
     assert_same(name, rounds, default)
+
+
+@pytest.mark.parametrize(
+    ("name", "few"), [("PCA", {"k": 2}), ("LogisticRegression", {"regParam": 1e3})]
+)
+def test_wide_dense_rows_go_in_rounds(spark, name, few):
+    draws = np.random.default_rng(0)
+    x = draws.normal(size=(200, 5)) @ draws.normal(size=(5, 1300))
+    rows = [(row.tolist(), float(row[0] > 0), 1.0) for row in x + draws.normal(size=x.shape) / 100]
+    frame = spark.createDataFrame(rows, "features array<double>, label double, weight double")
+    alone, rounds = (ours(name, **few, numWorkers=count).fit(frame) for count in (1, 2))
+    assert (alone.fitReport.route, rounds.fitReport.route) == ("single-task", "rounds")
+    assert_same(name, rounds, alone)
 
 
 def test_a_tuner_over_one_vs_rest_goes_in_rounds(spark):
