@@ -42,8 +42,14 @@ def would_evict(frame: DataFrame) -> bool:
 
 
 def large_cached_bytes(frame: DataFrame) -> int:
-    """Its size, if it is cached and large; else 0."""
-    size = estimated_bytes(frame) if frame.storageLevel.useMemory else 0
+    """Its size, if it is large and its cache is filled; else 0."""
+    if not frame.storageLevel.useMemory:
+        return 0
+    caches = frame.sparkSession._jsparkSession.sharedState().cacheManager()
+    cache = caches.lookupCachedData(frame._jdf).get().cachedRepresentation()
+    if not cache.cacheBuilder().isCachedColumnBuffersLoaded():
+        return 0
+    size = int(str(cache.computeStats().sizeInBytes()))
     return size if size >= _LARGE else 0
 
 

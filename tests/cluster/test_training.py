@@ -58,10 +58,11 @@ def test_a_large_cached_frame_is_summed_by_a_task_for_each_slot(spark, monkeypat
     frame = dataset(spark, "diabetes", partitions=8).where(kept)
     expected = LinearRegression().fit(frame)
     monkeypatch.setattr(store, "_LARGE", 1)
-    found = LinearRegression().fit(frame.cache())
+    filling, found = (LinearRegression().fit(frame.cache()) for _ in range(2))
     frame.unpersist()
     assert_allclose(found.coefficients, expected.coefficients, rtol=1e-9)
     assert found.fitReport.rows == rows and len(found.fitReport.ranks) <= 4
+    assert len(filling.fitReport.ranks) == 8  # its ETL is yet to run
 
 
 def test_large_sums_are_merged_on_the_executors(spark, monkeypatch):
