@@ -165,13 +165,7 @@ class _DBSCANParams(Native):
         "metric": "euclidean",
         "predictionCol": "prediction",
     }
-
-    def _built_with(self) -> dict[str, Any]:
-        return {
-            "eps": self.getEps(),
-            "minSamples": self.getMinSamples(),
-            "metric": self.getMetric(),
-        }
+    _built_with = ("eps", "minSamples", "metric")
 
     def _options(self) -> dbscan.Options:
         return dbscan.Options(self.getEps(), self.getMinSamples(), self.getMetric())
@@ -187,7 +181,7 @@ class DBSCANModel(_DBSCANParams, NativeModel):
         return self.facts["clusters"]
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        self._check_unchanged(self._built_with())
+        self._check_unchanged()
         outputs, known = [self.getPredictionCol()], [self._known("cores")]
         return self._answered(dataset, outputs, dbscan.assign, self._options(), known, lambda t: t)
 
@@ -200,5 +194,5 @@ class DBSCAN(_DBSCANParams, NativeEstimator):
     def _learn(self, dataset: DataFrame) -> tuple[dict, dict, Any]:
         source = Source(dataset, Columns(self._features()))
         result, report = train(dataset, self._job(source, dbscan.fit, self._options()))
-        facts = {"width": result.width, "clusters": result.clusters, "params": self._built_with()}
+        facts = {"width": result.width, "clusters": result.clusters}
         return {"cores": result.cores}, facts, report

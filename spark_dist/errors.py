@@ -24,7 +24,7 @@ class SettingError(SparkDistError, ValueError):
 
 
 class UnsupportedError(SparkDistError):
-    """MLlib could do this fit, but spark_dist cannot. See `spark.dist.fallback`."""
+    """spark_dist cannot do this here. If MLlib can, `spark.dist.fallback` hands it over."""
 
 
 class RankError(SparkDistError, RuntimeError):

@@ -78,16 +78,13 @@ class _UMAPParams(Native, HasSeed):
         **{"repulsionStrength": 1.0, "negativeSampleRate": 5},
         **{"targetMetric": "categorical", "targetWeight": 0.5},
     }
+    _built_with = ("metric", "nNeighbors", "nComponents", "minDist", "spread")
 
     def _options(self) -> embedding.Options:
         layout = {theirs: value_of(self, ours) for ours, theirs in _IN_UMAP_LEARN.items()}
         return embedding.Options(
             self.getNNeighbors(), self.getMetric(), layout, bool(self.getLabelCol()), self.getSeed()
         )
-
-    def _built_with(self) -> dict[str, Any]:
-        names = ("metric", "nNeighbors", "nComponents", "minDist", "spread")
-        return {name: value_of(self, name) for name in names}
 
 
 class UMAPModel(_UMAPParams, NativeModel):
@@ -96,7 +93,7 @@ class UMAPModel(_UMAPParams, NativeModel):
     table_names = ("rows", "places")
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        self._check_unchanged(self._built_with())
+        self._check_unchanged()
         return self._answered(
             *(dataset, [self.getOutputCol()], embedding.place),
             replace(self._options(), curve=tuple(self.facts["curve"])),
@@ -121,5 +118,5 @@ class UMAP(_UMAPParams, NativeEstimator):
             columns = columns.with_rules(Rule("label", words, whole=True))
         job = self._job(Source(dataset, columns), embedding.fit, self._options())
         result, report = train(dataset, job)
-        facts = {"width": result.width, "curve": result.curve, "params": self._built_with()}
+        facts = {"width": result.width, "curve": result.curve}
         return {"rows": result.rows, "places": result.places}, facts, report

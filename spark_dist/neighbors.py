@@ -18,7 +18,6 @@ from spark_dist.bridge.neighbour_search import (
     numbered_items,
     source_columns,
 )
-from spark_dist.bridge.params import value_of
 from spark_dist.cluster.one_pass import OnePass
 from spark_dist.cluster.training import Source, train
 from spark_dist.errors import SettingError
@@ -89,6 +88,7 @@ class _IndexParams(NeighbourParams, HasSeed):
         "efSearch": 64,
         "seed": 0,
     }
+    _built_with = ("metric", "algorithm", "numLists", "pqSegments", "graphDegree", "efConstruction")
 
     def _options(self) -> approximate.Options:
         return approximate.Options(
@@ -104,10 +104,6 @@ class _IndexParams(NeighbourParams, HasSeed):
             seed=self.getSeed(),
         )
 
-    def _built_with(self) -> dict[str, Any]:
-        names = ("metric", "algorithm", "numLists", "pqSegments", "graphDegree", "efConstruction")
-        return {name: value_of(self, name) for name in names}
-
 
 class ApproximateNearestNeighborsModel(_IndexParams, NeighbourModel):
     """The indexes. `k`, `numProbes` and `efSearch` may be changed from one search to the next."""
@@ -115,7 +111,7 @@ class ApproximateNearestNeighborsModel(_IndexParams, NeighbourModel):
     table_names = ("items", "indexes")
 
     def _search(self) -> tuple[Any, Any, list[Source]]:
-        self._check_unchanged(self._built_with())
+        self._check_unchanged()
         options = replace(self._options(), k=min(self.getK(), self.facts["items"]))
         return approximate.fit, options, [Source(self.tables["indexes"])]
 
@@ -144,4 +140,4 @@ class ApproximateNearestNeighbors(_IndexParams, NativeEstimator):
         # The indexes hold the features, perhaps compressed.
         left_out = source_columns(items, features)
         tables = {"items": items_table(items, self.getIdCol(), left_out), "indexes": indexes}
-        return tables, {"width": width, "items": count, "params": self._built_with()}, report
+        return tables, {"width": width, "items": count}, report

@@ -10,14 +10,13 @@ from pyspark.ml.util import DefaultParamsReader, MLReader
 from spark_dist.bridge.persistence import (
     VERSION_MARK,
     Writer,
-    check_version,
+    check_saved,
     context_for,
     from_json,
     is_ours,
     stock_class,
     to_json,
 )
-from spark_dist.errors import SparkDistError
 
 
 class ContainerWriter(Writer):
@@ -53,9 +52,7 @@ class ContainerReader(MLReader):
         loaded = self._class()._resetUid(metadata["uid"])
         if not is_ours(metadata):
             return stock.read().session(self.sparkSession).load(path)._copyValues(loaded)
-        check_version(metadata, path)
-        if metadata["class"].rpartition(".")[2] not in (self._class.__name__, stock.__name__):
-            raise SparkDistError(f"{path} holds a {metadata['class']}, not a {stock.__name__}")
+        check_saved(metadata, path, stock, self._class)
         if stock is OneVsRest:
             DefaultParamsReader.getAndSetParams(loaded, metadata, skipParams=["classifier"])
             classifier = _OneVsRestSharedReadWrite.loadClassifier(path, context_for(self))

@@ -63,7 +63,7 @@ class AcceleratedEstimator(Trainable, DistributionParams):
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Any:
-        """Takes MLlib's keywords, and numWorkers, device, engine and featuresCols."""
+        """Takes MLlib's keywords, and those of the Params that spark_dist adds."""
         set_known(self, params)
         return super().setParams()  # type: ignore[misc]  # for the checks that it makes
 
@@ -197,9 +197,6 @@ class AcceleratedEstimator(Trainable, DistributionParams):
         stock = self._copyValues(stock_class(type(self))()._resetUid(self.uid))
         stock._paramMap = {p: value for p, value in stock._paramMap.items() if value is not None}
         return stock
-
-    def _create_model(self, java_model: Any) -> Any:
-        return self.model_class(java_model)
 
     def write(self) -> Any:
         return EstimatorWriter(self)

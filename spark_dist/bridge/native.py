@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 
 from spark_dist.algorithms.nearby.points import ASKING, KNOWN
 from spark_dist.bridge.native_files import NativeReader, NativeWriter
-from spark_dist.bridge.params import PlacementParams, plain_columns, set_known
+from spark_dist.bridge.params import PlacementParams, plain_columns, set_known, value_of
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.checks import Columns
 from spark_dist.cluster.columns import Finder, features_of
@@ -34,6 +34,8 @@ class Native(PlacementParams, HasFeaturesCol, MLWritable, MLReadable):
     """What such an estimator and its model share. `defaults` has those of its own Params."""
 
     defaults: ClassVar[dict[str, Any]] = {}
+    _built_with: ClassVar[tuple[str, ...]] = ()
+    """The Params that cannot be changed on a model."""
 
     def __init__(self, **params: Any) -> None:
         super().__init__()
@@ -114,9 +116,9 @@ class NativeModel(Native, Model):
         answers = columns(table).toDF(KEY, *outputs).hint("merge")
         return numbered.join(answers, KEY).drop(KEY)
 
-    def _check_unchanged(self, params: dict[str, Any]) -> None:
+    def _check_unchanged(self) -> None:
         for name, fitted in self.facts["params"].items():
-            if params[name] != fitted:
+            if value_of(self, name) != fitted:
                 raise SettingError(f"this model was fitted with {name}={fitted!r}. Fit another.")
 
     def _known(self, table: str) -> Source:
@@ -144,6 +146,8 @@ class NativeEstimator(Native, Estimator):
         self._check_input(dataset)
         model = self._copyValues(self.model_class()._resetUid(self.uid))
         model.tables, model.facts, report = self._learn(dataset)
+        if self._built_with:
+            model.facts["params"] = {name: value_of(self, name) for name in self._built_with}
         return with_report(model, report, start)
 
 

@@ -8,12 +8,11 @@ from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader
 from spark_dist.bridge.persistence import (
     VERSION_MARK,
     Writer,
-    check_version,
+    check_saved,
     context_for,
     require_part,
 )
 from spark_dist.cluster.kept import pinned
-from spark_dist.errors import SparkDistError
 
 
 class NativeWriter(Writer):
@@ -38,11 +37,7 @@ class NativeReader(MLReader):
         spark, names = self.sparkSession, getattr(self._class, "table_names", ())
         require_part(spark, path, "metadata")
         metadata = DefaultParamsReader.loadMetadata(path, context_for(self))
-        if metadata["class"].rpartition(".")[2] != self._class.__name__:
-            raise SparkDistError(
-                f"{path} holds a {metadata['class']}, not a {self._class.__name__}"
-            )
-        check_version(metadata, path)
+        check_saved(metadata, path, self._class)
         stage = self._class()._resetUid(metadata["uid"])
         DefaultParamsReader.getAndSetParams(stage, metadata)
         if names:

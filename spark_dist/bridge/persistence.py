@@ -35,6 +35,13 @@ def is_ours(metadata: dict[str, Any]) -> bool:
     return _VERSION_KEY in metadata
 
 
+def check_saved(metadata: dict[str, Any], path: str, *classes: type) -> None:
+    """That it is of one of these classes, and in a format that this release reads."""
+    if metadata["class"].rpartition(".")[2] not in (one.__name__ for one in classes):
+        raise SparkDistError(f"{path} holds a {metadata['class']}, not a {classes[0].__name__}")
+    check_version(metadata, path)
+
+
 def check_version(saved: dict[str, Any], path: str) -> None:
     if saved.get(_VERSION_KEY) != FORMAT_VERSION:
         raise SparkDistError(
@@ -87,9 +94,7 @@ class EstimatorReader(MLReader):
         if not is_ours(metadata):
             stock.read().session(self.sparkSession).load(path)._copyValues(estimator)
         else:
-            check_version(metadata, path)
-            if metadata["class"].rpartition(".")[2] not in (self._class.__name__, stock.__name__):
-                raise SparkDistError(f"{path} holds a {metadata['class']}, not a {stock.__name__}")
+            check_saved(metadata, path, stock, self._class)
             # The defaults too, since the default seed differs from one process to the next.
             defaults = metadata["defaultParamMap"]
             estimator._setDefault(**{k: v for k, v in defaults.items() if estimator.hasParam(k)})

@@ -35,7 +35,9 @@ class Spec:
 
 
 def register(estimator: type) -> None:
-    _estimators[estimator.__name__] = estimator
+    """Users' own subclasses are left out."""
+    if estimator.__module__.removeprefix("spark_dist.") in PUBLIC_MODULES:
+        _estimators[estimator.__name__] = estimator
 
 
 def estimators() -> dict[str, Any]:

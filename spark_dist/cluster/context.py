@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context(Seat):
+    """What a function under `run` is called with."""
+
     _blocks: list[Callable[[], Any]] = field(repr=False)
 
     def batches(self) -> Iterator["pyarrow.RecordBatch"]:
