@@ -26,6 +26,8 @@ def page() -> str:
         lines.append(f"| [`{name}`](#{name.lower()}) | `{module}` | {cls.spec.difference} |")
     for name, cls in estimators().items():
         added = [param for param in PYTHON_PARAMS if hasattr(cls, param)]
+        if "featuresCol" not in cls.spec.honoured and "inputCol" not in cls.spec.honoured:
+            added.remove("featuresCols")
         rows = [(cls.spec.honoured, "honoured"), (added, "[added](estimators.md#added-params)")]
         rows += [([param], meaning) for param, meaning in cls.spec.reinterpreted.items()]
         lines += ["", f"## {name}", "", "| Params | Here |", "|---|---|"]
