@@ -8,6 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
@@ -53,8 +54,8 @@ def compare(
     """With `parquet`, the rows are written under that folder, and each fit reads them there."""
     cores = sum(executor.cores for executor in survey(spark.sparkContext).executors)
     own_cores = min(cores, usable_cores()[1])
-    rates = floors.Rates(*(rate * cores / own_cores for rate in floors.host_rates(own_cores)))
-    results = []
+    results: list[dict[str, Any]] = []
+    arithmetic, trials = [], [floors.host_rates(own_cores)]
     for shape, alike in itertools.groupby(cases.items(), lambda item: item[1].shape):
         # Other rows, which also serve as the held-out ones.
         others = max(shape.rows // _WARM_UP_SHARE, min(shape.rows, 1000))
@@ -65,7 +66,14 @@ def compare(
             )
             for name, case in alike:
                 found, model = _compare(name, case, frame, warm_up, repeats, peers)
-                results.append({**found, "floor": _floor(case, frame, model, rates)})
+                scan = floors.best_time(frame._jdf.queryExecution().toRdd().count)
+                results.append({**found, "floor": {"scan": scan}})
+                arithmetic.append(_arithmetic(case, model))
+                trials.append(floors.host_rates(own_cores))
+    # The best, since a JVM that is compiling or collecting takes a core from any one trial.
+    rates = floors.Rates(*(max(some) * cores / own_cores for some in zip(*trials, strict=True)))
+    for result, seconds_at in zip(results, arithmetic, strict=True):
+        result["floor"]["arithmetic"] = seconds_at(rates)
     return {
         "spark_dist": __version__,
         "spark": spark.version,
@@ -157,19 +165,14 @@ def _in_scikit_learn(case: Case, repeats: int) -> float | None:
         return statistics.median(timings(lambda: peer.fit(rows.features, answers), repeats)[0])
 
 
-def _floor(case: Case, frame: DataFrame, model: Any, rates: floors.Rates) -> dict[str, float]:
+def _arithmetic(case: Case, model: Any) -> Callable[[floors.Rates], float]:
     report, shape = model.fitReport, case.shape
     steps = sum(curve[-1][0] for curve in report.convergence.values())
     if case.estimator.spec.task == "generalised regression":
         steps = model.summary.numIterations
     stored = sum(rank.data_bytes for rank in report.ranks)
     sizes = shape.rows, shape.width, stored, steps
-    return {
-        "scan": floors.best_time(frame._jdf.queryExecution().toRdd().count),
-        "arithmetic": floors.arithmetic_seconds(
-            case.estimator.__name__, case.params, *sizes, rates
-        ),
-    }
+    return partial(floors.arithmetic_seconds, case.estimator.__name__, case.params, *sizes)
 
 
 def _recommending_seconds(model: Any) -> float:
