@@ -21,15 +21,14 @@ def leading_eigenpairs(
 
     Returns None as soon as `most_products` seem too few.
     """
-    nothing = np.empty((shape[0], 0))
+    height, step = shape
+    nothing, first = np.empty((height, 0)), np.random.default_rng(0).normal(size=shape)
     basis, images, error = snapshots.get("krylov") or (nothing, nothing, np.inf)
     while True:
         snapshots.save("krylov", (basis, images, error), private=True)
-        latest = (
-            images[:, -shape[1] :] if images.size else np.random.default_rng(0).normal(size=shape)
-        )
+        latest = images[:, -step:] if images.size else first
         # Householder's columns stay orthogonal even when the latest add nothing new.
-        fresh = np.linalg.qr(np.hstack([basis, latest]))[0][:, -shape[1] :].copy()
+        fresh = np.linalg.qr(np.hstack([basis, latest]))[0][:, -step:].copy()
         basis, images = np.hstack([basis, fresh]), np.hstack([images, product(fresh)])
 
         values, mixes = np.linalg.eigh(basis.T @ images)
@@ -38,7 +37,7 @@ def leading_eigenpairs(
         earlier, error = error, float((residuals / values.clip(min=1e-30)).max())
         if error <= _TOLERANCE and values[0] > 0:
             return values, vectors
-        done = basis.shape[1] // shape[1]
+        done = basis.shape[1] // step
         at_this_rate = error * (error / earlier if error < earlier else 1) ** (most_products - done)
         if done >= most_products or (done >= _TRIAL_PRODUCTS and at_this_rate > _TOLERANCE):
             return None
