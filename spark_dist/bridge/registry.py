@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 PUBLIC_MODULES = ("regression", "feature", "classification", "clustering", "recommendation")
+_MODULES = [f"spark_dist.{name}" for name in PUBLIC_MODULES]
 
 _estimators: dict[str, type] = {}
 
@@ -36,11 +37,12 @@ class Spec:
 
 def register(estimator: type) -> None:
     """Users' own subclasses are left out."""
-    if estimator.__module__.removeprefix("spark_dist.") in PUBLIC_MODULES:
+    if estimator.__module__ in _MODULES:
         _estimators[estimator.__name__] = estimator
 
 
 def estimators() -> dict[str, Any]:
     """By class name, in the order of `PUBLIC_MODULES`."""
-    modules = [importlib.import_module(f"spark_dist.{name}").__name__ for name in PUBLIC_MODULES]
-    return dict(sorted(_estimators.items(), key=lambda item: modules.index(item[1].__module__)))
+    for module in _MODULES:
+        importlib.import_module(module)
+    return dict(sorted(_estimators.items(), key=lambda item: _MODULES.index(item[1].__module__)))
