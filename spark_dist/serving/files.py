@@ -11,15 +11,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv, dataset, parquet
 
 from spark_dist.errors import DataError, SettingError
-from spark_dist.serving.columns import Kind
+from spark_dist.serving import text_cells
 from spark_dist.serving.predictor import Predictor
-
-_NUMBER_KINDS = ("number", "typed number", "number or vector", "numeric label")
-_NESTED_KINDS = ("vector", "tokens")
 
 
 @dataclass(frozen=True)
@@ -118,7 +114,7 @@ def _parquet_files(source: Path) -> dataset.Dataset:
 
 
 def _scored(predictor: Predictor, batch: pa.Table, is_text: bool) -> pa.Table:
-    added = predictor.predict(_parsed(predictor, batch) if is_text else batch)
+    added = predictor.predict(text_cells.parsed(predictor, batch) if is_text else batch)
     # The metadata of Spark and of pandas describes the old columns only.
     result = batch.take(added.index.to_numpy()).replace_schema_metadata()
     replaced = {name.lower() for name in added.columns}
@@ -135,44 +131,6 @@ def _for_arrow(values: pd.Series) -> pa.Array:
     # A batch of nothing but nulls, or of empty documents, must get the type that the others have.
     untyped = {pa.null(): pa.string(), pa.list_(pa.null()): pa.list_(pa.string())}
     return array.cast(untyped.get(array.type, array.type))
-
-
-def _parsed(predictor: Predictor, batch: pa.Table) -> pd.DataFrame:
-    """A batch of text, with the model's inputs read as what it takes. Arrays are JSON."""
-    kinds: dict[str, set[Kind]] = {}
-    for field in predictor.plan.inputs:
-        kinds.setdefault(field.name.strip("`").lower(), set()).add(field.kind)
-    columns = []
-    for name, cells in zip(batch.column_names, batch.columns, strict=True):
-        wanted = kinds.get(name.lower(), set())
-        columns.append(
-            _parsed_column(name, cells, wanted) if wanted else pd.Series(cells.is_null())
-        )
-    return pd.concat(columns, axis=1, keys=batch.column_names)
-
-
-def _parsed_column(name: str, cells: pa.ChunkedArray, kinds: set[Kind]) -> pd.Series:
-    if not kinds.intersection(_NUMBER_KINDS + _NESTED_KINDS):
-        return pd.Series(pd.arrays.ArrowExtensionArray(cells))
-    if "numeric label" not in kinds:
-        with contextlib.suppress(pa.ArrowInvalid):
-            numbers = pc.utf8_trim_whitespace(cells).cast(pa.float64())
-            return pd.Series(pd.arrays.ArrowExtensionArray(numbers))
-    values = [cell and _parsed_cell(name, cell, kinds) for cell in cells.to_pylist()]
-    return pd.Series(values, dtype=object)
-
-
-def _parsed_cell(name: str, cell: str, kinds: set[Kind]) -> object:
-    for parse in (int, float, json.loads):
-        with contextlib.suppress(ValueError):
-            return parse(cell.lower() if cell.isalpha() else cell)  # JSON has true, but not TRUE
-    if kinds == {"numeric label"}:
-        return cell  # an unseen label
-    wanted = "a JSON array" if kinds.intersection(_NESTED_KINDS) else "a number"
-    raise DataError(
-        f"column '{name}' holds {cell!r:.60}, which is not {wanted}. If it stands for a null, "
-        "name it with --null."
-    )
 
 
 def _as_text(table: pa.Table) -> pa.Table:
