@@ -14,6 +14,8 @@ CONVERSIONS_MARK = "-- spark_dist "
 """The start of the SQL statement that converts a model's input columns."""
 PARAMS_MARK = "-- spark_dist_params "
 """The start of the SQL statement that only records added Params of the model after it."""
+INPUT_SCHEMA = "input_schema"
+"""The folder, beside a model's metadata, that holds the types of the columns in the fit."""
 COLUMN_TYPES_KEY = "sparkDistColumnTypes"
 """The entry of an imputer's metadata that has the types of the columns in the fit."""
 

@@ -20,6 +20,7 @@ _ENCRYPTION = (
     "spark.authenticate.enableSaslEncryption",
     "spark.ssl.rpc.enabled",
 )
+_UNAUTHENTICATED = ("gloo", "nccl", "hccl", "xgboost")
 
 
 def one_of(name: str, value: object, choices: Sequence[str]) -> str:
@@ -59,6 +60,10 @@ def _port_range(name: str, text: str) -> range:
     if not found or not 0 < int(found[1]) <= int(found[2] or found[1]) < 65536:
         raise SettingError(f"{name} must be like 40000-40099, not {text!r}")
     return range(int(found[1]), int(found[2] or found[1]) + 1)
+
+
+def _libraries(name: str, text: str) -> tuple[str, ...]:
+    return tuple(one_of(name, part.strip(), _UNAUTHENTICATED) for part in text.split(","))
 
 
 def _as_given(name: str, text: str) -> str:
@@ -109,6 +114,7 @@ SETTINGS = {
     "interface": Setting(_as_given),
     "ports": Setting(_port_range, default=range(0)),
     "driverPorts": Setting(_port_range, default=range(0)),
+    "allowUnauthenticated": Setting(_libraries, default=(), empty_is_default=True),
     "hostMemory": Setting(_size),
     "deviceMemory": Setting(_size),
     "driverData": Setting(_size),
@@ -203,6 +209,11 @@ class Settings:
     def encrypted(self) -> bool:
         """Whether Spark encrypts its own traffic."""
         return any(self._conf.get(name, "false").lower() == "true" for name in _ENCRYPTION)
+
+    def may_open_sockets(self, library: str) -> bool:
+        """Whether `spark.authenticate` lets a library open sockets that check no peer."""
+        authenticates = self._conf.get("spark.authenticate", "false").lower() == "true"
+        return not authenticates or library in self._value("allowUnauthenticated")
 
     def result_bytes(self) -> float:
         name = "spark.driver.maxResultSize"
