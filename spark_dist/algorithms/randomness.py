@@ -9,6 +9,8 @@ from spark_dist.engines import Array, Block, HostBlock, Rows
 from spark_dist.engines.blocks import merge_blocks
 from spark_dist.snapshots import Snapshots
 
+_HASHES_AT_A_TIME = 1 << 14  # so that the temporaries stay in the cache
+
 
 def per_row(rows: Rows, compute: Callable[[Block], Array], dtype: str = "f8") -> np.ndarray:
     """One number for each of this rank's rows, on the host."""
@@ -21,22 +23,11 @@ def odd_multipliers(draws: np.random.Generator, width: int) -> np.ndarray:
     return draws.integers(-(2**63), 2**63, width) | 1
 
 
-class DistinctRows:
-    """A rank's rows, grouped by a hash of their features, so that copies count as one row.
+class DistinctHashes:
+    """The distinct int64 hashes of a rank's rows, in ascending order."""
 
-    `hashes` ascend, and `positions` has the first row with each.
-    """
-
-    def __init__(self, rows: Rows, multipliers: np.ndarray) -> None:
-        placed = rows.engine.array(multipliers)
-        hashes = per_row(rows, lambda block: block.features.fingerprints(placed), "i8")
-        self.hashes, self.positions, self._groups = np.unique(
-            hashes, return_index=True, return_inverse=True
-        )
-
-    def totals(self, per_copy: np.ndarray) -> np.ndarray:
-        """Adds up a number for each row into one for each distinct row."""
-        return np.bincount(self._groups, per_copy, len(self.hashes)).astype(float)
+    def __init__(self, hashes: np.ndarray) -> None:
+        self.hashes = hashes
 
     def find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these hashes this rank has, and their places in `self.hashes`."""
@@ -52,6 +43,56 @@ class DistinctRows:
         found[present] = own[places]
         return group.all_reduce(found)
 
+    def draw(
+        self, own: np.ndarray, rate: float, salt: np.uint64, group: Group
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A sample of all ranks' hashes, ascending, and the chance that each had.
+
+        That is `rate` times the sum of every rank's `own` totals for the hash, and at most 1.
+        """
+        # If all ranks' copies together are drawn, some rank holds at least its part of them.
+        nominated = self.hashes[is_drawn(self.hashes, salt, group.size * rate * own)]
+        padded = np.zeros(int(group.all_reduce(len(nominated), "max")) + 1, np.int64)
+        padded[: len(nominated)] = nominated
+        hashes = np.unique(np.concatenate(group.all_gather(padded)))
+        chances = (rate * self.totals_over_ranks(hashes, own, group)).clip(max=1)
+        drawn = is_drawn(hashes, salt, chances)
+        return hashes[drawn], chances[drawn]
+
+
+class DistinctRows(DistinctHashes):
+    """A rank's rows, grouped by a hash of their features, so that copies count as one row.
+
+    `positions` has the first row with each of the `hashes`.
+    """
+
+    def __init__(self, rows: Rows, multipliers: np.ndarray) -> None:
+        placed = rows.engine.array(multipliers)
+        every = per_row(rows, lambda block: block.features.fingerprints(placed), "i8")
+        hashes, self.positions, self._groups = np.unique(
+            every, return_index=True, return_inverse=True
+        )
+        super().__init__(hashes)
+
+    def totals(self, per_copy: np.ndarray) -> np.ndarray:
+        """Adds up a number for each row into one for each distinct row."""
+        return np.bincount(self._groups, per_copy, len(self.hashes)).astype(float)
+
+
+def is_drawn(hashes: np.ndarray, salt: np.uint64, chances: np.ndarray | float) -> np.ndarray:
+    """Whether each hash's random number is below its chance."""
+    drawn, chances = np.empty(len(hashes), bool), np.broadcast_to(chances, len(hashes))
+    for start in range(0, len(hashes), _HASHES_AT_A_TIME):
+        some = slice(start, start + _HASHES_AT_A_TIME)
+        drawn[some] = uniform(hashes[some].view(np.uint64) + salt) < chances[some]
+    return drawn
+
+
+def even_cuts(hashes: np.ndarray, parts: int) -> np.ndarray:
+    """Where to split ascending int64 hashes, into equal parts of the range of all hashes."""
+    bounds = [(part << 64) // parts - 2**63 for part in range(1, parts)]
+    return np.searchsorted(hashes, np.array(bounds, np.int64))
+
 
 def sample_of(rows: Rows, group: Group, share: float, seed: int, snapshots: Snapshots) -> Rows:
     """A weighted sample of about this share of the rows, in few blocks and without labels.
@@ -66,16 +107,7 @@ def sample_of(rows: Rows, group: Group, share: float, seed: int, snapshots: Snap
 
     def draw() -> tuple[np.ndarray, np.ndarray]:
         count, total = group.all_reduce(np.array([rows.count, own.sum()]))
-        chance_per_weight = share * count / total
-        # If all ranks' copies together are drawn, some rank holds at least its part of them.
-        uniforms = uniform(distinct.hashes.view(np.uint64) + salt)
-        nominated = distinct.hashes[uniforms < group.size * chance_per_weight * own]
-        padded = np.zeros(int(group.all_reduce(len(nominated), "max")) + 1, np.int64)
-        padded[: len(nominated)] = nominated
-        hashes = np.unique(np.concatenate(group.all_gather(padded)))
-        chances = (chance_per_weight * distinct.totals_over_ranks(hashes, own, group)).clip(max=1)
-        drawn = uniform(hashes.view(np.uint64) + salt) < chances
-        return hashes[drawn], chances[drawn]
+        return distinct.draw(own, share * count / total, salt, group)
 
     hashes, chances = snapshots.once("sample", draw)
     present, places = distinct.find(hashes)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import sparse
 
-from spark_dist.algorithms.randomness import DistinctRows
+from spark_dist.algorithms.randomness import DistinctRows, even_cuts
 from spark_dist.collective import Group
 from spark_dist.engines import Rows, require_memory
 
@@ -27,9 +27,7 @@ class Sampler:
         self._rows, self._group = rows, group
         require_memory(rows.engine.budget, _BYTES_PER_ROW * rows.count, "numbering the rows")
         self._distinct = distinct = DistinctRows(rows, multipliers)
-        # Rank r numbers the r-th part of the range of hashes.
-        bounds = [(rank << 64) // group.size - 2**63 for rank in range(1, group.size)]
-        cuts = np.searchsorted(distinct.hashes, np.array(bounds, np.int64))
+        cuts = even_cuts(distinct.hashes, group.size)  # rank r numbers the r-th part
         hashes, copies = (
             np.concatenate(group.all_to_all(np.split(part, cuts)))
             for part in (distinct.hashes, distinct.totals(np.ones(rows.count)).astype(np.int64))

@@ -75,6 +75,8 @@ def fit(
     compile_kernels(rows, options, regression=True)
     table = Table.of(rows, group, options, snapshots)
     labels = snapshots.once("labels", lambda: summarize_labels(table, group))
+    if options.subsampling_rate < 1:
+        table.number_copies(group)
     require_memory(rows.engine.budget, _BYTES_PER_ROW * len(table.label), "boosting")
     loss, binary = _LOSSES[options.loss], options.loss == "logistic"
     engine, count = table.engine, len(table.label)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.algorithms.trees.sampling import sample_weights
 from spark_dist.collective import Group
 from spark_dist.engines import Block, Rows, require_memory
 from spark_dist.engines.cpu.jit.kernel import compiled
@@ -47,9 +48,14 @@ class Edges:
 
 
 def find_edges(
-    rows: Rows, group: Group, options: TreeOptions, weight: np.ndarray, chances: np.ndarray
+    rows: Rows,
+    group: Group,
+    options: TreeOptions,
+    weight: np.ndarray,
+    hashes: np.ndarray,
+    salt: np.uint64,
 ) -> Edges:
-    """Finds the bin edges. Rows of `weight` 0 are left out; `chances` are uniform draws by row."""
+    """Finds the bin edges. Rows of `weight` 0 are left out; the `hashes` decide the sample."""
     if (last := max(options.arities, default=0)) >= rows.width:
         raise DataError(f"the metadata describes feature {last}, of only {rows.width}")
     stored = rows.stored_values
@@ -61,7 +67,9 @@ def find_edges(
     wanted = np.clip(
         min(options.max_bins, _ROWS_PER_BIN) * options.max_bins, _MIN_SAMPLE, _MAX_SAMPLE
     )
-    chosen, limit = (chances < wanted / count) & (weight > 0), int(min(options.max_bins, count)) - 1
+    if count > wanted:
+        weight = sample_weights(hashes, weight, salt, group, int(wanted), int(count))
+    chosen, limit = weight > 0, int(min(options.max_bins, count)) - 1
     height, mass = group.all_reduce(np.array([chosen.sum(), weight[chosen].sum()]))
     every: Iterator[tuple[int, np.ndarray]]
     sampled = rows.stored_values * chosen.sum() / max(len(chosen), 1)

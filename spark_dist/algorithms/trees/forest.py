@@ -61,6 +61,8 @@ def fit(
     labels = snapshots.once("labels", lambda: summarize_labels(table, group))
     classes = 0 if regression else max(int(labels.largest) + 1, options.classes or 0)
     check_thresholds(options.thresholds, classes)
+    if options.bootstrap or options.subsampling_rate < 1:
+        table.number_copies(group)
     by_tree = _shares_out_trees(table, group, options)
     if by_tree:
         table = table.gathered(group)

@@ -6,18 +6,18 @@ from functools import cached_property
 
 import numpy as np
 
-from spark_dist.algorithms.randomness import odd_multipliers, per_row, uniform, uniform_on_device
+from spark_dist.algorithms.randomness import per_row, uniform, uniform_on_device
 from spark_dist.algorithms.trees.binning import bin_or_spill
 from spark_dist.algorithms.trees.edges import Edges, find_edges
 from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.algorithms.trees.sampling import hashes_of, keys_of_copies
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Rows, require_memory
 from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.snapshots import Snapshots
 
-_GOLDEN = 0x9E3779B97F4A7C15
 _BYTES_PER_ROW = 25  # its label, weight, key and validation flag
-_BUILDING_BYTES_PER_ROW = 56
+_BUILDING_BYTES_PER_ROW = 68
 _DEVICE_BYTES_PER_ROW = 128  # the same, with boosting's scores, gradients and temporaries
 _BYTES_PER_COLUMN = 40  # its counts in the sample
 
@@ -52,15 +52,11 @@ class Table:
         self.held_out = np.zeros(rows.count, bool)
         if rows.blocks and "validation" in rows.blocks[0].columns:
             self.held_out = per_row(rows, lambda block: block.columns["validation"], "bool")
-        self._keys = _keys_of(rows, self.label, group.rank)
+        self._keys, self._is_numbered = hashes_of(rows, self.label), False
         self.edges: Edges = snapshots.once(
             _binning(options),
             lambda: find_edges(
-                rows,
-                group,
-                options,
-                self.weight * ~self.held_out,
-                uniform(self._keys + self._salt(-1)),
+                rows, group, options, self.weight * ~self.held_out, self._keys, self._salt(-1)
             ),
             shared=True,
         )
@@ -69,6 +65,13 @@ class Table:
         rows.clear()
         needed = _DEVICE_BYTES_PER_ROW * len(self.label)
         self.engine.require_device_memory(needed, f"growing trees on {len(self.label):,} rows")
+
+    def number_copies(self, group: Group) -> None:
+        """Gives a row's copies keys of their own. All ranks call it before they draw `copies`."""
+        if not self._is_numbered:
+            weight = np.where(self.held_out, np.inf, self.weight)  # those are never drawn
+            self._keys = keys_of_copies(self._keys, weight, group)
+            self._is_numbered, self._gathered = True, None
 
     @cached_property
     def binned(self) -> BinnedRows:
@@ -125,13 +128,13 @@ class Table:
 
     @cached_property
     def _placed_keys(self) -> Array:
-        return self.engine.array(self._keys.view(np.int64))
+        return self.engine.array(self._keys)
 
     def _chances(self, draw: int) -> Array:
         salt = self._salt(draw)
         if self.engine.runs_ahead:
             return uniform_on_device(self._placed_keys + int(salt.view(np.int64)))
-        return uniform(self._keys + salt)
+        return uniform(self._keys.view(np.uint64) + salt)
 
     def _salt(self, draw: int) -> np.uint64:
         draws = np.random.default_rng([self._seed % 2**64, draw + 1])
@@ -145,18 +148,3 @@ def _binning(options: TreeOptions) -> str:
 def _poisson_cdf(rate: float) -> np.ndarray:
     counts = np.arange(12)  # the rate is at most 1, so more copies have a chance below 1e-9
     return np.cumsum(np.exp(-rate) * np.cumprod(np.append(1.0, rate / counts[1:])))
-
-
-def _keys_of(rows: Rows, label: np.ndarray, rank: int) -> np.ndarray:
-    """Hashes of the rows, so that draws do not depend on their order. Copies get other keys."""
-    draws = np.random.default_rng(0)
-    multipliers = rows.engine.array(odd_multipliers(draws, rows.width))
-    keys = per_row(rows, lambda block: block.features.fingerprints(multipliers), "i8").view(
-        np.uint64
-    )
-    keys += (uniform((label + 0.0).view(np.uint64)) * 2**52).astype(np.uint64)
-    order = np.argsort(keys)
-    repeats = order[1:][np.diff(keys[order]) == 0]
-    serials = np.arange(1, 1 + len(repeats), dtype=np.uint64) + np.uint64(rank << 40)
-    keys[repeats] += serials * np.uint64(_GOLDEN)
-    return keys

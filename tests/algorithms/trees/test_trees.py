@@ -95,8 +95,6 @@ def test_a_forest_does_not_depend_on_the_layout(seed, density, impurity, subset,
     x[:, 11] += 1e-3 * np.arange(400) * (density == 1)
     y = np.digitize(x[:, 2] + x[:, 0] % 2 + draws.normal(size=400), [0, 1])
     w = draws.uniform(0.5, 2, 400) if weighted else None
-    x, first = np.unique(x, axis=0, return_index=True)  # copies get other draws on other ranks
-    y, w = y[first], None if w is None else w[first]
     options = {
         "impurity": impurity,
         "feature_subset": subset,
