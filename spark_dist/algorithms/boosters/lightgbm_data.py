@@ -1,11 +1,12 @@
 """Builds LightGBM's binned `Dataset` from a rank's share, a batch at a time.
 
-The bins come from one sample of all ranks' rows, so they do not depend on which rank has a rare
-category or a missing value. LightGBM divides the work on that sample among the ranks.
+The bins come from one sample of all ranks' rows, drawn by the rows' hashes, so they do not depend
+on which rank has which row. LightGBM divides the work on that sample among the ranks.
 """
 
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +14,10 @@ from scipy import sparse
 
 from spark_dist.algorithms.boosters.lightgbm_c import as_text, call
 from spark_dist.algorithms.boosters.shares import Share
+from spark_dist.algorithms.randomness import is_drawn, per_row
+from spark_dist.algorithms.trees.sampling import hashes_of, keys_of_copies
 from spark_dist.collective import Group
-from spark_dist.engines import require_memory
+from spark_dist.engines import Block, Rows, require_memory
 from spark_dist.engines.matrix import HostMatrix
 
 if TYPE_CHECKING:
@@ -23,10 +26,27 @@ if TYPE_CHECKING:
 _FLOAT64, _INT32 = 1, 2  # LightGBM's codes for types
 
 
+def with_sample(rows: Rows, group: Group, params: Mapping[str, str]) -> Rows:
+    """The rows with a column `sampled`, which marks the training rows that decide the bins."""
+    every = rows.view(lambda block: replace(block, weightless=False))
+    sampled = ~per_row(every, _held_out, "bool")
+    most = int(params.get("bin_construct_sample_cnt", 200_000))
+    if (total := int(group.all_reduce(sampled.sum()))) > max(most, 0):
+        hashes = hashes_of(every, per_row(every, lambda block: block.label))[sampled]
+        keys = keys_of_copies(hashes, np.ones(len(hashes)), group)
+        draws = np.random.default_rng(int(params.get("data_random_seed", 1)) % 2**32)
+        sampled[sampled] = is_drawn(keys, draws.integers(2**64, dtype=np.uint64), most / total)
+    parts = iter(np.split(sampled, np.cumsum([block.features.height for block in every.blocks])))
+    return rows.view(lambda one: replace(one, columns={**one.columns, "sampled": next(parts)}))
+
+
+def _held_out(block: Block) -> np.ndarray:
+    return block.columns.get("validation", np.zeros(block.features.height, bool))
+
+
 def binned_for(share: Share, group: Group, params: Mapping[str, str]) -> "lightgbm.Dataset":
     """A dataset with bins, and room for the share's rows."""
-    most = int(params.get("bin_construct_sample_cnt", 200_000))
-    sample = _ColumnSample(share, group, most, int(params.get("data_random_seed", 1)))
+    sample = _ColumnSample(share, group)
     handle = ctypes.c_void_p()
     call(
         "DatasetCreateFromSampledColumn",
@@ -110,9 +130,9 @@ class _ColumnSample:
     Column j has `counts[j]` of the `values`, from `starts[j]` on, and `rows` has their rows.
     """
 
-    def __init__(self, share: Share, group: Group, most: int, seed: int) -> None:
+    def __init__(self, share: Share, group: Group) -> None:
         own = np.zeros(share.width, np.int64)
-        for batch in share.sample(most, seed):
+        for batch in share.sample():
             own += np.asarray((batch != 0).sum(axis=0)).ravel()
         counts = group.all_reduce(own)
         self.counts, self.starts = counts.astype(np.int32), np.cumsum(counts) - counts
@@ -120,7 +140,7 @@ class _ColumnSample:
         self.values, self.rows = np.empty(counts.sum()), np.empty(counts.sum(), np.int32)
         self.height = 0
         ends = self.starts.copy()
-        for batch in _of_all_ranks(share.sample(most, seed), group):
+        for batch in _of_all_ranks(share.sample(), group):
             if isinstance(batch, np.ndarray):
                 self._add_dense(batch, ends)
             else:

@@ -74,8 +74,10 @@ def fit(
     if rows.engine.rank_device.kind != "cpu":
         index = rows.engine.rank_device.require_index()
         params |= {"device_type": "gpu", "gpu_device_id": str(index)}
+        params.setdefault("gpu_platform_id", "0")  # without one, LightGBM ignores the device's id
     # Each rank starts from the logarithm of its own mean label.
     takes_log = params.get("objective", "").lower() in ("poisson", "tweedie", "gamma")
+    rows = lightgbm_data.with_sample(rows, group, params)
     dealt = deal(rows, group, np.float64, mixes=True, needs_positive_label=takes_log)
     if dealt is None:
         return None

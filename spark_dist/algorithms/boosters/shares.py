@@ -99,20 +99,19 @@ class Share:
     def query_sizes(self) -> np.ndarray:
         return np.unique(self.columns.get("query", np.empty(0)), return_counts=True)[1]
 
-    def sample(self, most: int, seed: int) -> Iterator[HostMatrix]:
-        """The rows that this rank loaded of a sample of about `most` of all rows, in batches.
+    def sample(self) -> Iterator[HostMatrix]:
+        """The rows that this rank loaded whose `sampled` column is true, in batches.
 
-        It is the same each time, and every rank has the same number of batches.
+        Every rank has the same number of batches.
         """
-        draws = np.random.default_rng([seed % 2**32, self._group.rank])
         if self.count == self.total:  # the other ranks may have left
+            start = 0
             for features in self.batches():
-                chances = draws.random(int(features.shape[0]))
-                yield _select_features(features, chances < most / self.total)
+                own = slice(start, start := start + features.shape[0])
+                yield _select_features(features, self.columns["sampled"][own])
             return
-        for batch, owners in zip(self._batches, self._owners, strict=True):
-            is_drawn = draws.random(batch.height) < most / self.total
-            yield _select_features(batch.features(), is_drawn & (owners != _LEFT_OUT))
+        for batch in self._batches:
+            yield _select_features(batch.features(), batch.columns["sampled"])
         yield from itertools.repeat(np.empty((0, self.width)), self._steps - len(self._batches))
 
     def _received(
@@ -171,12 +170,13 @@ def deal(
     *,
     mixes: bool,
     needs_positive_label: bool = False,
+    alone: bool = False,
 ) -> Dealt | None:
     """Splits the rows by their `validation` column, and deals both parts.
 
     Without `mixes`, rows stay where they are if every rank has some. With too few rows or queries
-    to go round, rank 0 trains alone and the others get None. With `mixes`, only rows of positive
-    weight count for that, and if it `needs_positive_label` only those that have one.
+    to go round, or if told to, rank 0 trains `alone` and the others get None. With `mixes`, only
+    rows of positive weight count for that, and if it `needs_positive_label` only those with one.
     """
     blocks = rows.blocks + rows.weightless
     batches = [_Batch(run, dtype) for run in _runs(blocks)]
@@ -208,7 +208,7 @@ def deal(
         some[_is_informative(one, needs_positive_label)] if mixes else some
         for one, some in zip(batches, owners[0], strict=True)
     ]
-    is_alone = group.size > 1 and not _counts(counted, group).all()
+    is_alone = group.size > 1 and (alone or not _counts(counted, group).all())
     if is_alone:
         owners = [[np.minimum(one, 0) for one in some] for some in owners]
     shares = [Share(rows, group, batches, some) for some in owners]

@@ -21,6 +21,7 @@ from spark_dist.algorithms.boosters import quantile_summary
 from spark_dist.algorithms.boosters.base import Boosted, RoundLog, Task
 from spark_dist.algorithms.boosters.rabit import RabitOptions, communicator
 from spark_dist.algorithms.boosters.shares import BATCH_VALUES, Dealt, Share, deal, labels_of, stack
+from spark_dist.algorithms.boosters.xgboost_metrics import AREAS, GlobalMetrics, metric_names
 from spark_dist.algorithms.distributed import Progress, silent
 from spark_dist.algorithms.outputs import Outputs, Predict, of_margins
 from spark_dist.collective import Group
@@ -34,9 +35,9 @@ if TYPE_CHECKING:
     import xgboost
     from xgboost.callback import EarlyStopping, TrainingCallback
 
-# These need only sums over the rows, so it makes no difference which rank has which row.
+# With these it makes no difference which rank has which row.
 _SUMMED_OBJECTIVES = ("binary:logistic", "multi:softprob", "reg:squarederror", "reg:logistic")
-_SUMMED_METRICS = ("logloss", "mlogloss", "error", "merror", "rmse", "mae")
+_SUMMED_METRICS = ("logloss", "mlogloss", "error", "merror", "rmse", "mae", *AREAS)
 _DEFAULT_BINS = 256
 _SOURCE_LINE = re.compile(r"^\[[\d:]+\] \S+: ")  # the time and place that begin XGBoost's errors
 
@@ -82,7 +83,8 @@ def fit(
         params |= _objective_for_labels(rows, group)
     if rows.engine.rank_device.kind != "cpu":
         params["device"] = _cuda_device(rows.engine.rank_device)
-    dealt = deal(rows, group, np.float32, mixes=not _is_summed(params))
+    alone = group.size > 1 and _lacks_numbers(rows, group, options)
+    dealt = deal(rows, group, np.float32, mixes=not _is_summed(params), alone=alone)
     if dealt is None:
         return None
     # A user's callback would count the rounds from 0 again.
@@ -148,10 +150,27 @@ def _objective_for_labels(rows: Rows, group: Group) -> dict[str, object]:
 
 
 def _is_summed(params: Mapping[str, Any]) -> bool:
-    metrics = params.get("eval_metric", [])
-    names = [metrics] if isinstance(metrics, str) else metrics
     objective = params.get("objective", "reg:squarederror")
-    return objective in _SUMMED_OBJECTIVES and set(names) <= set(_SUMMED_METRICS)
+    return objective in _SUMMED_OBJECTIVES and set(metric_names(params)) <= set(_SUMMED_METRICS)
+
+
+def _lacks_numbers(rows: Rows, group: Group, options: Options) -> bool:
+    """Whether every numeric feature is always missing. Before 3.3, several ranks fail on that."""
+    types = _described_features(options, rows.width).get("feature_types", "q")
+    is_numeric = np.broadcast_to(types, rows.width) != "c"
+
+    def has_number(block: Block) -> bool:
+        features = block.features.on_host()
+        if "validation" in block.columns:
+            features = features[~block.columns["validation"]]
+        for part in _with_zeros(features[:, is_numeric], options.missing):
+            values = part if isinstance(part, np.ndarray) else part.data
+            if (~np.isnan(values) & (values != options.missing)).any():
+                return True
+        return False
+
+    found = not is_numeric.any() or any(map(has_number, rows.blocks))
+    return not group.all_reduce(np.array(int(found)), "max")
 
 
 def _cuda_device(device: Device) -> str:
@@ -172,11 +191,15 @@ def _train(
     training = _matrix(
         dealt.training, dealt.is_weighted, params, options, _bins(dealt, params, options)
     )
-    evals = [(training, "training")]
+    evals = {"training": training}
     if dealt.validation:
-        held_out = _matrix(dealt.validation, dealt.is_weighted, params, options, training)
-        evals.append((held_out, "validation"))
+        evals["validation"] = _matrix(
+            dealt.validation, dealt.is_weighted, params, options, training
+        )
+    metrics = GlobalMetrics(dealt, params, evals)
     arguments = {"verbose_eval": False, **options.train}
+    if custom := arguments.get("custom_metric"):
+        arguments["custom_metric"] = metrics.of_all_rows(custom)
     patience, stopping = arguments.pop("early_stopping_rounds", None), None
     if log.resumed:
         arguments["xgb_model"] = bytearray(log.resumed.model)
@@ -187,12 +210,21 @@ def _train(
         )
     assert stopping is None or isinstance(stopping, xgboost.callback.EarlyStopping)
     users = copy.deepcopy(list(arguments.pop("callbacks", ())))
-    callbacks = [_recorder(log, stopping), *users]
-    rounds = options.rounds - log.rounds
-    return xgboost.train(params, training, rounds, evals=evals, callbacks=callbacks, **arguments)
+    booster = xgboost.train(
+        metrics.params,
+        training,
+        options.rounds - log.rounds,
+        evals=[(matrix, name) for name, matrix in evals.items()],
+        callbacks=[_recorder(log, metrics, stopping), *users],
+        **arguments,
+    )
+    metrics.give_back(booster)
+    return booster
 
 
-def _recorder(log: RoundLog, stopping: "EarlyStopping | None") -> "TrainingCallback":
+def _recorder(
+    log: RoundLog, metrics: GlobalMetrics, stopping: "EarlyStopping | None"
+) -> "TrainingCallback":
     """A callback that logs each round. It runs early stopping, whose state a checkpoint holds."""
     import xgboost
 
@@ -201,11 +233,12 @@ def _recorder(log: RoundLog, stopping: "EarlyStopping | None") -> "TrainingCallb
             return stopping.before_training(model) if stopping else model
 
         def after_iteration(self, model: xgboost.Booster, epoch: int, evals_log: Any) -> bool:
+            metrics.complete(model, evals_log)
             log.add(
                 {
                     (rows_name, name): values[-1]
-                    for rows_name, metrics in evals_log.items()
-                    for name, values in metrics.items()
+                    for rows_name, by_name in evals_log.items()
+                    for name, values in by_name.items()
                 }
             )
             if stopping and stopping.after_iteration(model, epoch, evals_log):
@@ -296,11 +329,15 @@ def _described_features(options: Options, width: int) -> dict[str, Any]:
     for name, values in described.items():
         if not isinstance(values, str) and len(values) != width:
             raise SettingError(f"{name} has {len(values)} entries for {width} features")
-    # With two values, a split by order is the only one there is.
-    categorical = {at for at, arity in (options.arities or {}).items() if arity > 2}
-    if categorical and "feature_types" not in described:
-        described["feature_types"] = ["c" if at in categorical else "q" for at in range(width)]
+    if "feature_types" not in described and (types := feature_types(options.arities or {}, width)):
+        described["feature_types"] = types
     return described
+
+
+def feature_types(arities: Mapping[int, int], width: int) -> list[str] | None:
+    """None where no feature is categorical. With two values, a split by order is the only one."""
+    types = ["c" if arities.get(at, 0) > 2 else "q" for at in range(width)]
+    return types if "c" in types else None
 
 
 def _query_weights(weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import socket
 
 import lightgbm
 import numpy as np
+import psutil
 import pytest
 import xgboost
 from numpy.testing import assert_allclose
@@ -15,13 +16,14 @@ from sklearn import metrics
 from spark_dist.algorithms.base import ColumnMetadata
 from spark_dist.algorithms.boosters import (
     lightgbm_c,
+    lightgbm_data,
     lightgbm_fit,
     quantile_summary,
     shares,
     xgboost_fit,
 )
-from spark_dist.algorithms.boosters.rabit import RabitOptions
-from spark_dist.collective import PeerLost
+from spark_dist.algorithms.boosters.rabit import RabitOptions, communicator
+from spark_dist.collective import Group, PeerLost
 from spark_dist.engines import Budget, Device, DeviceError, Rows, WorkingMemoryError, create_engine
 from spark_dist.errors import DataError, SettingError
 from spark_dist.snapshots import Snapshots
@@ -332,6 +334,39 @@ def test_a_fit_resumes_from_any_checkpoint(library, monkeypatch):
         assert_allclose(*(predictions(library, one, x) for one in (resumed, whole)), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("task", "params", "ranks"),
+    [
+        ("regression", {"bin_construct_sample_cnt": "400"}, 1),
+        ("classification", {"bin_construct_sample_cnt": "400"}, 2),
+        # One process counts a leaf's rows for this limit, and several estimate them.
+        ("classification", {"min_data_in_leaf": "0", "min_sum_hessian_in_leaf": "3"}, 1),
+    ],
+)
+def test_lightgbm_resumes_on_fewer_ranks(task, params, ranks, monkeypatch):
+    monkeypatch.setattr("spark_dist.algorithms.boosters.base._CHECKPOINT_SHARE", np.inf)
+    x = np.random.default_rng(0).normal(size=(1500, 3))
+    x[::3] = x[np.arange(500) % 7]  # copies, on every rank
+    y = x[:, 0] + np.sin(5 * x[:, 1]) if task == "regression" else x[:, 0] > np.sin(9 * x[:, 1])
+    options = {"task": task, "params": {"num_leaves": "8", **params}, "layout": "mixed"}
+    options["columns"], saved = {"validation": np.arange(1500) % 5 == 0}, []
+    recording = lambda rank: Snapshots(marked=saved.append)  # noqa: E731
+    whole = train(lightgbm_fit, x, y, ranks=3, snapshots=recording, **options)
+    resumed = train(
+        lightgbm_fit, x, y, ranks=ranks, snapshots=lambda rank: Snapshots(saved[2]), **options
+    )
+    assert_allclose(*(predictions(lightgbm_fit, one, x) for one in (resumed, whole)), atol=1e-9)
+
+
+def test_lightgbms_sample_draws_copies_apart_and_no_validation_row():
+    x, held_out = np.arange(8000.0)[:, None] % 2, np.arange(8000) >= 4000
+    rows = Rows.load(create_engine("numpy"), 1, blocks_of(x, x[:, 0], validation=held_out))
+    marked = lightgbm_data.with_sample(rows, Group(), {"bin_construct_sample_cnt": "1000"})
+    sampled = np.concatenate([block.columns["sampled"] for block in marked.blocks])
+    assert not sampled[held_out].any()
+    assert_allclose(np.bincount(x[sampled, 0].astype(int)), [500, 500], rtol=0.15)
+
+
 @pytest.mark.parametrize("quantized", ["false", "true"])
 def test_lightgbm_sums_large_histograms_as_it_does_small_ones(quantized, monkeypatch):
     x, y = table(2000)
@@ -380,6 +415,22 @@ def test_xgboost_with_a_rank_whose_values_are_all_missing():
     x, y = table(1000)
     x[500:] = 0
     fits = (train(xgboost_fit, x, y, ranks=n, layout="sparse", missing=0.0) for n in (1, 2))
+    assert_allclose(*(predictions(xgboost_fit, one, x) for one in fits), atol=1e-5)
+
+
+@both
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_with_every_value_missing_the_model_is_the_mean(library, ranks):
+    x, y = np.full((200, 3), np.nan), table(200)[1]
+    found = predictions(library, train(library, x, y, ranks=ranks), x)
+    assert_allclose(found, y.mean(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("arities", [{}, {5: 8}])
+def test_xgboost_with_every_number_missing(arities):
+    x, y = table(200)
+    x[:, : 6 - len(arities)] = np.nan
+    fits = (train(xgboost_fit, x, y, ranks=n, layout="mixed", arities=arities) for n in (1, 2))
     assert_allclose(*(predictions(xgboost_fit, one, x) for one in fits), atol=1e-5)
 
 
@@ -439,9 +490,39 @@ def test_xgboosts_tracker_keeps_to_the_allowed_ports():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(SettingError, match="no free port"):
-            train(xgboost_fit, x, y, ranks=2, rabit=RabitOptions(range(port, port + 1)))
+            train(
+                xgboost_fit, x, y, ranks=2, rabit=RabitOptions(range(port, port + 1), port_wait=0)
+            )
         result = train(xgboost_fit, x, y, ranks=2, rabit=RabitOptions(range(port, port + 50)))
     assert json.loads(result.config)["learner"]["objective"]["name"] == "reg:squarederror"
+
+
+@pytest.mark.skipif(not hasattr(xgboost.collective.Config, "worker_port"), reason="needs 3.3")
+def test_xgboosts_workers_keep_to_the_allowed_ports():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        ports = range(first := free.getsockname()[1], first + 50)
+
+    def used_ports():
+        return {one.laddr.port for one in psutil.Process().net_connections("tcp")} & set(ports)
+
+    def work(group):
+        with communicator(group, RabitOptions(ports)):
+            return group.all_gather_object(used_ports())[0]
+
+    before = used_ports()
+    assert len(on_ranks(work, 3)[0] - before) >= 4  # the tracker's, and each worker's
+
+
+@pytest.mark.parametrize(("given", "platform"), [({}, "0"), ({"gpu_platform_id": "2"}, "2")])
+def test_lightgbm_gets_a_platform_with_its_gpu(given, platform, monkeypatch):
+    def booster(dealt, params, *_):
+        raise KeyError(params["gpu_platform_id"], params["gpu_device_id"])
+
+    monkeypatch.setattr(lightgbm_fit, "_booster", booster)
+    rows = Rows.load(create_engine("numpy", Device("gpu", "3")), 6, blocks_of(*table(50)))
+    with pytest.raises(KeyError) as caught:
+        lightgbm_fit.fit(rows, Group(), lightgbm_fit.Options("regression", params=given))
+    assert caught.value.args == (platform, "3")
 
 
 @both
