@@ -11,6 +11,7 @@ from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.extras import import_extra
 from spark_dist.serving.columns import Column, Labels, numbers
 from spark_dist.serving.folder import SavedStage
+from spark_dist.serving.forking import make_forks_safe
 from spark_dist.serving.stages.models.base import Features, decision_of
 from spark_dist.serving.steps import Field, Step
 
@@ -22,6 +23,7 @@ class _Booster(Features):
     """A saved booster and its features. A null, or an unseen string, is a missing value."""
 
     def __init__(self, stage: SavedStage) -> None:
+        make_forks_safe()
         text, facts = stage.lines("model"), stage.metadata["facts"]
         if outputs.model_digest(text) != facts["sha256"]:  # LightGBM can crash on a damaged one
             raise stage.damaged("model")
