@@ -1,7 +1,8 @@
 """Importances, coefficients and SHAP values by feature name.
 
-Each function takes a `PipelineModel`, a tuner's model or a single model, from spark_dist or MLlib,
-and a frame that the model can `transform`. Names come from that frame's and the stages' metadata.
+Each function takes a `PipelineModel`, a tuner's model or a single model, from spark_dist, MLlib
+or `xgboost.spark`, and a frame that the model can `transform`. Names come from that frame's and the
+stages' metadata.
 """
 
 from collections import Counter
@@ -12,6 +13,7 @@ from pyspark.ml import Model, PipelineModel, Transformer
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from spark_dist.bridge.boosters import explanations
 from spark_dist.bridge.feature_names import names_of
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.params import value_of
@@ -28,7 +30,8 @@ INTERCEPT = "(intercept)"
 def feature_names(model: Model, frame: DataFrame) -> list[str]:
     """The names of the features that the last model reads, in order. A repeat gets a number."""
     before, last = _split(model)
-    names = value_of(last, "featuresCols") or names_of(last.getFeaturesCol(), before, frame)
+    plain = value_of(last, "featuresCols") or value_of(last, "features_cols")
+    names = plain or names_of(last.getFeaturesCol(), before, frame)
     seen: Counter[str] = Counter([EXPECTED_VALUE, INTERCEPT])
     unique = []
     for name in names:
@@ -38,11 +41,15 @@ def feature_names(model: Model, frame: DataFrame) -> list[str]:
 
 
 def importances(model: Model, frame: DataFrame) -> pd.Series:
-    """A tree model's `featureImportances` by name, largest first."""
-    last = _having(model, "featureImportances")
-    named = pd.Series(
-        last.featureImportances.toArray(), feature_names(model, frame), name="importance"
-    )
+    """A tree model's `featureImportances` by name, largest first.
+
+    For LightGBM and XGBoost, these are the features' shares of the splits' total gain.
+    """
+    if explanations.is_boosted(last := _split(model)[1]):
+        values = explanations.gain_shares(last)
+    else:
+        values = _having(model, "featureImportances").featureImportances.toArray()
+    named = pd.Series(values, feature_names(model, frame), name="importance")
     return named.sort_values(ascending=False, kind="stable")
 
 
@@ -65,20 +72,33 @@ def contributions(
     """The frame as a tree model scores it, with a map from feature names to SHAP values.
 
     With its entry for the expected value, a map sums to the prediction, or for a classifier to the
-    raw prediction of the class `label`.
+    raw prediction of the class `label`. Under an objective with a link, such as Poisson's, it sums
+    to the margin.
     """
-    before, last = _split(model)[0], _having(model, "featureImportances")
-    classifies = last.hasParam("rawPredictionCol")
-    if classifies and label not in range(last.numClasses):
-        raise SettingError(f"label must be a class from 0 to {last.numClasses - 1}, not {label!r}")
+    before, last = _split(model)
+    is_boosted = explanations.is_boosted(last)
+    if not is_boosted:
+        _having(model, "featureImportances")
+    if last.hasParam("rawPredictionCol"):
+        classes = explanations.class_count(last) if is_boosted else last.numClasses
+        if label not in range(classes):
+            raise SettingError(f"label must be a class from 0 to {classes - 1}, not {label!r}")
     names = F.lit([*feature_names(model, frame), EXPECTED_VALUE])
-    inputs = Inputs(last, "featuresCol", PipelineModel(before).transform(frame))
+    explain = explanations.with_shap_values if is_boosted else _with_shap_values
+    explained = explain(last, PipelineModel(before).transform(frame), outputCol, label)
+    return explained.withColumn(outputCol, F.map_from_arrays(names, F.col(quote(outputCol))))
+
+
+def _with_shap_values(last: Any, frame: DataFrame, name: str, label: int) -> DataFrame:
+    """As `explanations.with_shap_values`, for MLlib's trees."""
+    inputs = Inputs(last, "featuresCol", frame)
     inputs.add_features(takes_arrays=False)
     stock = last._stock(inputs.renamed) if hasattr(last, "_stock") else last
     scored = stock.transform(inputs.frame)
-    values = F.col(quote(outputCol))[label] if classifies else F.col(quote(outputCol))
-    explained = with_contributions(stock, scored, outputCol).drop(*inputs.renamed.values())
-    return explained.withColumn(outputCol, F.map_from_arrays(names, values))
+    explained = with_contributions(stock, scored, name).drop(*inputs.renamed.values())
+    if last.hasParam("rawPredictionCol"):
+        return explained.withColumn(name, F.col(quote(name))[label])
+    return explained
 
 
 def _split(model: Model) -> tuple[list[Transformer], Any]:
