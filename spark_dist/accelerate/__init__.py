@@ -3,7 +3,7 @@
 import atexit
 import sys
 
-from spark_dist.accelerate import hook
+from spark_dist.accelerate import hook, mismatch
 from spark_dist.accelerate.ledger import LEDGER, Summary
 
 
@@ -37,9 +37,12 @@ def summary() -> Summary:
 
 
 def _take_over() -> None:
-    from spark_dist.accelerate import swap
-
-    swap.take_over()
+    try:
+        from spark_dist.accelerate import swap
+    except mismatch.ERRORS as error:  # this runs inside the program's own import
+        mismatch.warn_unpatched(repr(error))
+    else:
+        swap.take_over()
 
 
 def _print_summary() -> None:

@@ -16,7 +16,7 @@ from pyspark import SparkContext
 from pyspark.ml import Pipeline, classification, evaluation, stat, tuning, util
 from pyspark.ml.wrapper import JavaEstimator
 
-from spark_dist.accelerate import evaluations, fits
+from spark_dist.accelerate import evaluations, fits, mismatch
 from spark_dist.accelerate.ledger import LEDGER
 
 
@@ -53,6 +53,7 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (util.JavaMLWriter, "save", _unchanged, "saving models"),
     (util.MLWriter, "save", _unchanged, "saving models"),
 ]
+_KINDS = {"fitting": "fit", "evaluating": "evaluation"}  # the work that we do in pyspark's place
 _active = False
 _patched: dict[tuple[type, str], tuple[Any, Any]] = {}
 
@@ -65,8 +66,12 @@ def take_over() -> None:
     if booster := getattr(sys.modules.get("xgboost.spark.core"), "_SparkXGBEstimator", None):
         patches.append((booster, "_fit", fits.fit_one, "fitting"))
     for owner, name, replacement, activity in patches:
-        if (owner, name) not in _patched:
+        if name not in vars(owner):
+            mismatch.warn_unpatched(f"{owner.__name__} has no {name}")
+        elif (owner, name) not in _patched:
             member = vars(owner)[name]
+            if kind := _KINDS.get(activity):
+                replacement = mismatch.with_handover(replacement, owner, kind)
             wrapped = _wrapped(getattr(owner, name), replacement, activity)
             patch = staticmethod(wrapped) if isinstance(member, staticmethod) else wrapped
             _patched[owner, name] = member, patch

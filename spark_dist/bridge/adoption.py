@@ -3,6 +3,7 @@
 import functools
 import importlib
 import sys
+import warnings
 from typing import Any
 
 from pyspark.ml import Estimator, classification
@@ -12,6 +13,7 @@ from spark_dist.bridge.overrides import FIT_HOOKS, overrides
 from spark_dist.bridge.params import java_twin, set_only_in_jvm
 from spark_dist.bridge.registry import estimators
 from spark_dist.bridge.stock_type import stock_class
+from spark_dist.errors import FallbackWarning
 
 DRIVER_BYTES = 1 << 20
 """The default of `spark.dist.driverData` for adopted estimators and for pipelines.
@@ -30,9 +32,20 @@ def _counterparts() -> dict[type, type]:
     """Our class for each that we can replace. xgboost's count once a program has imported them."""
     if "xgboost.spark.summary" not in sys.modules:  # which releases before 3.0 lack
         return _of_mllib()
-    module = importlib.import_module("spark_dist.xgboost")
+    return _of_mllib() | _of_xgboost()
+
+
+@functools.cache
+def _of_xgboost() -> dict[type, type]:
+    """Empty if xgboost has changed too much, so that MLlib's estimators are still replaced."""
+    try:
+        module = importlib.import_module("spark_dist.xgboost")
+    except (AttributeError, ImportError, TypeError) as error:
+        text = f"xgboost.spark does its own fits, since spark_dist cannot extend it: {error!r}"
+        warnings.warn(text, FallbackWarning, stacklevel=2)
+        return {}
     classes = module.SparkXGBClassifier, module.SparkXGBRegressor, module.SparkXGBRanker
-    return _of_mllib() | {cls._stock_class: cls for cls in classes}
+    return {cls._stock_class: cls for cls in classes}
 
 
 @functools.cache

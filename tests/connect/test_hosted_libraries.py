@@ -2,8 +2,10 @@
 
 import lightgbm
 import pytest
+import xgboost
 from numpy.testing import assert_allclose
 
+from spark_dist.bridge.boosters import xgboost_release
 from spark_dist.errors import SettingError
 from spark_dist.lightgbm import LightGBMClassificationModel, LightGBMClassifier
 from spark_dist.torch import TorchClassificationModel, TorchClassifier
@@ -43,6 +45,19 @@ def test_lightgbm_is_fitted_saved_and_scored(spark, tmp_path, has_strings):
     assert_allclose(boosters.column_of(scored, "probability")[:, 1], own.predict(rows), atol=1e-6)
 
 
+@pytest.mark.skipif(not xgboost_release.supports_connect(), reason="needs XGBoost 3.3")
+def test_xgboost_is_fitted_saved_and_scored(spark, tmp_path):
+    table = boosters.records()
+    frame, rows = boosters.frame_of(spark, table), boosters.matrix_of(table)
+    model = boosters.regressor("xgboost", 2).fit(frame)
+    assert len(model.fitReport.ranks) == 2
+    model.save(str(tmp_path / "model"))
+    scored = type(model).load(str(tmp_path / "model")).transform(frame)
+    own = xgboost.XGBRegressor(n_estimators=12, n_jobs=1).fit(rows, table["target"])
+    assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
+
+
+@pytest.mark.skipif(xgboost_release.supports_connect(), reason="needs XGBoost before 3.3")
 def test_xgboost_is_refused_with_a_remedy(spark):
     spark.conf.set("spark.dist.fallback", "warn")  # xgboost.spark would fail too
     with pytest.raises(SettingError, match=r"over Spark Connect\. Use a classic session"):

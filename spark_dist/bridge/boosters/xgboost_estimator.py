@@ -3,10 +3,11 @@
 import math
 import time
 import warnings
-from typing import Any, ClassVar, NoReturn
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import xgboost
-from pyspark.errors import PySparkException
 from pyspark.ml import Model
 from pyspark.sql import DataFrame
 from xgboost.collective import Config
@@ -16,10 +17,13 @@ from xgboost.spark.summary import XGBoostTrainingSummary
 from spark_dist.algorithms.boosters import xgboost_fit
 from spark_dist.algorithms.boosters.base import Boosted, Task
 from spark_dist.algorithms.boosters.rabit import RabitOptions
+from spark_dist.algorithms.boosters.xgboost_metrics import metric_names
 from spark_dist.algorithms.learner import Learner
 from spark_dist.bridge import fallback, metadata
+from spark_dist.bridge.boosters import xgboost_release
 from spark_dist.bridge.boosters.requests import booster_columns, on_one_rank
 from spark_dist.bridge.boosters.xgboost_keywords import unknown_keyword
+from spark_dist.bridge.feature_names import names_of
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.data.checks import Columns
@@ -29,6 +33,10 @@ from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import PerformanceWarning, SettingError, UnsupportedError
 
 _UNENCRYPTED = "Spark's network encryption is on, and XGBoost cannot encrypt its own sockets"
+_UNAUTHENTICATED = (
+    "spark.authenticate is on, XGBoost cannot authenticate its own sockets, and "
+    "spark.dist.allowUnauthenticated does not list xgboost"
+)
 
 
 class XGBoostEstimator(Trainable, _SparkXGBEstimator):
@@ -49,9 +57,31 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
             lambda reason: self._fit_with_xgboost(dataset, reason),
         )
 
+    def _fit_accelerated(self, dataset: DataFrame) -> Model:
+        """A fallback would open XGBoost's sockets, which the session's security may forbid."""
+        try:
+            return super()._fit_accelerated(dataset)
+        except UnsupportedError as refusal:
+            settings, reason = Settings.of(dataset.sparkSession), str(refusal).rstrip(".")
+            if not settings.may_open_sockets("xgboost"):  # it has a tracker even for one worker
+                objection = _UNAUTHENTICATED
+            elif settings.encrypted() and self.getOrDefault("num_workers") > 1:
+                objection = _UNENCRYPTED
+            else:
+                raise
+            if self._is_adopted:  # the program itself asked for xgboost.spark
+                raise UnsupportedError(
+                    f"{reason}. xgboost.spark opens its sockets although {objection}."
+                ) from None
+            raise SettingError(
+                f"{reason}. xgboost.spark cannot fit it instead: {objection}."
+            ) from None
+
     def _fit_with_xgboost(self, dataset: DataFrame, reason: str) -> Model:
-        start = time.perf_counter()
-        model = fallback.by_mllib(self._stock())._fit(dataset)
+        start, stock = time.perf_counter(), self._stock()
+        if types := self._types_from_metadata(dataset):
+            stock.set(stock.getParam("feature_types"), types)
+        model = fallback.by_mllib(stock)._fit(dataset)
         seconds = {"fit": time.perf_counter() - start}
         vars(model)["fitReport"] = FitReport("xgboost.spark", reason=reason, seconds=seconds)
         return model
@@ -59,13 +89,34 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
     def _stock(self) -> _SparkXGBEstimator:
         return self._copyValues(self._stock_class()._resetUid(self.uid))
 
+    def _types_from_metadata(self, dataset: DataFrame) -> list[str] | None:
+        """The `feature_types` that the ranks would use, where the Param is unset."""
+        arities, features = self._arities(dataset), self._features()
+        if value_of(self, "feature_types") or not arities:
+            return None
+        width = len(features if isinstance(features, tuple) else names_of(features, [], dataset))
+        return xgboost_fit.feature_types(arities, width)
+
+    def _arities(self, dataset: DataFrame) -> Mapping[int, int] | None:
+        """None where column metadata is ignored. gblinear has no categorical features."""
+        if self._is_adopted or value_of(self, "booster") == "gblinear":
+            return None
+        return metadata.of_features(dataset, self._features()).arities
+
     def _check(self, dataset: DataFrame) -> None:
-        if is_remote(dataset.sparkSession):
-            self._refuse_connect()
-        self._validate_params()
+        if reason := xgboost_release.incompatibility():
+            raise UnsupportedError(reason)
+        if is_remote(dataset.sparkSession) and not xgboost_release.supports_connect():
+            raise SettingError(
+                f"the models of xgboost.spark {xgboost.__version__} cannot score or be saved over "
+                "Spark Connect. Use a classic session, XGBoost 3.3 or later, or "
+                "spark_dist.lightgbm."
+            )
+        xgboost_release.validate_params(self, dataset.sparkSession)
         self._columns(dataset)
         self._prepare_input_columns_and_feature_prop(dataset)  # the types that its models score
-        if self._collective_config().tracker_host_ip:
+        has_tracker = Settings.of(dataset.sparkSession).may_open_sockets("xgboost")
+        if has_tracker and self._collective_config().tracker_host_ip:
             raise UnsupportedError("coll_cfg has a tracker_host_ip, and rank 0 runs the tracker")
         if math.isinf(self.getOrDefault("missing")):
             raise UnsupportedError("missing is infinite, and features must be finite or NaN")
@@ -75,16 +126,10 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
                 raise SettingError(text)
             warnings.warn(text, stacklevel=2)  # an unchanged program goes on as before
 
-    def _refuse_connect(self) -> NoReturn:
-        """The fit falls back only to a release of xgboost.spark that needs no SparkContext."""
-        try:
-            self._validate_params()
-        except PySparkException:
-            raise SettingError(
-                f"the models of xgboost.spark {xgboost.__version__} cannot score or be saved over "
-                "Spark Connect. Use a classic session, or spark_dist.lightgbm."
-            ) from None
-        raise UnsupportedError("our ranks train XGBoost only in a classic Spark session")
+    def _is_for_gpus(self) -> bool:
+        """XGBoost 3.0 has two older ways to ask."""
+        is_named = value_of(self, "device") in ("cuda", "gpu")
+        return is_named or value_of(self, "use_gpu") or value_of(self, "tree_method") == "gpu_hist"
 
     def _collective_config(self) -> Config:
         return value_of(self, "coll_cfg") or Config()
@@ -109,14 +154,11 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
 
     def _learner(self, dataset: DataFrame) -> Learner:
         params, train = self._arguments()
-        # gblinear has no categorical features.
-        reads_metadata = not self._is_adopted and params.get("booster") != "gblinear"
         features = self._features()
         described = {name: value_of(self, name) for name in ("feature_types", "feature_weights")}
         plain_names = list(features) if isinstance(features, tuple) else None
         described["feature_names"] = value_of(self, "feature_names") or plain_names
-        settings, config = Settings(dataset.sparkSession.conf), self._collective_config()
-        port = config.tracker_port
+        settings, config = Settings.of(dataset.sparkSession), self._collective_config()
         options = xgboost_fit.Options(
             task=self._task,
             rounds=self.getOrDefault("n_estimators"),
@@ -125,11 +167,13 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
             features=_without_none(described),
             missing=float(self.getOrDefault("missing")),
             iteration_range=value_of(self, "iteration_range"),
-            arities=metadata.of_features(dataset, features).arities if reads_metadata else None,
+            arities=self._arities(dataset),
             rabit=RabitOptions(
-                ports=range(port, port + 1) if port else settings.ports("ports"),
+                ports=settings.ports("ports"),
                 timeout=config.timeout or settings.deadlines().timeout,
                 retry=config.retry,
+                tracker_port=config.tracker_port,
+                worker_port=getattr(config, "worker_port", None),
             ),
         )
         return Learner(xgboost_fit, options)
@@ -141,18 +185,22 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
             columns=self._columns(dataset),
             fit=self._learner(dataset).fit,
             num_workers=asked or settings.num_workers(),
-            device="gpu" if self._run_on_gpu() else "cpu",
+            device="gpu" if self._is_for_gpus() else "cpu",
             engine="numpy",
             allow_single_task=True,
             prefers_threads=True,
             driver_bytes=settings.driver_bytes(self._driver_bytes),
         )
-        if value_of(self, "booster") == "gblinear":
-            return self._on_one_rank(request, "gblinear learns from one rank's rows only", asked)
+        if not settings.may_open_sockets("xgboost"):
+            if request.num_workers != 1:
+                _warn_of_one_rank(_UNAUTHENTICATED)
+            return replace(request, num_workers=1)
+        if reason := _reason_for_one_rank(self._arguments()[0]):
+            return self._on_one_rank(request, reason, asked)
         if not settings.encrypted():
             return request
         if not asked:
-            warnings.warn(f"{_UNENCRYPTED}, so one rank trains", PerformanceWarning, stacklevel=2)
+            _warn_of_one_rank(_UNENCRYPTED)
         return self._on_one_rank(request, _UNENCRYPTED, asked)
 
     def _on_one_rank(self, request: FitRequest, reason: str, asked: int | None) -> FitRequest:
@@ -171,6 +219,19 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
         model = self._copyValues(self._create_pyspark_model(fitted, summary)._resetUid(self.uid))
         model.clear(model.getParam("callbacks"))  # its writer would pickle them
         return model
+
+
+def _reason_for_one_rank(params: Mapping[str, object]) -> str | None:
+    if params.get("booster") == "gblinear":
+        return "gblinear learns from one rank's rows only"
+    for name in (str(params.get("objective")), *metric_names(params)):
+        if name.startswith(("survival:cox", "cox-nloglik", "ams@")):
+            return f"XGBoost cannot distribute {name}, which needs all rows in order"
+    return None
+
+
+def _warn_of_one_rank(reason: str) -> None:
+    warnings.warn(f"{reason}, so one rank trains", PerformanceWarning, stacklevel=3)
 
 
 def _without_none(values: dict[str, Any]) -> dict[str, Any]:

@@ -12,13 +12,16 @@ from numpy.testing import assert_allclose
 from pyspark.ml import Pipeline
 from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 from pyspark.ml.feature import StringIndexer, VectorAssembler
+from pyspark.ml.regression import LinearRegression
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import functions as F
 from xgboost import spark as stock
 
 import spark_dist
+import spark_dist.accelerate.ledger
+from spark_dist.bridge import adoption
 from spark_dist.cluster.settings import Settings
-from spark_dist.errors import FallbackWarning, PerformanceWarning, SettingError
+from spark_dist.errors import FallbackWarning, PerformanceWarning, SettingError, UnsupportedError
 from spark_dist.xgboost import SparkXGBClassifier, SparkXGBRanker, SparkXGBRegressor
 from tests.support.boosters import column_of, matrix_of
 
@@ -130,11 +133,101 @@ assert not hasattr(SparkXGBRanker._fit, "__wrapped__")
 
 @pytest.mark.slow
 def test_what_we_cannot_do_goes_to_xgboost_spark(spark, frame, installed):
+    indexed = Pipeline(stages=indexing()).fit(frame).transform(frame.dropna(subset="x"))
+    ours = SparkXGBRegressor(features_col="both", **SMALL).fit(indexed)
     spark.conf.set("spark.dist.fallback", "warn")
     with pytest.warns(FallbackWarning, match="is fitting this SparkXGBRegressor instead") as caught:
-        model = SparkXGBRegressor(missing=np.inf, **SMALL).fit(frame)
+        model = SparkXGBRegressor(missing=np.inf, features_col="both", **SMALL).fit(indexed)
     assert model.fitReport.route == "xgboost.spark"
     assert sum(one.category is FallbackWarning for one in caught) == 1
+    assert model.get_booster().feature_types == ["q", "c"]
+    found = (column_of(one.transform(indexed), "prediction") for one in (model, ours))
+    assert_allclose(*found, atol=1e-5)
+
+
+@pytest.fixture
+def stock_fits(monkeypatch):
+    """Records the fits that reach xgboost.spark, in place of doing them. List it first."""
+    reached = []
+    monkeypatch.setattr(stock.core._SparkXGBEstimator, "_fit", lambda *given: reached.append(given))
+    monkeypatch.setattr(spark_dist.accelerate.ledger.LEDGER, "_entries", {})
+    return reached
+
+
+@pytest.mark.parametrize(
+    ("target", "changed", "words"),
+    [
+        ("xgboost.__version__", "4.0.0", "works with xgboost 3.0 to"),
+        ("xgboost.spark.SparkXGBRegressor._validate_params", lambda a, b, c: 0, "_validate_"),
+        ("xgboost.spark.summary.XGBoostTrainingSummary.from_metrics", lambda: 0, "TypeError"),
+    ],
+)
+def test_install_hands_over_to_an_xgboost_that_has_changed(
+    spark, frame, stock_fits, installed, monkeypatch, target, changed, words
+):
+    monkeypatch.setattr(target, changed)
+    estimator = stock.SparkXGBRegressor(n_estimators=1)
+    with pytest.raises((UnsupportedError, TypeError)):
+        estimator.fit(frame)
+    spark.conf.set("spark.dist.fallback", "warn")
+    with pytest.warns(FallbackWarning, match=words):
+        estimator.fit(frame)
+    assert stock_fits == [(estimator, frame)]
+    assert words in spark_dist.summary().entries[0].reason
+
+
+def test_an_xgboost_that_we_cannot_extend_leaves_mllibs_fits_accelerated(
+    frame, stock_fits, installed, monkeypatch, request
+):
+    monkeypatch.setitem(sys.modules, "spark_dist.xgboost", None)
+    adoption._of_xgboost.cache_clear()
+    request.addfinalizer(adoption._of_xgboost.cache_clear)
+    with pytest.warns(FallbackWarning, match="cannot extend it"):
+        stock.SparkXGBRegressor().fit(frame)
+    assert len(stock_fits) == 1
+    assert LinearRegression().fit(frame.dropna(subset="x")).fitReport.route == "driver"
+
+
+@pytest.fixture
+def authenticated(monkeypatch):
+    """`spark.authenticate` cannot be set in a running session."""
+    may_open = Settings.may_open_sockets
+
+    def under_authentication(self, library):
+        name = "spark.dist.allowUnauthenticated"
+        conf = {"spark.authenticate": "true", name: self._conf.get(name, "")}
+        return may_open(Settings(conf), library)
+
+    monkeypatch.setattr(Settings, "may_open_sockets", under_authentication)
+
+
+def test_authentication_leaves_one_rank(spark, table, frame, installed, authenticated):
+    x, config = matrix_of(table), xgboost.collective.Config(tracker_host_ip="127.0.0.1")
+    expected = xgboost.XGBRegressor(n_jobs=1, **SMALL).fit(x, table["label"]).predict(x)
+    for cls in (SparkXGBRegressor, stock.SparkXGBRegressor):
+        with pytest.warns(PerformanceWarning, match="allowUnauthenticated .* one rank trains"):
+            model = cls(num_workers=2, coll_cfg=config, **SMALL).fit(frame)
+        assert len(model.fitReport.ranks) == 1
+        assert_allclose(margins(model, x), expected, atol=1e-5)
+    spark.conf.set("spark.dist.allowUnauthenticated", "xgboost")
+    assert SparkXGBRegressor(num_workers=2)._request(frame, Settings(spark.conf)).num_workers == 2
+
+
+def test_a_fallback_opens_no_socket_unasked(spark, frame, stock_fits, installed, authenticated):
+    spark.conf.set("spark.dist.fallback", "warn")
+    with pytest.raises(SettingError, match=r"cannot fit it instead: spark\.authenticate is on"):
+        SparkXGBRegressor(missing=np.inf).fit(frame)
+    assert not stock_fits
+    with pytest.warns(FallbackWarning, match="opens its sockets although"):
+        stock.SparkXGBRegressor(missing=np.inf).fit(frame)
+    assert len(stock_fits) == 1
+
+
+def test_what_needs_all_rows_in_order_gets_one_rank(spark, frame):
+    for params in ({"objective": "survival:cox"}, {"eval_metric": ["rmse", "ams@0.15"]}):
+        assert SparkXGBRegressor(**params)._request(frame, Settings(spark.conf)).num_workers == 1
+        with pytest.raises(SettingError, match="cannot distribute"):
+            SparkXGBRegressor(num_workers=2, **params).fit(frame)
 
 
 def test_a_misspelt_keyword_is_refused_on_the_driver(frame, installed):
