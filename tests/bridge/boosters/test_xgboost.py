@@ -260,11 +260,8 @@ def test_callbacks_run_and_are_not_saved(table, frame, tmp_path):
     frozen = xgboost.callback.LearningRateScheduler([0.0] * 6)
     SparkXGBRegressor(callbacks=[frozen], **SMALL).save(str(tmp_path / "estimator"))
     model = SparkXGBRegressor.load(str(tmp_path / "estimator")).fit(frame)
-    found = (
-        margins(one, matrix_of(table))
-        for one in (model, SparkXGBRegressor(n_estimators=1, max_depth=3).fit(frame))
-    )
-    assert_allclose(*found)  # the schedule applies from the second round
+    x, own = matrix_of(table), xgboost.XGBRegressor(callbacks=[frozen], n_jobs=1, **SMALL)
+    assert_allclose(margins(model, x), own.fit(x, table["label"]).predict(x), atol=1e-6)
     assert model.getOrDefault("callbacks") is None
 
 
