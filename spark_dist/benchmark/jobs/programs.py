@@ -60,9 +60,9 @@ class Job:
             scored = model.transform(self.held_out)
             self.quality |= {name: one.evaluate(scored) for name, one in evaluators.items()}
         with self.step("write"):
-            scored.select("id", "prediction").write.parquet((self.output / "predictions").as_uri())
+            scored.select("id", "prediction").write.parquet(f"file://{self.output}/predictions")
         with self.step("save"):
-            model.save((self.output / "model").as_uri())  # type: ignore[attr-defined]
+            model.save(f"file://{self.output}/model")  # type: ignore[attr-defined]
 
 
 def cleaning_stages() -> list:
@@ -207,7 +207,7 @@ PROGRAMS = {
 
 
 def main(program: str, data: str, output: str) -> None:
-    rows = SparkSession.builder.getOrCreate().read.parquet(Path(data).as_uri())
+    rows = SparkSession.builder.getOrCreate().read.parquet(f"file://{data}")
     rows.count()
     job, start = Job(rows, Path(output)), time.perf_counter()
     PROGRAMS[program](job)

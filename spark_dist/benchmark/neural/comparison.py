@@ -126,7 +126,7 @@ def _cached(spark: SparkSession, folder: Path, x: np.ndarray, y: np.ndarray) -> 
     for number, rows in enumerate(np.array_split(np.arange(len(x)), _FILES)):
         part = pa.table({"features": as_column(x[rows], vectors=False), "label": y[rows]})
         pq.write_table(part, folder / f"{number}.parquet")
-    frame = spark.read.parquet(folder.as_uri())
+    frame = spark.read.parquet(f"file://{folder}")
     frame = frame.withColumn("features", array_to_vector(F.col("features"))).cache()
     frame.count()
     return frame

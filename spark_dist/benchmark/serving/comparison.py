@@ -28,7 +28,7 @@ def compare(spark: SparkSession, ranks: int, repeats: int) -> dict[str, dict[str
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, "flights.parquet")
         parquet.write_table(sources.flights(), file)
-        rows = spark.read.parquet(file.as_uri()).coalesce(1).cache()
+        rows = spark.read.parquet(f"file://{file}").coalesce(1).cache()
         found = {
             name: _measure(make(), rows, file, Path(scratch, name), repeats)
             for name, make in _PIPELINES.items()
@@ -41,7 +41,7 @@ def _measure(
     stock: Pipeline, rows: DataFrame, file: Path, folder: Path, repeats: int
 ) -> dict[str, float]:
     model = pipeline.Pipeline(stages=stock.getStages()).fit(rows)
-    model.save(folder.as_uri())
+    model.save(f"file://{folder}")
     scored, records = model.transform(rows), parquet.read_table(file)
     ours = serving.load(folder, ["prediction"]).predict(records)["prediction"]
     theirs = [row[0] for row in scored.select("prediction").collect()]
