@@ -15,6 +15,7 @@ from spark_dist.bridge.isolation.scoring import score_column
 from spark_dist.bridge.native import params as declare
 from spark_dist.bridge.native.base import Native, NativeEstimator, NativeModel
 from spark_dist.bridge.params import value_of
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import quote, require_new_columns
@@ -126,4 +127,5 @@ class IsolationForest(_IsolationForestParams, NativeEstimator):
         model.forest = Forest(result.trees, result.width)
         params = {name: value_of(self, name) for name in self._built_with}
         model.facts = {"width": result.width, "params": params}
-        return with_report(model.setThreshold(result.threshold), report, start)
+        model.setThreshold(result.threshold)
+        return with_report(record_schema(model, dataset), report, start)

@@ -1,6 +1,8 @@
 """What writers and readers of saved models share: the format's version, its marks and its rules."""
 
-from collections.abc import Mapping
+import posixpath
+import re
+from collections.abc import Callable, Collection, Mapping
 
 from spark_dist.errors import SparkDistError
 
@@ -16,11 +18,14 @@ PARAMS_MARK = "-- spark_dist_params "
 """The start of the SQL statement that only records added Params of the model after it."""
 INPUT_SCHEMA = "input_schema"
 """The folder, beside a model's metadata, that holds the types of the columns in the fit."""
+MANIFEST = "manifest"
+"""The folder, beside a model's metadata, that lists the files of its parts that have several."""
 COLUMN_TYPES_KEY = "sparkDistColumnTypes"
 """The entry of an imputer's metadata that has the types of the columns in the fit."""
 
 # From this release, the size that Spark estimates for a sparse vector is 4 bytes larger.
 _COUNTS_SIZE_FIELD = (4, 1)
+_ROOT = re.compile(r"[\w+.-]+:(//[^/]*)?/*")
 
 
 def sparse_limit(size: int, spark_version: tuple[int, ...]) -> float:
@@ -34,3 +39,43 @@ def check_version(saved: Mapping[str, object], path: str) -> None:
             f"{path} is in spark_dist's format {saved.get(VERSION_KEY)}, and this release reads "
             f"format {FORMAT_VERSION}. Upgrade spark_dist."
         )
+
+
+def check_manifest(manifest: Mapping[str, list[str]], files: Collection[str], path: str) -> None:
+    """Checks that a model's folder has all that its manifest lists. `files` are relative to it."""
+    check_version(manifest, path)
+    for file in manifest["files"]:
+        if file not in files:
+            raise SparkDistError(f"{path} is not a whole model: its '{file}' part is missing")
+
+
+class Staging:
+    """The hidden folder, beside a model's path, that exists while the model is being saved."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        parent, name = posixpath.split(path.rstrip("/"))
+        self.is_possible = name not in ("", ".", "..") and not _ROOT.fullmatch(path)
+        """False for a path that has nothing beside it."""
+        if parent.endswith(":"):  # as in file:/model or file:///model
+            parent = path[: path.rindex(name)]
+        self.folder = posixpath.join(parent, f".{name}.saving")
+        self.new, self.old = f"{self.folder}/new", f"{self.folder}/old"
+        self.mark = f"{self.folder}/unfinished"
+        """It exists while the path is written in place, which Spark Connect must do."""
+
+    def whole_copy(self, exists: Callable[[str], bool]) -> str | None:
+        """The old model or the new one, if a save stopped while it was exchanging them."""
+        if exists(f"{self.path}/metadata") or not (exists(self.old) and exists(self.new)):
+            return None
+        return next((one for one in (self.old, self.new) if exists(f"{one}/metadata")), None)
+
+    def readable(self, exists: Callable[[str], bool]) -> str:
+        """The folder from which the model at this path is to be read."""
+        if exists(self.mark):
+            copy = f" A whole copy of the new model is in {self.new}." if exists(self.new) else ""
+            raise SparkDistError(
+                f"{self.path} is not a whole model: its save did not finish.{copy} If another "
+                f"program has saved it since, remove {self.folder}."
+            )
+        return self.whole_copy(exists) or self.path

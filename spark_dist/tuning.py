@@ -14,6 +14,7 @@ from spark_dist.bridge.fallback import together_or_singly
 from spark_dist.bridge.overrides import FOLD_HOOKS, overrides
 from spark_dist.bridge.params import NoneIsDefault
 from spark_dist.bridge.persistence.container_files import SavedAsOurs
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.tuning.ranking import ranked_als
 from spark_dist.bridge.tuning.recipes import Adopt, Recipe
 from spark_dist.bridge.tuning.searching import Splits
@@ -43,9 +44,10 @@ class _Tuner(SavedAsOurs, NoneIsDefault):
     def _model(self, tuned: Tuned) -> Model: ...
 
     def _fit(self, dataset: DataFrame) -> Any:
-        return together_or_singly(
+        model = together_or_singly(
             dataset, lambda: self._fit_together(dataset), lambda: self._fit_singly(dataset)
         )
+        return record_schema(model, dataset)
 
     def _fit_singly(self: Any, dataset: DataFrame) -> Model:
         evaluator, estimator = self.getEvaluator(), self.getEstimator()

@@ -31,6 +31,7 @@ _LEAST_BYTES_ALONE = 16 << 20
 
 def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
     from spark_dist.bridge import adoption, fallback, registry
+    from spark_dist.bridge.persistence.input_schema import record_schema
     from spark_dist.bridge.pipeline.feature_estimator import fit_alone
     from spark_dist.bridge.pipeline.stages import TRANSLATORS
 
@@ -40,7 +41,7 @@ def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
 
     def recorded(model: Any, reason: str | None) -> Model:
         LEDGER.add(name, reason, time.perf_counter() - start)
-        return model
+        return record_schema(model, dataset)
 
     is_feature = type(stock) in TRANSLATORS and name not in registry.estimators()
     if is_feature:

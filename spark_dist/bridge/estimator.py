@@ -42,7 +42,6 @@ from spark_dist.bridge.params import (
     value_of,
     wrap_model,
 )
-from spark_dist.bridge.persistence import containers
 from spark_dist.bridge.persistence.direct import remember_saved_form
 from spark_dist.bridge.persistence.files import EstimatorReader, EstimatorWriter
 from spark_dist.bridge.stock_type import stock_class
@@ -55,8 +54,6 @@ from spark_dist.cluster.routes.one_pass import OnePass
 from spark_dist.cluster.routes.training import FitRequest
 from spark_dist.cluster.settings import Settings
 from spark_dist.errors import FallbackWarning, SettingError, UnsupportedError
-
-containers.install()
 
 
 class AcceleratedEstimator(Trainable, DistributionParams):

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.cluster.settings import Settings
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import FallbackWarning, SettingError, UnsupportedError
@@ -34,7 +35,7 @@ def fit_or_fall_back(
     """
     result = attempt(dataset, accelerated)
     if not isinstance(result, UnsupportedError):
-        return result
+        return record_schema(result, dataset)
     if (asked := device()) in DEVICE_KINDS:
         raise SettingError(
             f"this {name} cannot train with device='{asked}': {str(result).rstrip('.')}. "
@@ -42,7 +43,7 @@ def fit_or_fall_back(
         )
     text = f"{library_of(name)} is fitting this {name} instead: {result}"
     warnings.warn(text, FallbackWarning, stacklevel=5)
-    return with_mllib(str(result))
+    return record_schema(with_mllib(str(result)), dataset)
 
 
 def library_of(estimator: str) -> str:

@@ -24,6 +24,7 @@ from spark_dist.bridge.params import (
     has_jvm,
     java_twin,
 )
+from spark_dist.bridge.persistence import input_schema
 from spark_dist.bridge.persistence.conversions import (
     assembling_stages,
     converter,
@@ -36,7 +37,14 @@ from spark_dist.cluster.backends.classic.jvm import java_frame
 from spark_dist.cluster.data.columns import Finder, quote
 from spark_dist.cluster.report import FitReport
 
-FITTED_STATE = ("fitReport", "summary", "_summary", "_conversions", "_paths")
+FITTED_STATE = (
+    "fitReport",
+    "summary",
+    "_summary",
+    "_conversions",
+    "_paths",
+    input_schema.ATTRIBUTE,
+)
 """The attributes in which a Python model keeps what its JVM object does not have."""
 
 
@@ -93,6 +101,8 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
         stock._set(**renamed)
         if has_jvm(stock):
             stock._transfer_params_to_java()
+        if schema := vars(self).get(input_schema.ATTRIBUTE):
+            vars(stock)[input_schema.ATTRIBUTE] = schema
         return stock
 
     def _labeled(self, dataset: DataFrame) -> Inputs:
@@ -141,7 +151,10 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
         nested = saving.get() is not None if others else saving_container()
         if nested and others <= {"featuresCols"}:
             return JavaMLWriter(self) if has_jvm(self) else self._as_pipeline().write()  # type: ignore[arg-type]
-        return ModelWriter(self, self._stock({}).write(), nested, conversions)
+        # Or stock Spark would score whatever column has the name in `featuresCol`.
+        names = [self.features_param] if self.getFeaturesCols() else []
+        stock = self._stock({param: helper_column(self, param) for param in names})
+        return ModelWriter(self, stock.write(), nested, conversions)
 
     @classmethod
     def read(cls) -> Any:

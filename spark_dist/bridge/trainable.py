@@ -16,6 +16,8 @@ from pyspark.sql import DataFrame
 from spark_dist.algorithms.learner import Learner
 from spark_dist.bridge import fallback
 from spark_dist.bridge.overrides import FIT_HOOKS, overrides
+from spark_dist.bridge.persistence import containers
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.targets import train_on_columns
 from spark_dist.bridge.tuning.searching import Candidate, Splits, search
 from spark_dist.cluster.report import FitReport
@@ -24,6 +26,8 @@ from spark_dist.cluster.settings import Settings
 from spark_dist.errors import UnsupportedError
 
 M = TypeVar("M")
+
+containers.install()  # here, because every estimator's module imports this one
 
 
 class Trainable:
@@ -55,7 +59,7 @@ class Trainable:
     def _fit_accelerated(self, dataset: DataFrame) -> Model:
         start = time.perf_counter()
         result, report = train_on_columns(dataset, self._candidate(dataset).request)
-        return with_report(self._model(result, dataset), report, start)
+        return with_report(record_schema(self._model(result, dataset), dataset), report, start)
 
     def _candidate(self, dataset: DataFrame) -> Candidate:
         self._check(dataset)
@@ -77,7 +81,7 @@ class Trainable:
             start = time.perf_counter()
             found = search(dataset, [one._candidate(dataset) for one in estimators], Splits())
             return [
-                with_report(one._model(result, dataset), report, start)
+                with_report(record_schema(one._model(result, dataset), dataset), report, start)
                 for one, result, report in zip(
                     estimators, *found.results, found.reports, strict=True
                 )

@@ -11,7 +11,14 @@ from pyarrow import parquet
 from scipy import sparse
 
 from spark_dist.errors import SparkDistError, UnsupportedError
-from spark_dist.saved_format import MODEL_EXTRAS, NESTED_MODEL, VERSION_KEY, check_version
+from spark_dist.saved_format import (
+    MANIFEST,
+    MODEL_EXTRAS,
+    NESTED_MODEL,
+    VERSION_KEY,
+    check_manifest,
+    check_version,
+)
 from spark_dist.serving.steps import Earlier
 
 _OLDEST_SPARK = (3, 0)
@@ -35,6 +42,9 @@ class SavedStage:
                 f"{path} was saved by Spark {self.metadata['sparkVersion']}. "
                 "Load it and save it again with Spark 3.5 or later."
             )
+        if (path / MANIFEST).exists():
+            files = {file.relative_to(path).as_posix() for file in path.glob("*/*")}
+            check_manifest(self._json(MANIFEST), files, str(path))
         self.set_params = dict(self.metadata["paramMap"])
         if (path / MODEL_EXTRAS).exists():
             extras = self._json(MODEL_EXTRAS)

@@ -122,10 +122,12 @@ def vectors(scorer: scoring.Scorer, score: outputs.Score) -> Column:
 class _Writer(NativeWriter):
     """The writer of a model: one file in LightGBM's format, beside the JSON metadata."""
 
-    _stage: LightGBMModel
+    instance: LightGBMModel
 
     def saveImpl(self, path: str) -> None:
-        row = self.sparkSession.createDataFrame([(self._stage._text.rstrip("\n"),)], "value string")
+        row = self.sparkSession.createDataFrame(
+            [(self.instance._text.rstrip("\n"),)], "value string"
+        )
         row.coalesce(1).write.text(posixpath.join(path, _MODEL_PART), compression="none")
         super().saveImpl(path)
 

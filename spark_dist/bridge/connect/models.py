@@ -29,8 +29,7 @@ def load_model(estimator: Any, stock: Any, saved: SavedModel, spark: SparkSessio
         **saved.metadata,
     }
     text = spark.range(1, numPartitions=1).select(F.lit(json.dumps(metadata)))
-    # A model with other tables than `data` may be one that goes on reading them, as ALS's does.
-    with scratch_folder(spark, keep="data" not in tables) as folder:
+    with scratch_folder(spark, keep=_reads_lazily(stock, spark)) as folder:
         with ThreadPoolExecutor(1) as pool:  # each write is a job, whose cost is mostly waiting
             written = pool.submit(text.write.text, posixpath.join(folder, "metadata"))
             for name, table in tables.items():
@@ -41,6 +40,12 @@ def load_model(estimator: Any, stock: Any, saved: SavedModel, spark: SparkSessio
         model = stock.read().load(folder)
     release_in_background(model._java_obj, spark)
     return model
+
+
+def _reads_lazily(stock: type, spark: SparkSession) -> bool:
+    """Whether the loaded model goes on reading its files."""
+    is_imputer = stock.__name__ == "ImputerModel" and spark.version.startswith("4.0.")
+    return is_imputer or stock.__name__ == "ALSModel"
 
 
 def _plain(values: dict[Param, object], model: type) -> dict[str, object]:

@@ -21,7 +21,7 @@ class ForestWriter(NativeWriter):
     """The writer of a model: a Parquet table with a row for each tree, beside the metadata."""
 
     def saveImpl(self, path: str) -> None:
-        trees = enumerate(vars(self._stage)["forest"].trees)
+        trees = enumerate(vars(self.instance)["forest"].trees)
         rows = [(number, *(part.tolist() for part in tree)) for number, tree in trees]
         table = self.sparkSession.createDataFrame(rows, _SCHEMA)
         table.coalesce(1).write.parquet(posixpath.join(path, _PART))

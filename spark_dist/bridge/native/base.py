@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 
 from spark_dist.algorithms.neighbors.points import ITEM_FOLD, QUERY_FOLD
 from spark_dist.bridge.params import P, PlacementParams, plain_columns, set_known, value_of
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.persistence.native_files import NativeReader, NativeWriter
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.backends.classic.durable import durable, usual_storage
@@ -155,7 +156,7 @@ class NativeEstimator(Native, Estimator):
         model.tables, model.facts, report = self._learn(dataset)
         if self._built_with:
             model.facts["params"] = {name: value_of(self, name) for name in self._built_with}
-        return with_report(model, report, start)
+        return with_report(record_schema(model, dataset), report, start)
 
 
 def signature_of(cls: type[PythonStage]) -> inspect.Signature:

@@ -30,12 +30,10 @@ _GRID_VALUES_AS_TEXT = (4, 1)
 class ContainerWriter(Writer):
     """The writer of spark_dist's tuners and OneVsRest."""
 
-    def __init__(self, container: Any) -> None:
-        super().__init__()
-        self._container = container
+    instance: Any
 
     def saveImpl(self, path: str) -> None:
-        container, context = self._container, context_for(self)
+        container, context = self.instance, context_for(self)
         if isinstance(container, OneVsRest):
             _OneVsRestSharedReadWrite.validateParams(container)
             _OneVsRestSharedReadWrite.saveImpl(container, context, path, VERSION_MARK)

@@ -25,11 +25,11 @@ from pyspark.ml.tuning import (
     TrainValidationSplitModel,
     _ValidatorSharedReadWrite,
 )
-from pyspark.ml.util import JavaMLReader, MetaAlgorithmReadWrite, MLReadable, MLWriter
+from pyspark.ml.util import JavaMLReader, JavaMLWriter, MetaAlgorithmReadWrite, MLReadable, MLWriter
 from pyspark.sql.utils import is_remote
 
 from spark_dist.bridge.params import PYTHON_PARAMS, DistributionParams, extras_of, value_of
-from spark_dist.bridge.persistence import converted_models, direct
+from spark_dist.bridge.persistence import converted_models, direct, whole_folders
 from spark_dist.bridge.persistence.files import saving
 
 
@@ -42,9 +42,13 @@ def install() -> None:
     _wrap(CrossValidatorModel, "write", direct.tuned_model_write)
     _wrap(TrainValidationSplitModel, "write", direct.tuned_model_write)
     _wrap(MLWriter, "save", _save)
-    _wrap(MLReadable, "load", converted_models.load)
-    _wrap(JavaMLReader, "load", converted_models.load)
-    _wrap(OneVsRestModelReader, "load", converted_models.load)
+    _wrap(MLWriter, "save", whole_folders.save)
+    _wrap(JavaMLWriter, "save", whole_folders.save)
+    _wrap(JavaMLWriter, "__init__", whole_folders.java_writer_init)
+    for reader in (MLReadable, JavaMLReader, OneVsRestModelReader):
+        _wrap(reader, "load", converted_models.load)
+        _wrap(reader, "load", whole_folders.load)
+    _wrap(MLWriter, "__init__", _writer_init)
     _wrap(OneVsRestModel, "__init__", converted_models.one_vs_rest_init)
     _wrap(OneVsRestModel, "_to_java", converted_models.one_vs_rest_to_java)
     _wrap(OneVsRestModel, "write", converted_models.one_vs_rest_write)
@@ -98,6 +102,18 @@ def _one_vs_rest_writer(original: Callable[..., MLWriter], one_vs_rest: OneVsRes
     ours = isinstance(one_vs_rest.getClassifier(), DistributionParams)
     # Over Spark Connect, pyspark writes in Python anyway.
     return OneVsRestWriter(one_vs_rest) if ours and not is_remote() else original(one_vs_rest)
+
+
+def _writer_init(original: Callable[..., None], writer: MLWriter) -> None:
+    """Spark Connect's writer can be imported only in a client, so it is wrapped when first made."""
+    original(writer)
+    if type(writer).__module__ == "pyspark.ml.connect.readwrite":
+        _wrap_remote_writer(type(writer))
+
+
+@functools.cache
+def _wrap_remote_writer(cls: type) -> None:
+    _wrap(cls, "save", whole_folders.save)
 
 
 def _save(original: Callable[..., None], writer: MLWriter, path: str) -> None:

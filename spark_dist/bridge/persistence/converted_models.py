@@ -25,7 +25,12 @@ from spark_dist.bridge.persistence.conversions import (
     recorded_conversions,
     recorded_params,
 )
-from spark_dist.bridge.persistence.files import ModelWriter, read_extras, saving_container
+from spark_dist.bridge.persistence.files import (
+    ModelWriter,
+    read_extras,
+    saving_container,
+    with_extras,
+)
 from spark_dist.bridge.stock_type import own_class, stock_class, with_stock_type
 
 
@@ -46,10 +51,12 @@ def load(
         return _unnested(loaded)
     reader = source if isinstance(source, MLReader) else MLReader()
     saved = read_extras(reader.sparkSession, path)
-    if not ("conversions" in saved or "stockType" in saved):
+    if not (
+        saved.keys() & {"conversions", "stockType"} or "featuresCols" in saved.get("paramMap", ())
+    ):
         return loaded
     conversions = conversions_from_json(saved.get("conversions", {}))
-    return _converting(loaded, conversions)._set(**saved["paramMap"])
+    return with_extras(_converting(loaded, conversions), saved["paramMap"])
 
 
 @functools.cache

@@ -23,6 +23,8 @@ from pyspark.sql import types as T
 
 from spark_dist.bridge.models import java
 from spark_dist.bridge.models.formats import LocalRows, SavedModel
+from spark_dist.bridge.persistence.files import Writer
+from spark_dist.bridge.persistence.storage import HadoopStorage
 from spark_dist.cluster.backends.classic.jvm import java_names, java_session, scala_context
 
 if TYPE_CHECKING:
@@ -64,34 +66,28 @@ def has_saved_form(model: object) -> bool:
     return _SAVED_FORM in vars(model) and java.version()[:2] <= _NEWEST_SPARK
 
 
-class DirectWriter(MLWriter):
+class DirectWriter(Writer):
     """The writer of a JVM model, or of a fitted pipeline or tuner whose parts are in the JVM."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self._model = model
+    instance: Any
 
     def saveImpl(self, path: str) -> None:
-        hadoop_path, session = (
-            java_names().org.apache.hadoop.fs.Path,
-            java_session(self.sparkSession),
-        )
-        files = hadoop_path(path).getFileSystem(session.sessionState().newHadoopConf())
-        if self.optionMap or files.exists(hadoop_path(path)):  # MLlib raises its usual errors
-            writer = JavaMLWriter(self._model).session(self.sparkSession)
+        storage, session = HadoopStorage(self.sparkSession, path), java_session(self.sparkSession)
+        if self.optionMap or storage.exists(path):  # MLlib raises its usual errors
+            writer = JavaMLWriter(self.instance).session(self.sparkSession)
             for name, value in self.optionMap.items():
                 writer.option(name, value)
             writer.save(path)
             return
         with tempfile.TemporaryDirectory() as folder:
-            staging = _Staging(Path(folder), scala_context(self.sparkSession.sparkContext))
-            staging.add("", self._model, self._model._to_java())
-            files.copyFromLocalFile(hadoop_path(Path(folder).as_uri()), hadoop_path(path))
-        for name, part in staging.left.items():
+            local = _LocalCopy(Path(folder), scala_context(self.sparkSession.sparkContext))
+            local.add("", self.instance, self.instance._to_java())
+            storage.upload(Path(folder), path)
+        for name, part in local.left.items():
             part.write().session(session).save(posixpath.join(path, name))
 
 
-class _Staging:
+class _LocalCopy:
     """A local copy of the files. `left` has the parts that MLlib must write, by their folders."""
 
     def __init__(self, root: Path, context: JavaObject) -> None:
@@ -167,6 +163,7 @@ def _write_metadata(folder: Path, metadata: dict[str, Any]) -> None:
     (folder / "metadata").mkdir(parents=True)
     text = json.dumps(metadata, separators=(",", ":"))
     (folder / "metadata" / "part-00000").write_text(text + "\n")
+    (folder / "metadata" / "_SUCCESS").touch()
 
 
 def _write_parquet(folder: Path, table: "LocalRows | pa.Table") -> None:
@@ -180,6 +177,7 @@ def _write_parquet(folder: Path, table: "LocalRows | pa.Table") -> None:
         table = pa.Table.from_struct_array(rows).replace_schema_metadata(footer)
     folder.mkdir(parents=True)
     parquet.write_table(table, folder / "part-00000.snappy.parquet", use_dictionary=False)
+    (folder / "_SUCCESS").touch()
 
 
 def _arrow_type(kind: T.DataType) -> "pa.DataType":

@@ -6,18 +6,17 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any
 
-from pyspark.errors import AnalysisException
 from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, Vector
 from pyspark.ml.param import Params
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
 from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 
-from spark_dist.bridge.params import as_class, extras_of, has_jvm
+from spark_dist.bridge.inputs import helper_column
+from spark_dist.bridge.params import as_class, extras_of, has_jvm, value_of
 from spark_dist.bridge.persistence.conversions import Conversion, conversions_from_json
+from spark_dist.bridge.persistence.storage import storage_of
 from spark_dist.bridge.stock_type import own_class, stock_class
-from spark_dist.cluster.backends.classic.jvm import java_names, java_session
 from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import SparkDistError
 from spark_dist.saved_format import (
@@ -58,34 +57,24 @@ def check_saved(metadata: dict[str, Any], path: str, *classes: type) -> None:
     check_version(metadata, path)
 
 
-def remove_remotely(path: str) -> None:
-    """Over Spark Connect."""
-    from pyspark.ml.connect.readwrite import RemoteMLWriter
-
-    RemoteMLWriter.handleOverwrite(path, True)
-
-
 class Writer(MLWriter):
     """An MLWriter that can overwrite over Spark Connect, which pyspark's own cannot."""
 
+    def __init__(self, instance: Params) -> None:
+        super().__init__()
+        self.instance = instance
+
     def _handleOverwrite(self, path: str) -> None:
-        if is_remote(self.sparkSession):
-            remove_remotely(path)
-        else:
-            super()._handleOverwrite(path)
+        storage_of(self.sparkSession, path).remove(path)
 
 
 class EstimatorWriter(Writer):
     """The writer of estimators: pyspark's format for Python stages, plus vectors and matrices."""
 
-    def __init__(self, estimator: Params) -> None:
-        super().__init__()
-        self._estimator = estimator
-
     def saveImpl(self, path: str) -> None:
-        values = {param.name: to_json(value) for param, value in self._estimator._paramMap.items()}
+        values = {param.name: to_json(value) for param, value in self.instance._paramMap.items()}
         DefaultParamsWriter.saveMetadata(
-            self._estimator, path, context_for(self), VERSION_MARK, values
+            self.instance, path, context_for(self), VERSION_MARK, values
         )
 
 
@@ -141,9 +130,11 @@ class ModelWriter(Writer):
         nested: bool,
         conversions: Mapping[str, Conversion],
     ) -> None:
-        super().__init__()
-        self._model, self._nested = model, nested
-        self._extras = {**VERSION_MARK, "paramMap": extras_of(model)}
+        super().__init__(model)
+        self._nested, params = nested, extras_of(model)
+        if "featuresCols" in params and model.isSet(name := own_class(model).features_param):  # type: ignore[attr-defined]
+            params[name] = model.getOrDefault(name)  # MLlib's metadata has another name there
+        self._extras = {**VERSION_MARK, "paramMap": params}
         if conversions:
             self._extras["conversions"] = conversions
         if type(model) is not own_class(model):
@@ -161,12 +152,12 @@ class ModelWriter(Writer):
 
     def saveImpl(self, path: str) -> None:
         if self._nested:
-            ours = as_class(self._model, own_class(self._model))
+            ours = as_class(self.instance, own_class(self.instance))
             DefaultParamsWriter.saveMetadata(ours, path, context_for(self), VERSION_MARK, {})
             path = posixpath.join(path, NESTED_MODEL)
         self._stock_writer.session(self.sparkSession).save(path)
-        text = self.sparkSession.range(1, numPartitions=1).select(F.lit(json.dumps(self._extras)))
-        text.write.text(posixpath.join(path, MODEL_EXTRAS))
+        storage = storage_of(self.sparkSession, path)
+        storage.write_line(posixpath.join(path, MODEL_EXTRAS), json.dumps(self._extras))
 
 
 class ModelReader(MLReader):
@@ -177,49 +168,41 @@ class ModelReader(MLReader):
         self._class = cls
 
     def load(self, path: str) -> JavaModel:
-        if _files_in(self.sparkSession, nested := posixpath.join(path, NESTED_MODEL)):
-            path = nested
+        if has_part(self.sparkSession, path, NESTED_MODEL):
+            path = posixpath.join(path, NESTED_MODEL)
         for part in self._class.saved_parts:
             require_part(self.sparkSession, path, part)
         stock = stock_class(self._class).read().session(self.sparkSession).load(path)
         model = as_class(stock, self._class)
         saved = read_extras(self.sparkSession, path)
         model._conversions = conversions_from_json(saved.get("conversions", {}))
-        return model._set(**saved.get("paramMap", {}))._published()
+        return with_extras(model, saved.get("paramMap", {}))._published()
+
+
+def with_extras(model: JavaModel, params: Mapping[str, object]) -> Any:
+    """A loaded model with its added Params, and without the name that stood for `featuresCols`."""
+    if "featuresCols" in params:
+        name = own_class(model).features_param  # type: ignore[attr-defined]
+        if value_of(model, name) == helper_column(model, name):
+            (model.clear if has_jvm(model) else model._paramMap.pop)(model.getParam(name))
+    return model._set(**params)
 
 
 def read_extras(spark: SparkSession, path: str) -> dict[str, Any]:
     """What `ModelWriter` put beside MLlib's files; empty if it put nothing."""
-    folder = posixpath.join(path, MODEL_EXTRAS)
-    if _files_in(spark, folder) is None:
+    storage, folder = storage_of(spark, path), posixpath.join(path, MODEL_EXTRAS)
+    if not storage.exists(folder):
         return {}
     require_part(spark, path, MODEL_EXTRAS)
-    saved = json.loads(spark.read.text(folder).collect()[0][0])
+    saved = json.loads(storage.read_line(folder))
     check_version(saved, path)
     return saved
 
 
 def has_part(spark: SparkSession, path: str, part: str) -> bool:
-    return bool(_files_in(spark, posixpath.join(path, part)))
+    return bool(storage_of(spark, path).files(posixpath.join(path, part)))
 
 
 def require_part(spark: SparkSession, path: str, part: str) -> None:
     if not has_part(spark, path, part):
         raise SparkDistError(f"{path} is not a whole model: its '{part}' part is missing")
-
-
-def _files_in(spark: SparkSession, folder: str) -> list[str] | None:
-    """Those that hold data; None if there is no such folder."""
-    if is_remote(spark):
-        try:
-            return spark.read.load(folder, "binaryFile", recursiveFileLookup=True).inputFiles()
-        except AnalysisException as error:
-            if "PATH_NOT_FOUND" not in str(error):
-                raise
-            return None
-    place = java_names().org.apache.hadoop.fs.Path(folder)
-    files = place.getFileSystem(java_session(spark).sessionState().newHadoopConf())
-    if not files.exists(place):
-        return None
-    names = (status.getPath().getName() for status in files.listStatus(place))
-    return [name for name in names if not name.startswith(("_", "."))]

@@ -18,16 +18,11 @@ from spark_dist.cluster.backends.classic.durable import pinned
 class NativeWriter(Writer):
     """The writer of such an estimator or model: JSON metadata, and Parquet for each table."""
 
-    def __init__(self, stage: Params) -> None:
-        super().__init__()
-        self._stage = stage
-
     def saveImpl(self, path: str) -> None:
-        for name, table in getattr(self._stage, "tables", {}).items():
+        for name, table in getattr(self.instance, "tables", {}).items():
             table.write.parquet(posixpath.join(path, name))
-        # Last, so that a folder with metadata is whole.
-        extras = {**VERSION_MARK, "facts": getattr(self._stage, "facts", {})}
-        DefaultParamsWriter.saveMetadata(self._stage, path, context_for(self), extras)
+        extras = {**VERSION_MARK, "facts": getattr(self.instance, "facts", {})}
+        DefaultParamsWriter.saveMetadata(self.instance, path, context_for(self), extras)
 
 
 class NativeReader(MLReader):

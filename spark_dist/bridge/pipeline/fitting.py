@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame
 
 from spark_dist.bridge import fallback
 from spark_dist.bridge.adoption import adopted, give_stock_classifiers
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.fused import fit_segment
 from spark_dist.bridge.pipeline.segment import Segment, plan_segment
 from spark_dist.bridge.pipeline.stages import stock_type_of
@@ -38,7 +39,7 @@ def fit_pipeline(stages: Sequence[Any], dataset: DataFrame, fit_alone: FitAlone)
     model = PipelineModel([*fit.models, *stages[end:]])
     give_stock_classifiers(model)
     vars(model)["fitReport"] = fit.report()
-    return model
+    return record_schema(model, dataset)
 
 
 class _PipelineFit:
@@ -119,7 +120,7 @@ class _PipelineFit:
                 self.models.append(stage)
                 continue
             frame, start = self._input(), time.perf_counter()
-            self.models.append(self._fit_alone(stage, frame))
+            self.models.append(record_schema(self._fit_alone(stage, frame), frame))
             seconds = time.perf_counter() - start
             self._places.append(StageReport(name, True, "alone", seconds, reason))
             if report := getattr(self.models[-1], "fitReport", None):

@@ -16,6 +16,7 @@ from spark_dist.bridge import adoption, metadata, registry
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.models import java
 from spark_dist.bridge.params import has_jvm, value_of
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.models import feature_model
 from spark_dist.bridge.pipeline.scope import Raw, select_raw, with_vector_sizes
 from spark_dist.bridge.pipeline.segment import Segment
@@ -119,7 +120,8 @@ def build_models(segment: Segment, result: training.Result, frame: DataFrame) ->
     ):
         if isinstance(stage := segment.stages[position], Estimator):
             stock = next(one for one in TRANSLATORS if one.__name__ == step.name)
-            models[position] = feature_model(stage, stock, transforms, frame.sparkSession)
+            model = feature_model(stage, stock, transforms, frame.sparkSession)
+            models[position] = record_schema(model, frame)
     if not segment.last:
         return models
     if any(isinstance(stage, feature.VectorAssembler) for stage in segment.stages):
@@ -132,7 +134,7 @@ def build_models(segment: Segment, result: training.Result, frame: DataFrame) ->
     last = segment.last.estimator._model(with_categories(result.last, result.stages.steps), frame)
     if result.scores:
         last._add_training_scores(result.scores)
-    return [*models, last]
+    return [*models, record_schema(last, frame)]
 
 
 def _check_metadata(segment: Segment, result: training.Result, frame: DataFrame) -> None:

@@ -63,12 +63,8 @@ class NotSaved:
 class TorchWriter(Writer):
     """The writer of an estimator or a model: JSON metadata, and its tensors' bytes in Parquet."""
 
-    def __init__(self, stage: Params) -> None:
-        super().__init__()
-        self._stage = stage
-
     def saveImpl(self, path: str) -> None:
-        stage = self._stage
+        stage = self.instance
         plain, functions, blueprints, extras = {}, {}, {}, dict[str, object](VERSION_MARK)
         for param, value in stage._paramMap.items():
             if isinstance(value, nn.Module) and not _is_lazy(value):
@@ -90,7 +86,6 @@ class TorchWriter(Writer):
         extras["functions"] = functions
         extras["modules"] = {owner: entry_of(one) for owner, one in blueprints.items()}
         extras["sha256"] = entries_digest(extras["modules"])
-        # Last, so that a folder with metadata is whole.
         DefaultParamsWriter.saveMetadata(stage, path, context_for(self), extras, plain)
 
 

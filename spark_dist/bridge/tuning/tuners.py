@@ -19,6 +19,7 @@ from spark_dist.algorithms.pipeline.training import Result
 from spark_dist.algorithms.selection.metrics import Metric
 from spark_dist.algorithms.selection.search import best_of
 from spark_dist.bridge.overrides import FOLD_HOOKS, overrides
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline import fused
 from spark_dist.bridge.pipeline.scope import Unfusable
 from spark_dist.bridge.pipeline.segment import Segment, is_row_wise, plan_segment
@@ -236,7 +237,7 @@ class Tuning:
         self._reports += {id(report): report for report in found.reports}.values()
 
         def model(place: int, result: object, data: DataFrame) -> Model:
-            last = recipes[place].last._model(result, data)
+            last = record_schema(recipes[place].last._model(result, data), data)
             return recipes[place].model(
                 before, with_report(last, found.reports[place], self._start)
             )

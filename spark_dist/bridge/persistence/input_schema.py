@@ -1,0 +1,89 @@
+"""The types of the columns that a model was fitted on. Serving casts its rows to them."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pyspark.ml import Model, PipelineModel
+from pyspark.ml.feature import SQLTransformer
+from pyspark.ml.param import Params
+from pyspark.ml.wrapper import JavaParams
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from spark_dist.column_names import name_parts
+from spark_dist.saved_format import FORMAT_VERSION, VERSION_KEY, check_version
+
+M = TypeVar("M")
+
+ATTRIBUTE = "_input_schema"
+
+
+@dataclass(frozen=True)
+class InputSchema:
+    """A frame's columns, and whether its casts followed ANSI, on which some labels depend."""
+
+    schema: T.StructType
+    is_ansi: bool
+
+
+def record_schema(model: M, dataset: DataFrame) -> M:
+    """Notes the frame's schema on a model that was fitted on it. Copies keep the note."""
+    if isinstance(model, Model) and ATTRIBUTE not in vars(model):
+        is_ansi = str(dataset.sparkSession.conf.get("spark.sql.ansi.enabled")).lower() == "true"
+        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, is_ansi)
+    return model
+
+
+def scoring_parts(stage: Params) -> Iterator[Params]:
+    """The stage, and in their order those inside it that `transform` runs."""
+    yield stage
+    own = vars(stage)
+    inside = own.get("stages") if isinstance(stage, PipelineModel) else own.get("models")
+    for part in inside or filter(None, [own.get("bestModel")]):
+        if isinstance(part, Params):
+            yield from scoring_parts(part)
+
+
+def saved_schema(model: Params) -> str | None:
+    """The JSON of the columns that the model's Params name. Others stay out of the file."""
+    parts = list(scoring_parts(model))
+    recorded: list[InputSchema] = [vars(one)[ATTRIBUTE] for one in parts if ATTRIBUTE in vars(one)]
+    if not recorded:
+        return None
+    named = {name.lower() for part in parts for name in _column_names(part)}
+    fields: dict[str, T.StructField] = {}
+    for one in {id(one.schema): one for one in recorded}.values():
+        for field in one.schema:  # an earlier stage saw a column nearer to how it came in
+            if field.name.lower() in named:
+                fields.setdefault(field.name, field)
+    schema = _without_metadata(T.StructType(list(fields.values()))).jsonValue()
+    return json.dumps({VERSION_KEY: FORMAT_VERSION, "schema": schema, "ansi": recorded[0].is_ansi})
+
+
+def restore_schema(model: Params, line: str, path: str) -> None:
+    """Gives a loaded model its schema, so that it is saved with it again."""
+    saved = json.loads(line)
+    check_version(saved, path)
+    schema = InputSchema(T.StructType.fromJson(saved["schema"]), saved["ansi"])
+    for part in scoring_parts(model):
+        if isinstance(part, SQLTransformer) or not isinstance(part, Model | JavaParams):
+            break  # it may change a column's type for the stages after it
+        vars(part)[ATTRIBUTE] = schema
+
+
+def _column_names(stage: Params) -> Iterator[str]:
+    for value in stage.extractParamMap().values():
+        for name in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(name, str):
+                yield from (name, *name_parts(name)[:1])
+
+
+def _without_metadata(kind: T.DataType) -> T.DataType:
+    if isinstance(kind, T.StructType):
+        fields = (T.StructField(f.name, _without_metadata(f.dataType), f.nullable) for f in kind)
+        return T.StructType(list(fields))
+    if isinstance(kind, T.ArrayType):
+        return T.ArrayType(_without_metadata(kind.elementType), kind.containsNull)
+    return kind
