@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from pyspark.ml import Pipeline, PipelineModel
+from pyspark.ml import Estimator, Pipeline, PipelineModel
 from pyspark.ml.classification import OneVsRest
 from pyspark.ml.clustering import KMeans  # before `install`, as in a notebook
 from pyspark.ml.evaluation import (
@@ -50,6 +50,39 @@ def test_every_registered_estimator_is_taken_over(spark, name):
     assert model.fitReport.route == ("barrier" if name == "ALS" else "driver")
     assert listed() == {name: (1, None)}
     assert_allclose(numbers(model), numbers(ours(name).fit(frame)), rtol=1e-6, atol=1e-6)
+
+
+def test_mllib_fits_when_a_name_that_we_use_has_gone(spark, monkeypatch):
+    frame, estimator = dataset(spark, "iris"), LinearRegression()
+    expected = estimator.fit(frame).coefficients
+    monkeypatch.delattr("spark_dist.bridge.adoption.adopted")
+    with pytest.raises(AttributeError):
+        estimator.fit(frame)
+    spark.conf.set("spark.dist.fallback", "warn")
+    with pytest.warns(FallbackWarning, match="LinearRegression ran unaccelerated.*adopted"):
+        assert_allclose(estimator.fit(frame).coefficients, expected, atol=1e-6)
+
+
+def test_an_error_in_the_programs_own_stage_is_not_tried_again(spark):
+    calls = []
+
+    class Broken(Estimator):
+        def _fit(self, frame):
+            calls.append(frame)
+            raise TypeError("the program's own")
+
+    spark.conf.set("spark.dist.fallback", "warn")
+    with pytest.raises(TypeError, match="the program's own"):
+        Pipeline(stages=[Broken()]).fit(dataset(spark, "iris"))
+    assert len(calls) == 1
+
+
+def test_a_method_that_has_gone_is_left_alone(monkeypatch):
+    spark_dist.uninstall()
+    monkeypatch.delattr(Correlation, "corr")
+    with pytest.warns(FallbackWarning, match="Correlation has no corr"):
+        spark_dist.install(summary=False)
+    assert hasattr(KMeans._fit, "__wrapped__")
 
 
 def test_larger_data_stays_on_the_executors(spark):
