@@ -2,7 +2,7 @@
 
 from spark_dist.serving.loading import load
 from spark_dist.serving.mlflow_model import log_model
-from spark_dist.serving.predictor import Predictor
+from spark_dist.serving.predictor import Predictor, Scored
 from spark_dist.serving.vector_array import VectorArray
 
-__all__ = ["Predictor", "VectorArray", "load", "log_model"]
+__all__ = ["Predictor", "Scored", "VectorArray", "load", "log_model"]

@@ -84,7 +84,7 @@ def log_model(
             load(model, columns)  # refuses a wrong folder before it is copied
             shutil.copytree(local_folder(model), data / _MODEL)
         else:
-            model.save((data / _MODEL).as_uri())
+            model.save(f"file://{data / _MODEL}")  # Hadoop would not decode `as_uri`
         predictor = load(data / _MODEL, columns)
         wanted = _usual_outputs(predictor) if columns is None else list(columns)
         arguments = {"columns": wanted, "column_types": dict(column_types or {})}

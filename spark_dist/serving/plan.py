@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from spark_dist.algorithms.features.base import InvalidValue
-from spark_dist.column_names import name_parts
 from spark_dist.engines.tables import Numbers, Tokens, Vectors
 from spark_dist.errors import DataError, SettingError
 from spark_dist.serving.columns import Column, Kind, Labels
 from spark_dist.serving.rows import Rows
-from spark_dist.serving.steps import Field, Step
+from spark_dist.serving.steps import Field, Step, written_as
+from spark_dist.serving.unseen import UnseenValues
 
 _TYPES: dict[Kind, type | tuple[type, ...]] = {
     "number": Numbers,
@@ -51,7 +51,7 @@ class Plan:
         sources: dict[int, list[_Place]] = {}
         for number, step in enumerate(steps):
             if number not in skipped:
-                sources[number] = [_place_of(field, written) for field in step.inputs]
+                sources[number] = [written_as(one.name, written) or one for one in step.inputs]
                 named = ((at, field) for at, field in enumerate(step.outputs) if field.name)
                 written |= {field.name.lower(): (number, at) for at, field in named}
         results = _results(steps, written, wanted)
@@ -86,8 +86,13 @@ class Plan:
         positions = {place: position for position, place in enumerate(places)}
         self._calls = [_Call(steps[n], tuple(positions[one] for one in sources[n])) for n in order]
         self._results = [positions[place] for place in results]
+        reads = (call.reads for call in self._calls for _ in call.step.outputs)
+        self.sources = dict(enumerate(reads, len(self.inputs)))
+        """For the position of each column that a step makes, those of the step's inputs."""
 
-    def run(self, rows: Rows) -> tuple[list[Column], np.ndarray | None]:
+    def run(
+        self, rows: Rows, unseen: UnseenValues | None = None
+    ) -> tuple[list[Column], np.ndarray | None]:
         """The output columns, and the positions of the rows that stay, if any were dropped.
 
         There are no columns if no row stays.
@@ -100,6 +105,9 @@ class Plan:
                 step = call.step
                 try:
                     given = _arguments(call, columns)
+                    if unseen and step.unseen:
+                        for position, cells in zip(call.reads, step.unseen(*given), strict=False):
+                            unseen.add(position, cells, columns, kept)
                     if step.valid_rows and not (is_valid := step.valid_rows(*given)).all():
                         staying = np.flatnonzero(is_valid)
                         kept = staying if kept is None else kept[staying]
@@ -115,11 +123,6 @@ class Plan:
                     name = step.inputs[0].name
                     raise DataError(f"column '{name}' cannot be read: {error}") from None
         return [columns[position] for position in self._results], kept
-
-
-def _place_of(field: Field, written: dict[str, tuple[int, int]]) -> _Place:
-    name = field.name.lower()
-    return written.get(name) or written.get(".".join(name_parts(name))) or field
 
 
 def _results(

@@ -1,20 +1,37 @@
 """A loaded model, which scores rows in this process."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from spark_dist.engines.tables import Numbers, Tokens, Vectors
 from spark_dist.errors import SettingError
 from spark_dist.serving.columns import Column, Kind, Labels, numbers
 from spark_dist.serving.plan import Plan
-from spark_dist.serving.rows import Given, rows_of
+from spark_dist.serving.rows import Given, Rows, rows_of
 from spark_dist.serving.steps import Step
+from spark_dist.serving.unseen import UnseenValues
 from spark_dist.serving.vector_array import VectorArray
 
 _DTYPES: dict[Kind, type] = {"integer": np.int32, "float": np.float32}
+
+
+class Scored(NamedTuple):
+    """The result of `Predictor.score`.
+
+    Attributes:
+        frame: What `predict` returns.
+        unseen: For each input column that has any, the number of values, other than nulls, that a
+            `StringIndexer`, a `VectorIndexer` or ALS had not seen in the fit. A row counts only
+            until a stage skips it.
+    """
+
+    frame: pd.DataFrame
+    unseen: Mapping[str, int]
 
 
 class Predictor:
@@ -34,6 +51,11 @@ class Predictor:
         return list(dict.fromkeys(field.name for field in self.least_plan.inputs))
 
     @property
+    def input_types(self) -> Mapping[str, pa.DataType]:
+        """The types that input columns are cast to, where they were recorded or declared."""
+        return {field.name: field.type for field in self.plan.inputs if field.type is not None}
+
+    @property
     def output_columns(self) -> list[str]:
         """The columns of the result. An indexed label is there only if the rows have the label."""
         return [field.name for field in self.plan.outputs]
@@ -42,7 +64,7 @@ class Predictor:
         """Returns the columns that the model's `transform` would add to these rows.
 
         Args:
-            rows: A pandas frame, an Arrow table or a list of dicts.
+            rows: A pandas frame, an Arrow table, a list of dicts, or the dict of one row.
 
         Returns:
             A frame whose index is that of `rows`, or else their positions. It lacks the rows that
@@ -51,14 +73,27 @@ class Predictor:
         Raises:
             DataError: A column is missing, or holds a value that Spark would refuse too.
         """
-        given, optional = rows_of(rows), self.plan.optional
-        skipped = tuple(number for number, field in optional.items() if not given.has(field.name))
-        plan = self._plan_without(skipped)
-        columns, kept = plan.run(given)
-        columns = columns or [_empty(field.kind) for field in plan.outputs]
-        pairs = zip(plan.outputs, columns, strict=True)
-        result = {field.name: _for_pandas(column, field.kind) for field, column in pairs}
-        return pd.DataFrame(result, given.index if kept is None else given.index[kept], copy=False)
+        given = rows_of(rows)
+        return _frame(self._plan_for(given), given, None)
+
+    def score(self, rows: Given | Rows) -> Scored:
+        """As `predict`, and also counts the values that the model had not seen."""
+        given = rows_of(rows)
+        plan = self._plan_for(given)
+        unseen = UnseenValues(plan.inputs, plan.sources)
+        return Scored(_frame(plan, given, unseen), unseen.counts())
+
+    def _plan_for(self, rows: Rows) -> Plan:
+        optional = self.plan.optional.items()
+        return self._plan_without(tuple(at for at, field in optional if not rows.has(field.name)))
+
+
+def _frame(plan: Plan, rows: Rows, unseen: UnseenValues | None) -> pd.DataFrame:
+    columns, kept = plan.run(rows, unseen)
+    columns = columns or [_empty(field.kind) for field in plan.outputs]
+    pairs = zip(plan.outputs, columns, strict=True)
+    result = {field.name: _for_pandas(column, field.kind) for field, column in pairs}
+    return pd.DataFrame(result, rows.index if kept is None else rows.index[kept], copy=False)
 
 
 def _empty(kind: Kind) -> Column:

@@ -20,7 +20,8 @@ from spark_dist.serving.columns import Column, TypedNumbers
 from spark_dist.serving.steps import Field
 from spark_dist.serving.vector_array import VectorArray
 
-Given: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | Sequence[Mapping[str, object]]
+_Record: TypeAlias = Mapping[str, object]
+Given: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | _Record | Sequence[_Record]
 _Values: TypeAlias = list | pa.Array | VectorArray
 
 # pandas takes as long to hand out one column as to make Python values of this many whole rows.
@@ -56,7 +57,7 @@ class Rows(ABC):
         except (OverflowError, UnicodeError) as error:
             raise DataError(f"column '{field.name}' cannot be read: {error}") from None
         if field.kind == "typed number" and isinstance(column, Numbers):
-            storage = field.storage
+            storage = None if field.type is None else conversion.storage_of(field.type)
             if storage is None:
                 nested = getattr(values, "type", pa.float64())
                 storage = conversion.storage_of(nested if found[1] else self._type(found[0]))
@@ -153,7 +154,11 @@ class _Frame(Rows):
         return self._frame.dtypes.tolist()
 
 
-def rows_of(given: Given) -> Rows:
+def rows_of(given: Given | Rows) -> Rows:
+    if isinstance(given, Rows):
+        return given
+    if isinstance(given, Mapping):
+        return _Records([given])
     if isinstance(given, list | tuple):
         return _Records(given)
     if isinstance(given, pd.DataFrame):
@@ -161,7 +166,7 @@ def rows_of(given: Given) -> Rows:
     if isinstance(given, pa.Table | pa.RecordBatch):
         return _Table(given)
     raise TypeError(
-        "rows must be a pandas DataFrame, an Arrow table or a list of dicts, "
+        "rows must be a pandas DataFrame, an Arrow table, a dict or a list of dicts, "
         f"not {type(given).__name__}"
     )
 

@@ -2,27 +2,44 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from spark_dist.algorithms.features.base import InvalidValue, Transform, matrix_of
+from spark_dist.column_names import name_parts
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Vectors
 from spark_dist.serving.columns import Column, Kind
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Field:
     """A column's name and kind.
 
-    An indexer's output has the `labels` of its indices. A `typed number` has a `storage` if the
-    user declared its type.
+    An indexer's output has the `labels` of its indices. `type` is the column's type in Spark, if
+    that is known.
     """
 
     name: str
     kind: Kind
     labels: Sequence[str] = ()
-    storage: str | int | None = None
+    type: pa.DataType | None = None
+
+
+class Cells(NamedTuple):
+    """Places in a column: rows, and in each the position of a feature, which is 0 for a number."""
+
+    rows: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def where(cls, mask: np.ndarray) -> "Cells":
+        rows = np.flatnonzero(mask)
+        return cls(rows, np.zeros_like(rows))
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,8 @@ class Step:
         valid_rows: For a step that drops rows, a mask of those that stay.
         is_optional: Whether the step is skipped for rows that lack its input.
         is_internal: Whether its outputs are left out of the result.
+        keeps_type: Whether its output has the type of its input.
+        unseen: For a step that looks values up, the cells of each input that it does not know.
     """
 
     stage: str
@@ -45,10 +64,17 @@ class Step:
     valid_rows: Callable[..., np.ndarray] | None = None
     is_optional: bool = False
     is_internal: bool = False
+    keeps_type: bool = False
+    unseen: Callable[..., Sequence[Cells]] | None = None
 
 
 Earlier = Mapping[str, Field]
 """The columns that earlier stages write, by their names in lower case."""
+
+
+def written_as(name: str, written: Mapping[str, T]) -> T | None:
+    """The entry of the column that a Param names, among those in lower case that stages write."""
+    return written.get(name.lower()) or written.get(".".join(name_parts(name.lower())))
 
 
 def step_of(stage: str, transform: Transform, source: Field, output: Field) -> Step:

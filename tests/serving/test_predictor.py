@@ -21,7 +21,7 @@ ROW = {"x": 0.5, "Count": 2, "word": "a", "kind": "low", "zip": 1, "half": 0.5}
 
 @pytest.fixture
 def predictor(example):
-    return serving.load(example.path.as_uri())
+    return serving.load(f"file://{example.path}")
 
 
 FORMS = {
@@ -56,6 +56,16 @@ def test_the_index_tells_which_rows_stayed(example, predictor):
     for nothing in ([], rows[:0], [ROW | {"word": "unseen"}]):
         found = predictor.predict(nothing)
         assert found.empty and found["prediction"].dtype == float
+
+
+def test_unseen_values_are_counted_by_column(predictor):
+    rows = [ROW | {"word": "new"}, ROW | {"word": None}, ROW, ROW | {"zip": 7}, ROW | {"zip": 8}]
+    frame, unseen = predictor.score(rows)
+    assert list(frame.index) == [2] and unseen == {"word": 1, "zip": 2}
+
+
+def test_one_dict_is_one_row(predictor):
+    assert predictor.predict(ROW).equals(predictor.predict([ROW]))
 
 
 def test_rows_need_no_label(predictor):
@@ -104,7 +114,7 @@ def test_a_result_can_be_saved_and_read_again(example, predictor, tmp_path):
 
 
 def test_other_arguments_are_refused(predictor):
-    for rows in (ROW, [[1, 2]], np.ones((1, 6))):
+    for rows in ("x", [[1, 2]], np.ones((1, 6))):
         with pytest.raises(TypeError, match="dict"):
             predictor.predict(rows)
 

@@ -15,7 +15,7 @@ from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.serving.columns import Column, Label, Labels, numbers
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.stages.registry import unsupported
-from spark_dist.serving.steps import Field, Step
+from spark_dist.serving.steps import Cells, Field, Step
 
 # A number, as Spark casts it to a string.
 _NUMBER = re.compile(r"-?(?:(?:0|[1-9]\d*)(?P<fraction>\.\d+(?:E-?\d+)?)?|Infinity)", re.ASCII)
@@ -58,6 +58,9 @@ class LabelPositions:
     def valid_rows(self, column: Labels) -> np.ndarray:
         return self._indices(column) >= 0
 
+    def unseen(self, column: Labels) -> list[Cells]:
+        return [Cells.where(self._indices(column) < 0)]
+
     def _indices(self, column: Labels) -> np.ndarray:
         return column.mapped(list(map(self._position, column.values)))
 
@@ -85,6 +88,7 @@ def string_indexer(stage: SavedStage) -> Iterator[Step]:
             index.apply,
             index.valid_rows if handling == "skip" else None,
             is_optional=True,  # as in MLlib, so that rows need no label
+            unseen=index.unseen,
         )
 
 

@@ -1,6 +1,7 @@
 """Feature stages of vectors: the assembler, the indexer, the scalers, PCA and IDF."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,7 @@ from spark_dist.saved_format import sparse_limit
 from spark_dist.serving.columns import Column
 from spark_dist.serving.folder import SavedStage, dense_matrix_of, vector_of
 from spark_dist.serving.stages.models.base import Features
-from spark_dist.serving.steps import Field, Step, matrix_with, step_of
+from spark_dist.serving.steps import Cells, Field, Step, matrix_with, step_of
 
 
 def assembler(stage: SavedStage) -> Iterator[Step]:
@@ -49,12 +50,23 @@ def vector_indexer(stage: SavedStage) -> Iterator[Step]:
         matrix_with(width, column)
         return _compressed(column, stage.version) if needs_storage else column
 
+    keeping, arities = (
+        replace(index, handle_invalid="keep"),
+        np.bincount(index.features, None, width),
+    )
+
+    def unseen(column: Vectors) -> list[Cells]:
+        found = sparse.coo_matrix(keeping.apply(as_stored(column)).matrix)
+        is_unseen = (found.data == arities[found.col]) & (found.data > 0)
+        return [Cells(found.row[is_unseen], found.col[is_unseen])]
+
     yield Step(
         stage.name,
         (Field(name, "vector"),),
         (Field(stage.text("outputCol"), "vector"),),
         lambda column: [index.apply(as_stored(column))],
         (lambda column: index.valid_rows(as_stored(column))) if index.drops_rows else None,
+        unseen=unseen,
     )
 
 

@@ -8,7 +8,7 @@ from spark_dist.algorithms.features.base import refuse
 from spark_dist.engines.tables import Numbers
 from spark_dist.serving.columns import Column, numbers
 from spark_dist.serving.folder import SavedStage, matrix_of_lists
-from spark_dist.serving.steps import Field, Step
+from spark_dist.serving.steps import Cells, Field, Step
 
 
 class _Factors:
@@ -44,6 +44,9 @@ def als(stage: SavedStage) -> Iterator[Step]:
     def apply(user: Numbers, item: Numbers) -> list[Column]:
         return [numbers(ratings(user, item))]
 
+    def unseen(user: Numbers, item: Numbers) -> list[Cells]:
+        return [Cells.where(~users.find(user, 0)[1]), Cells.where(~items.find(item, 1)[1])]
+
     drops = stage.text("coldStartStrategy").lower() == "drop"
     yield Step(
         stage.name,
@@ -51,4 +54,5 @@ def als(stage: SavedStage) -> Iterator[Step]:
         (Field(stage.column("predictionCol"), "float"),),
         apply,
         (lambda user, item: ~np.isnan(ratings(user, item))) if drops else None,
+        unseen=unseen,
     )

@@ -1,0 +1,99 @@
+"""Spark's data types as Arrow's, read from a schema's JSON or from a name such as `array<int>`."""
+
+import re
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from spark_dist.column_names import name_parts
+
+VECTOR = pa.struct(
+    {
+        "type": pa.int8(),
+        "size": pa.int32(),
+        "indices": pa.list_(pa.int32()),
+        "values": pa.list_(pa.float64()),
+    }
+)
+"""MLlib's vector, as Spark writes it to Parquet."""
+OTHER = pa.null()
+"""Stands for every type that no stage reads, such as a map or an interval."""
+
+# The first name of each is the one that `DataFrame.dtypes` gives.
+_NAMES = {
+    pa.bool_(): ("boolean",),
+    pa.int8(): ("tinyint", "byte"),
+    pa.int16(): ("smallint", "short"),
+    pa.int32(): ("int", "integer"),
+    pa.int64(): ("bigint", "long"),
+    pa.float32(): ("float", "real"),
+    pa.float64(): ("double",),
+    pa.string(): ("string", "char", "varchar"),
+    pa.binary(): ("binary",),
+    pa.date32(): ("date",),
+    pa.timestamp("us", "UTC"): ("timestamp", "timestamp_ltz"),
+    pa.timestamp("us"): ("timestamp_ntz",),
+    VECTOR: ("vector", "vectorudt"),
+    OTHER: ("void", "map", "interval", "variant", "time", "matrix", "udt", "geometry", "geography"),
+}
+_TYPES = {name: kind for kind, names in _NAMES.items() for name in names}
+_DECIMAL = re.compile(r"(?:decimal|dec|numeric)(?:\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\))?", re.I)
+_NESTED = re.compile(r"(array|struct)\s*<(.*)>", re.I | re.S)
+# `dtypes` does not quote a name, even one with spaces.
+_FIELD = re.compile(r"(`(?:[^`]|``)*`|[^:<]+(?=:)|\S+)\s*:?(.+)", re.S)
+
+
+def from_json(saved: str | Mapping) -> pa.DataType:
+    """The type that `DataType.jsonValue` describes."""
+    if isinstance(saved, str):
+        try:
+            return from_name(saved)
+        except ValueError:  # of a later Spark
+            return OTHER
+    if saved["type"] == "struct":
+        return pa.struct([(one["name"], from_json(one["type"])) for one in saved["fields"]])
+    if saved["type"] == "array":
+        return pa.list_(from_json(saved["elementType"]))
+    return VECTOR if saved.get("pyClass", "").endswith(".VectorUDT") else OTHER
+
+
+def from_name(name: str) -> pa.DataType:
+    """The type that Spark SQL names so. Raises `ValueError` if there is none."""
+    name = name.strip()
+    if found := _DECIMAL.fullmatch(name):
+        return pa.decimal128(int(found[1] or 10), int(found[2] or 0))
+    if found := _NESTED.fullmatch(name):
+        if found[1].lower() == "array":
+            return pa.list_(from_name(found[2]))
+        return pa.struct(list(map(_field, _members(found[2]))))
+    if (kind := _TYPES.get(re.split(r"[\s(<]", name.lower())[0])) is None:
+        raise ValueError(f"{name!r} is not a Spark type")
+    return kind
+
+
+def name_of(kind: pa.DataType) -> str:
+    """Spark's name of a type, for messages."""
+    if kind in _NAMES:
+        return _NAMES[kind][0]
+    if pa.types.is_decimal(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    return f"array<{name_of(kind.value_type)}>" if pa.types.is_list(kind) else "struct"
+
+
+def _members(text: str) -> list[str]:
+    """The text's parts between the commas that are in no brackets or quotes."""
+    members, depth = [""], 0
+    for token in re.findall(r"`[^`]*`|.", text, re.S):
+        depth += (token in "<(") - (token in ">)")
+        if token == "," and not depth:
+            members.append("")
+        else:
+            members[-1] += token
+    return [one.strip() for one in members if one.strip()]
+
+
+def _field(text: str) -> pa.Field:
+    if not (found := _FIELD.fullmatch(text)):
+        raise ValueError(f"{text!r} is not a field of a struct")
+    name = found[1].strip()
+    return pa.field(name_parts(name)[0] if name.startswith("`") else name, from_name(found[2]))
