@@ -1,14 +1,13 @@
 """The input of train.py: the flights, or a user's Parquet, LIBSVM or CSV."""
 
 import tempfile
+import uuid
+from pathlib import Path
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
-from pyspark.sql import functions as F
+from pyarrow import parquet
 
-MISSING = ["", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-", "?"]
-# Digits with grouping marks, signs, brackets, a currency or a percent sign.
-LOOKS_LIKE_A_NUMBER = r"^[-+\u2212('\p{Sc}\h]*[.,]?\d[\d.,'\h]*([eE][-+]?\d+)?[-%)\p{Sc}\h]*$"
+from spark_dist.cli.csv_options import dialect_of
+from spark_dist.serving.csv_files import CsvFile, TypedReader, is_csv
 
 
 class InputError(Exception):
@@ -19,16 +18,22 @@ def quote(name):
     return "`" + name.replace("`", "``") + "`"
 
 
+def hadoop_path(spark, name):
+    path = spark._jvm.org.apache.hadoop.fs.Path(name)
+    return path.getFileSystem(spark._jsc.hadoopConfiguration()), path
+
+
 def read(spark, options):
     if options.data is None:
         return read_flights(spark, options)
-    if options.format is None and options.data.lower().endswith((".csv", ".tsv", ".csv.gz")):
+    name = Path(options.data)
+    if options.format is None and is_csv(name) and ".txt" not in name.suffixes:  # or LIBSVM
         options.format = "csv"
     if options.format is None:
         start = spark.read.text(options.data).head()
         options.format = "parquet" if not start or start[0].startswith("PAR1") else "libsvm"
     if options.format == "csv":
-        return read_csv(spark, options.data, options.separator)
+        return read_csv(spark, options)
     frame = spark.read.format(options.format).load(options.data)
     if options.format == "libsvm" and options.task == "classify":
         frame = frame.replace(-1.0, 0.0, "label")  # LIBSVM's two classes are -1 and +1
@@ -47,69 +52,54 @@ def read_flights(spark, options):
         return spark.read.parquet(f"file://{folder}").localCheckpoint()
 
 
-def read_csv(spark, path, separator):
-    """A UTF-8 file with a header line. A column is numeric if all its values are numbers."""
-    reader = spark.read.options(
-        header=True,
-        sep=separator,
-        escape='"',
-        multiLine=True,
-        mode="FAILFAST",
-        ignoreLeadingWhiteSpace=True,
-        ignoreTrailingWhiteSpace=True,
-    )
-    frame = reader.csv(path)
-    if any("\ufffd" in name or "\0" in name for name in frame.columns):
-        raise InputError(f"{path} is not in UTF-8. Save it as 'CSV UTF-8'.")
-    if len(frame.columns) < 2:
-        raise InputError(
-            f"the first line of {path}, {frame.columns}, has no {separator!r}. It must name the "
-            "columns: remove any lines above those names, or give --separator."
+def read_csv(spark, options):
+    """Reads on the driver, as `spark-dist predict` does, and hands Spark the rows as Parquet."""
+    labels = [] if options.task == "cluster" else [options.label]
+    wanted = [*(options.features or []), *labels]
+    has_classes = options.task == "classify" and not options.case_sensitive
+    with tempfile.TemporaryDirectory() as folder:
+        paths = local_files(spark, options.data, folder)
+        reader = TypedReader(
+            [CsvFile(path, dialect_of(options), wanted) for path in paths],
+            columns=wanted if options.features else None,
+            text=options.text,
+            label=options.label if has_classes else None,
         )
-    values = [F.trim(F.col(quote(name))) for name in frame.columns]
-    names = [name.strip() for name in frame.columns]
-    frame = frame.select([F.when(~value.isin(MISSING), value) for value in values]).toDF(*names)
-    try:
-        frame = frame.localCheckpoint()
-    except (Py4JJavaError, PySparkException) as error:
-        if "MALFORMED_RECORD" not in str(error):
-            raise
-        record = str(error).partition("record parsing: ")[2].partition(".\n")[0][:200]
-        raise InputError(
-            f"a row of {path} does not have the {len(names)} fields of its first line: {record}"
-        ) from None
-    frame = frame.dropna("all", subset=[quote(name) for name in names])
-    if frame.isEmpty():
-        raise InputError(f"{path} has no rows below its first line")
-    return with_numbers(frame, path)
+        with parquet.ParquetWriter(f"{folder}/rows.parquet", reader.schema) as writer:
+            for batch in reader.batches():
+                writer.write_batch(batch)
+        for note in reader.notes:
+            print(note)
+        if spark.sparkContext.master.startswith("local"):
+            return spark.read.parquet(f"file://{folder}/rows.parquet").localCheckpoint()
+        return read_through(spark, f"{folder}/rows.parquet", options.output)
 
 
-def with_numbers(frame, path):
-    """Casts the columns of numbers, drops empty ones, and refuses those that are unclear."""
-    columns = {name: F.col(quote(name)) for name in frame.columns}
-    numbers = {name: F.expr(f"try_cast({quote(name)} AS double)") for name in columns}
-    facts = frame.select(
-        [
-            F.struct(
-                F.count(text).alias("values"),
-                F.count_if(text.rlike(LOOKS_LIKE_A_NUMBER)).alias("numeric"),
-                F.min(F.when(numbers[name].isNull(), text)).alias("no_number"),
-                F.min(F.when(text.contains("\ufffd"), text)).alias("undecoded"),
-            )
-            for name, text in columns.items()
-        ]
-    ).head()
-    typed = []
-    for (name, text), found in zip(columns.items(), facts, strict=True):
-        if found.undecoded:
-            raise InputError(f"{path} is not in UTF-8: column '{name}' holds {found.undecoded!r}")
-        if found.no_number is not None and 2 * found.numeric >= found.values:
-            raise InputError(
-                f"column '{name}' mostly holds numbers, but also {found.no_number!r}. Write "
-                "numbers as in 1234.5, without units, and remove any lines that are not records."
-            )
-        if found.values:
-            typed.append((numbers[name] if found.no_number is None else text).alias(name))
+def local_files(spark, name, folder):
+    """The files of a path, a folder or a glob. Remote ones are copied into `folder`."""
+    files, path = hadoop_path(spark, name)
+    matches = [files.getFileStatus(path)] if files.exists(path) else files.globStatus(path) or []
+    paths = []
+    for status in (one for match in matches for one in files.listStatus(match.getPath())):
+        source = status.getPath()
+        if source.getName().startswith(("_", ".")) and source.getName() != path.getName():
+            continue
+        if source.toUri().getScheme() == "file":
+            paths.append(Path(source.toUri().getPath()))
         else:
-            print(f"left out column '{name}', which is empty")
-    return frame.select(typed)
+            paths.append(Path(folder, f"{len(paths)}-{source.getName()}"))
+            files.copyToLocalFile(False, source, hadoop_path(spark, f"file://{paths[-1]}")[1], True)
+    # Spark writes an empty file for an empty partition.
+    if not (paths := sorted([one for one in paths if one.stat().st_size] or paths)):
+        raise InputError(f"there is no file at {name}")
+    return paths
+
+
+def read_through(spark, local_file, output):
+    """Executors cannot open the driver's files, so the rows wait beside the output."""
+    files, path = hadoop_path(spark, f"{output.rstrip('/')}-rows-{uuid.uuid4().hex}")
+    try:
+        files.copyFromLocalFile(hadoop_path(spark, f"file://{local_file}")[1], path)
+        return spark.read.parquet(path.toString()).localCheckpoint()
+    finally:
+        files.delete(path, False)

@@ -15,18 +15,18 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.regression import LinearRegression
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
-from sources import InputError, quote, read
+from sources import InputError, hadoop_path, quote, read
 
 from spark_dist import Pipeline, evaluation
+from spark_dist.cli import csv_options
 from spark_dist.errors import SparkDistError
 
 
-def parse_arguments():
+def parse_arguments(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("data", nargs="?", help="a Parquet, LIBSVM or CSV path (default: New York's flights)")
     add("--format", choices=["parquet", "libsvm", "csv"], help="default: by its name and its start")
-    add("--separator", default=",", help=r"between a CSV file's fields; \t for a tab")
     add("--task", choices=["classify", "regress", "cluster"], default="classify")
     add("--label", default="label", help="the label column")
     add("--features", nargs="+", help="default: 'features', or all other numbers and strings")
@@ -34,14 +34,12 @@ def parse_arguments():
     add("--clusters", type=int, default=10)
     add("--output", default="output/model", help="where to save the model")
     add("--overwrite", action="store_true", help="replace what is at a given --output")
-    options = parser.parse_args()
+    add = csv_options.add_options(parser).add_argument
+    add("--text", nargs="+", default=[], metavar="NAME", help="columns that hold categories")
+    add("--case-sensitive", action="store_true", help="labels such as a and A are two classes")
+    options = parser.parse_args(arguments)
     options.overwrite |= options.output == parser.get_default("output")
     return options
-
-
-def hadoop_path(spark, name):
-    path = spark._jvm.org.apache.hadoop.fs.Path(name)
-    return path.getFileSystem(spark._jsc.hadoopConfiguration()), path
 
 
 def resolve(frame, name):

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from spark_dist.cli import csv_options
 from spark_dist.cli.arguments import Commands, count, setting
 from spark_dist.errors import SettingError
 
@@ -22,27 +23,16 @@ def add_commands(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="COLUMN=TYPE",
-        help="the Spark type that an imputed column had in the fit, such as age=int",
+        help="a column's Spark type in the fit, such as age=int, if the model does not record it",
     )
     command.add_argument("--batch-rows", type=count, default=10_000, metavar="N")
-    command.add_argument(
-        "--delimiter", type=_character, help="of CSV files (default: a comma, or a tab for .tsv)"
-    )
-    command.add_argument(
-        "--null", action="append", default=[], metavar="TEXT", help="a CSV cell that means null"
-    )
     command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
-
-
-def _character(text: str) -> str:
-    if len(text) != 1 or not text.isascii():
-        raise argparse.ArgumentTypeError(f"{text!r} is not one ASCII character")
-    return text
+    csv_options.add_options(command)
 
 
 def _predict(options: argparse.Namespace) -> None:
     from spark_dist import serving
-    from spark_dist.serving.files import CsvDialect, score_file
+    from spark_dist.serving.files import score_file
 
     source, target = options.input, options.output
     if not source.exists():
@@ -52,7 +42,11 @@ def _predict(options: argparse.Namespace) -> None:
     if target.exists() and not options.overwrite:
         raise SettingError(f"{target} exists. Pass --overwrite to replace it.")
     predictor = serving.load(options.model, options.columns, dict(options.type))
-    dialect = CsvDialect(options.delimiter, options.null)
-    read, written = score_file(predictor, source, target, options.batch_rows, dialect)
-    skipped = f"; the model skipped {read - written:,}" if read > written else ""
-    print(f"Wrote {written:,} rows to {target}{skipped}")
+    dialect = csv_options.dialect_of(options)
+    report = score_file(predictor, source, target, options.batch_rows, dialect)
+    skipped = f"; the model skipped {rows:,}" if (rows := report.read - report.written) else ""
+    print(f"Wrote {report.written:,} rows to {target}{skipped}")
+    for note in report.notes:
+        print(f"  {note}")
+    for name, unseen in report.unseen.items():
+        print(f"  unseen values in column '{name}': {unseen:,} of {report.read:,}")
