@@ -1,4 +1,4 @@
-"""The example job's reading of CSV files, as people save them."""
+"""The example job's reading of CSV files."""
 
 import runpy
 
@@ -6,46 +6,38 @@ import pytest
 
 from tests.support.programs import ROOT
 
-SOURCES = runpy.run_path(str(ROOT / "examples" / "sources.py"))
-CLEAN = 'amount,city,label\n1200.5,Zürich,1\n,"Paris, ""Left Bank""",0\n3,,1\n'
+HEADER = "amount.net;`city`;label\n"
+ROWS = ["1.200,5; Zürich;yes\n", 'NA;"Paris; Left Bank";no\n', "3;;Yes\n"]
+EXPECTED = [(1200.5, "Zürich", "yes"), (None, "Paris; Left Bank", "no"), (3, None, "yes")]
 
 
-def read(spark, tmp_path, text, encoding="utf-8", separator=","):
-    (tmp_path / "rows.csv").write_bytes(text.encode(encoding))
-    return SOURCES["read_csv"](spark, str(tmp_path / "rows.csv"), separator)
+@pytest.fixture
+def read(spark, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    job = runpy.run_path(str(ROOT / "examples" / "train.py"))
+    return lambda *arguments: job["read"](spark, job["parse_arguments"](list(map(str, arguments))))
 
 
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        (CLEAN.replace("\n", "\r\n") + ",,\r\n\r\n", {"encoding": "utf-8-sig"}),
-        (
-            ' amount ; city ;label\n 1200.5;Zürich ;1\nNA;"Paris, ""Left Bank""";0\n3;;1',
-            {"separator": ";"},
-        ),
-    ],
-)
-def test_the_same_rows(spark, tmp_path, text, options):
-    frame = read(spark, tmp_path, text, **options)
-    assert frame.columns == ["amount", "city", "label"]
-    assert frame.collect() == [(1200.5, "Zürich", 1), (None, 'Paris, "Left Bank"', 0), (3, None, 1)]
+def test_a_file(read, tmp_path, capsys):
+    path = tmp_path / "rows [1] 100%.csv"
+    path.write_text("Sales\n" + HEADER + "".join(ROWS), "cp1252")
+    frame = read(path, "--encoding", "cp1252", "--separator", ";")
+    assert frame.columns == ["amount.net", "`city`", "label"] and frame.collect() == EXPECTED
+    assert "above the header on line 2" in capsys.readouterr().out
 
 
-def test_names_with_dots_and_backticks(spark, tmp_path):
-    frame = read(spark, tmp_path, CLEAN.replace("amount,city", "amount.net,`city`"))
-    assert frame.columns == ["amount.net", "`city`", "label"] and frame.count() == 3
+def test_a_folder_and_a_glob(read, tmp_path):
+    for number, row in enumerate(ROWS):
+        (tmp_path / f"part-{number}.csv").write_text(HEADER + row, "utf-8")
+    (tmp_path / "part-3.csv").touch()
+    (tmp_path / "_SUCCESS").write_text("{}")
+    assert read(tmp_path, "--format", "csv").collect() == EXPECTED
+    frame = read(tmp_path / "part-[02].csv", "--features", "AMOUNT.net")
+    assert frame.collect() == [(1200.5, "yes"), (3, "yes")]
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding", "message"),
-    [
-        (CLEAN, "cp1252", "not in UTF-8"),
-        (CLEAN.replace(",", ";"), "utf-8", "give --separator"),
-        (CLEAN.replace("1200.5", '"1,200.5"'), "utf-8", "'amount' mostly holds numbers.*1,200.5"),
-        (CLEAN + "Total\n", "utf-8", "does not have the 3 fields"),
-        (CLEAN.splitlines()[0], "utf-8", "has no rows"),
-    ],
-)
-def test_unclear_files_are_refused(spark, tmp_path, text, encoding, message):
-    with pytest.raises(SOURCES["InputError"], match=message):
-        read(spark, tmp_path, text, encoding)
+def test_rows_reach_a_cluster_through_the_outputs_folder(spark, tmp_path):
+    sources = runpy.run_path(str(ROOT / "examples" / "sources.py"))
+    spark.range(3).toPandas().to_parquet(tmp_path / "rows.parquet")
+    frame = sources["read_through"](spark, tmp_path / "rows.parquet", f"{tmp_path}/out/model/")
+    assert not list((tmp_path / "out").iterdir()) and frame.collect() == [(0,), (1,), (2,)]

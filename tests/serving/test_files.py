@@ -3,10 +3,13 @@
 import json
 
 import pandas as pd
+import pyarrow as pa
 import pytest
-from pyspark.ml.feature import StringIndexerModel
+from pyarrow import parquet
+from pyspark.ml.feature import Binarizer, StringIndexerModel
 
 from spark_dist.cli import main
+from spark_dist.serving.parquet_files import read_parquet
 from tests.serving.conftest import assert_as_expected
 
 HEADER = "x,Count,word,kind,zip,half,account\n"
@@ -54,12 +57,12 @@ def test_a_file_without_rows(example, tmp_path):
     [
         (
             "in.csv",
-            HEADER + "1,1,a,low,1,0.5,a\n1,NA,a,low,1,0.5,a",
-            "2 to 2: column 'Count' holds 'NA'",
+            HEADER + "1,1,a,low,1,0.5,a\n1,many,a,low,1,0.5,a",
+            "line 3: column 'Count' holds 'many'",
         ),
         ("in.csv", HEADER + "1,1,a,new,1,0.5,a", "column 'kind' holds the unseen label 'new'"),
-        ("in.csv", "x;y\n1;2", "The rows have: x;y (if that is several columns, set --delimiter)"),
-        ("in.csv", HEADER + "1,2", "cannot read"),
+        ("in.csv", "x:y\n1:2", "Line 1 names these: x:y. If the header is further down"),
+        ("in.csv", HEADER + "1,2", "line 2 does not have the 7 fields"),
         ("in.parquet", "not Parquet", "cannot read"),
     ],
 )
@@ -98,3 +101,76 @@ def test_string_labels_that_are_equal_as_numbers(spark, tmp_path, capsys):
     (tmp_path / "in.csv").write_text("version\n1.10\n1.1")
     assert main(command) == 0
     assert pd.read_csv(tmp_path / "out.csv")["index"].tolist() == [1, 0]
+
+
+def test_a_spreadsheets_export_gets_sparks_outputs(example, tmp_path, capsys):
+    rows = example.rows.rename(columns=lambda name: f" {name.upper()} ")
+    text = rows.to_csv(sep=";", decimal=",", na_rep="#N/A", index=False).replace(";", "; ")
+    text = f"sep=;\nCustomers;;\n\n{text};;;\n".replace("yes", "Yes")
+    (tmp_path / "in.csv").write_text(text, "utf-16")
+    target = tmp_path / "out.parquet"
+    assert predict(example, tmp_path / "in.csv", target, "--encoding", "utf-16") == 0
+    found = pd.read_parquet(target)
+    assert_as_expected(found.set_index(found["ID"].astype(int)), example.expected)
+    assert "above the header on line 4" in capsys.readouterr().out
+
+
+def test_an_error_names_the_first_row_at_fault(example, tmp_path, capsys):
+    rows = example.rows.dropna()[:40].reset_index(drop=True)
+    rows.loc[[26, 28], "kind"] = "new"
+    rows.to_parquet(tmp_path / "in.parquet")
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    for name, place in ("in.parquet", "row 27"), ("in.csv", "line 28"):
+        assert predict(example, tmp_path / name, tmp_path / "out.csv", "--batch-rows", "20") == 1
+        assert f"{name}: {place}: " in capsys.readouterr().err
+
+
+def test_categories_are_matched_as_the_model_spells_them(spark, tmp_path, capsys):
+    labels = [["NA", " Private", "Zu\u0308rich", "Yes", "2D"], ["2024-01-31"]]
+    StringIndexerModel.from_arrays_of_labels(labels, ["a", "day"], ["index", "n"], "keep").save(
+        str(tmp_path / "model")
+    )
+    command = ["predict", *(str(tmp_path / name) for name in ("model", "in.csv", "out.csv"))]
+    (tmp_path / "in.csv").write_text("a,day\nNA,\nNA,01/31/2024")
+    assert main(command) == 1 and "line 3 has '01/31/2024' in column" in capsys.readouterr().err
+    cells = ["NA", "Private", "Zürich", "YES", "2D", "2d", "N/A", "2.0"]
+    (tmp_path / "in.csv").write_text("day, a\n" + "".join(f"2024-01-31, {x}\n" for x in cells))
+    assert main([*command, "--batch-rows", "3"]) == 0
+    assert pd.read_csv(tmp_path / "out.csv")["index"].tolist() == [0, 1, 2, 3, 4, 5, 5, 5]
+    assert capsys.readouterr().out.splitlines()[1:] == ["  unseen values in column 'a': 2 of 8"]
+
+
+def test_partition_columns_get_the_types_that_spark_infers(spark, tmp_path):
+    columns = {
+        "half": "id / 2",
+        "whole": "IF(id = 0, NULL, id)",
+        "long": "id * 10000000000",
+        "huge": "id + 90000000000000000001",
+        "day": "date_add(date'2024-01-31', int(id))",
+        "_text": "concat('a b/c=%+', id)",
+    }
+    rows = spark.range(3).selectExpr("id", *(f"{sql} AS {name}" for name, sql in columns.items()))
+    folder = tmp_path / "above=1" / "rows"
+    rows.coalesce(1).write.partitionBy(*columns).parquet(str(folder))
+    found = pa.concat_tables(read_parquet(folder, 10, {})).sort_by("id")
+    parquet.write_table(found, tmp_path / "flat.parquet")
+    expected = spark.read.parquet(str(folder))
+    assert spark.read.parquet(str(tmp_path / "flat.parquet")).dtypes == expected.dtypes
+    assert found.to_pylist() == [row.asDict() for row in sorted(expected.collect())]
+
+
+def test_partition_columns_get_the_types_that_the_model_reads(spark, tmp_path):
+    StringIndexerModel.from_labels(["02", "01"], "code", "out").save(str(tmp_path / "code"))
+    Binarizer(threshold=0.1, inputCol="x", outputCol="out").save(str(tmp_path / "x"))
+    rows = pd.DataFrame({"id": [0, 1], "code": ["01", "02"], "x": [0.1, 0.05], "no": [None] * 2})
+    rows.astype({"no": "string"}).to_parquet(tmp_path / "in", partition_cols=["code", "x", "no"])
+    for model, options, column, kind, expected in [
+        ("code", [], "code", pa.string(), [1, 0]),
+        ("x", [], "x", pa.float64(), [0, 0]),
+        ("x", ["--type", "x=float"], "x", pa.float32(), [1, 0]),  # as a float, 0.1 is larger
+    ]:
+        paths = (str(tmp_path / name) for name in (model, "in", "out.parquet"))
+        assert main(["predict", *paths, "--overwrite", *options]) == 0
+        found = parquet.read_table(tmp_path / "out.parquet").sort_by("id")
+        assert (found[column].type, found["out"].to_pylist()) == (kind, expected)
+        assert found["no"].null_count == 2

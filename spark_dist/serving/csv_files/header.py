@@ -73,7 +73,7 @@ def _candidates(found: list[Header], keys: set[str]) -> Iterator[tuple[tuple[int
     for at, record in enumerate(found):
         named, width = len(keys.intersection(map(name_key, record.cells))), len(record.cells)
         # What looks like a row is never passed over as a title.
-        above = (one.cells for one in found[:at] if len(one.cells) == width)
+        above = (one.cells for one in found[:at] if len(one.cells) >= width)
         if at and (not named or any(2 * sum(map(bool, cells)) > width for cells in above)):
             continue
         rows = [one.cells for one in found[at + 1 :]]

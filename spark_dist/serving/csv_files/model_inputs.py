@@ -1,11 +1,14 @@
 """Reads CSV files for scoring, where the model says which columns are numbers."""
 
+import re
+
 import pyarrow as pa
 
 from spark_dist.serving.csv_files.cells import (
     TEXT_NULLS,
     Batch,
     category_key,
+    matches,
     respelled,
     with_nulls,
 )
@@ -14,6 +17,10 @@ from spark_dist.serving.csv_files.reader import CsvFile
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.steps import Field
 from spark_dist.serving.vector_input import is_number_type
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# What a spreadsheet makes of such a date: 31/01/2024, 2024/01/31, 31 Jan 2024 or 45322.
+_RESPELLED_DATE = r"\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?|\pL+ \d\d?, \d{4}|\d{5}"
 
 
 def column_name(field: Field) -> str:
@@ -27,7 +34,7 @@ class ModelInputs:
 
     def __init__(self, file: CsvFile, predictor: Predictor) -> None:
         plan, required = predictor.plan, predictor.least_plan.inputs
-        self._nulls = TEXT_NULLS.difference(file.dialect.not_nulls)
+        self._file, self._nulls = file, TEXT_NULLS.difference(file.dialect.not_nulls)
         self._sources = {
             field: file.require(column_name(field))
             for field in plan.inputs
@@ -40,6 +47,7 @@ class ModelInputs:
             source, output = call.step.inputs[0], call.step.outputs[0]
             if source in self._sources and source.kind.endswith("label"):
                 self._labels.setdefault(self._sources[source], {}).update(_by_spelling(output))
+        self._dates = [name for name, labels in self._labels.items() if _are_dates(labels)]
 
     def of(self, batch: Batch) -> pa.Table:
         return pa.table({column_name(one): self._cells(batch, one) for one in self._sources})
@@ -52,6 +60,13 @@ class ModelInputs:
             return batch.cells[name]
         if (labels := self._labels.get(name)) is None:
             return with_nulls(batch.cells[name], self._nulls)
+        if name in self._dates and (
+            cell := batch.first(name, matches(batch.cells[name], _RESPELLED_DATE))
+        ):
+            raise self._file.error(
+                f"{cell}, but the model knows that column's dates as in {min(labels)}. Write them "
+                "in that form."
+            )
 
         def as_known(text: str) -> str | None:
             label = labels.get(text) or labels.get(category_key(text))
@@ -70,3 +85,8 @@ def _by_spelling(indices: Field) -> dict[str, str]:
     """An indexer's labels, by their keys and by themselves. Of several, the first is chosen."""
     by_key = {category_key(label): label for label in reversed(indices.labels)}
     return by_key | {label: label for label in indices.labels}
+
+
+def _are_dates(labels: dict[str, str]) -> bool:
+    known = labels.keys() - {"__unknown"}
+    return bool(known) and all(map(_ISO_DATE.fullmatch, known))

@@ -36,6 +36,7 @@ class CsvFile:
         with self._lines(dialect.skip_lines) as lines:
             first = list(itertools.islice(lines, FIRST_LINES))
             self.header = find_header(first, dialect, dialect.delimiter_of(path), wanted)
+            self._check_header(first[self.header.line - 1 - dialect.skip_lines :])
         if self.header.has_title:
             self.notes["title"] = f"left out what is above the header on line {self.header.line}"
         self._positions = self._named_columns(wanted)
@@ -68,6 +69,13 @@ class CsvFile:
         with self._lines(self.header.last_line) as lines:
             batches = self._batches(lines, size)
             yield from batches if self.dialect.keep_totals else without_totals(batches, self.notes)
+
+    def _check_header(self, lines: list[str]) -> None:
+        try:
+            names = next(records(lines, self.header.delimiter, strict=True))
+        except csv.Error as error:
+            raise _malformed(self.header.line, error) from None
+        self._refuse_swallowed_rows(names, self.header.line)
 
     def _named_columns(self, wanted: Collection[str]) -> dict[str, int]:
         positions: dict[str, int] = {}
@@ -134,9 +142,7 @@ class CsvFile:
                     elif width == 1:
                         left_out["empty rows"] += 1
             except csv.Error as error:
-                remedy = "Remove it." if "NUL" in str(error) else _QUOTING
-                cause = "a NUL character" if "NUL" in str(error) else f"a stray quote ({error})"
-                raise DataError(f"line {first_line + ended:,} has {cause}. {remedy}") from None
+                raise _malformed(first_line + ended, error) from None
             if ended == began:
                 break
             if batch := self._batch(cells, np.array(lines, np.int64), left_out):
@@ -198,3 +204,9 @@ class CsvFile:
                     f"line {line:,} opens a quote that takes in the next lines, which look like "
                     f"rows: {cell!r:.80}. If they are one cell, pass --multiline. {_QUOTING}"
                 )
+
+
+def _malformed(line: int, error: csv.Error) -> DataError:
+    if "NUL" in str(error):  # only Python 3.10 refuses it
+        return DataError(f"line {line:,} has a NUL character. Remove it.")
+    return DataError(f"line {line:,} has a stray quote ({error}). {_QUOTING}")

@@ -47,6 +47,7 @@ class _Sums:
     def __init__(self) -> None:
         self._sums: dict[int, float] = {}
         self._terms: dict[int, int] = {}
+        self._largest: dict[int, float] = {}
 
     def add(self, batch: Batch) -> None:
         for at, cells in enumerate(batch.cells.columns):
@@ -59,6 +60,8 @@ class _Sums:
                 values = values.filter(pc.greater(pc.abs(values), 0))
                 self._sums[at] = total + pc.sum(values, min_count=0).as_py()
                 self._terms[at] = self._terms.get(at, 0) + len(values)
+                largest = pc.max(pc.abs(values)).as_py() or 0.0
+                self._largest[at] = max(self._largest.get(at, 0.0), largest)
 
     def agreements(self, row: list[str | None]) -> dict[int, bool]:
         """For each of the row's numbers, whether it is its column's sum."""
@@ -69,8 +72,11 @@ class _Sums:
         }
 
     def are_telling(self, agreements: dict[int, bool]) -> bool:
-        """Whether these sums show a total without a caption."""
-        return all(agreements.values()) and any(self._terms[n] >= _LEAST_TERMS for n in agreements)
+        """Whether these show a total that has no caption. Terms that cancel show nothing."""
+        return all(agreements.values()) and any(
+            self._terms[at] >= _LEAST_TERMS and abs(self._sums[at]) > 2 * self._largest[at]
+            for at in agreements
+        )
 
 
 def _has_caption(row: list[str | None]) -> bool:
