@@ -47,6 +47,7 @@ nav:
       - torch.md
       - saving.md
       - serving.md
+      - files.md
       - tools.md
   - Your own code:
       - run.md

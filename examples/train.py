@@ -51,6 +51,10 @@ def resolve(frame, name):
     return sql, frame.selectExpr(sql).schema[0].dataType
 
 
+def plain(name):
+    return re.sub("[.`]", "_", name)
+
+
 def feature_columns(frame, options):
     if options.features or "features" in frame.columns:
         return options.features or ["features"]
@@ -69,20 +73,25 @@ def feature_columns(frame, options):
 
 def feature_stages(frame, names):
     """The stages that make one vector of these columns, and that vector's name."""
+    spellings = {own.lower(): own for own in frame.columns}
+    names = [spellings.get(name.lower(), name) for name in names]
     columns = {name: resolve(frame, name) for name in names}
     if len(names) == 1 and isinstance(columns[names[0]][1], VectorUDT | T.ArrayType):
         return [], names[0]
     copies, numbers, strings, vectors = [], [], [], []
     for position, (name, (sql, kind)) in enumerate(columns.items()):
-        is_boolean = kind == T.BooleanType()
-        if is_boolean or name not in frame.columns or re.search("[.`]", name):
-            # Feature stages take neither booleans nor every name.
-            name = f"{re.sub('[.`]', '_', name)}_{position}"
+        is_boolean, is_odd = kind == T.BooleanType(), bool(re.search("[.`]", name))
+        # Feature stages take no booleans, and before Spark 4 not every name. A copy is the last
+        # resort, since `spark-dist predict` cannot run SQL.
+        if is_boolean or (is_odd and frame.sparkSession.version.startswith("3.")):
+            name = f"{plain(name)}_{position}"
             copies.append(f"{f'double({sql})' if is_boolean else sql} AS {quote(name)}")
+        elif is_odd:
+            name = sql
         by_kind = {T.StringType: strings, VectorUDT: vectors}
         by_kind.get(type(kind), numbers).append(name)
     filled, indices, encoded = (
-        [f"{name}_{suffix}" for name in some]
+        [f"{plain(name)}_{suffix}" for name in some]
         for some, suffix in ((numbers, "filled"), (strings, "index"), (strings, "one_hot"))
     )
     stages = []
@@ -107,8 +116,10 @@ def make_stages(frame, options):
     if options.task == "cluster":
         return [*stages, KMeans(k=options.clusters, seed=1, featuresCol=features)]
     label = options.label
-    if options.task == "classify" and resolve(frame, label)[1] == T.StringType():
-        stages.append(feature.StringIndexer(inputCol=label, outputCol="label_index"))
+    sql, kind = resolve(frame, label)
+    if options.task == "classify" and kind == T.StringType():
+        source = label if label == plain(label) else sql
+        stages.append(feature.StringIndexer(inputCol=source, outputCol="label_index"))
         label = "label_index"
     linear = LogisticRegression if options.task == "classify" else LinearRegression
     return [*stages, linear(featuresCol=features, labelCol=label, regParam=1e-3)]

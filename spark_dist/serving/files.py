@@ -15,7 +15,7 @@ from pyarrow import csv, parquet
 
 from spark_dist.errors import DataError, SettingError
 from spark_dist.serving import text_cells
-from spark_dist.serving.csv_files import CsvDialect, CsvFile, is_csv
+from spark_dist.serving.csv_files import CsvDialect, is_csv
 from spark_dist.serving.csv_files.model_inputs import ModelInputs, column_name
 from spark_dist.serving.parquet_files import read_parquet
 from spark_dist.serving.predictor import Predictor, Scored
@@ -85,11 +85,11 @@ def _csv_batches(
     predictor: Predictor, source: Path, size: int, dialect: CsvDialect, notes: list[str]
 ) -> Iterator[_Batch]:
     """At least one batch, which is empty if the source is."""
-    file = CsvFile(source, dialect, list(map(column_name, predictor.plan.inputs)))
-    inputs, is_empty = ModelInputs(file, predictor), True
+    inputs = ModelInputs(source, dialect, predictor)
+    file, is_empty = inputs.file, True
     for batch in file.batches(size):
         is_empty = False
-        yield _Batch(pa.table(batch.cells), batch.lines, inputs.of(batch))
+        yield _Batch(pa.table(batch.untrimmed), batch.lines, inputs.of(batch))
     if is_empty:
         yield _Batch(pa.schema(dict.fromkeys(file.names, pa.string())).empty_table())
     notes += file.notes.values()

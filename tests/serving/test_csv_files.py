@@ -62,6 +62,8 @@ SAME = {
     "nulls": CLEAN.replace(",,", ",-,").replace("\n,", "\nN/A,"),
     "NaN": CLEAN.replace(",,", ",NaN,").replace("\n,", "\nNaN,"),
     "Yes": CLEAN.replace("3,2D,yes", "3,2D,Yes"),
+    "no-break space": CLEAN.replace("Left Bank", "Left\u00a0Bank"),
+    "row of dashes": HEADER + ",-,,-\n" + ROWS,
     "combining accents": CLEAN.replace("ü", "u\u0308"),
 }
 
@@ -100,6 +102,11 @@ REFUSED = {
     "unquoted comma": (CLEAN + "Bern,1,5,2D,\n", "line 5 .*but 5.*in quotes"),
     "total that does not add up": (CLEAN + "Total,1234,,\n", "line 5 .*totals.*--keep-totals"),
     "subtotal": (HEADER + "Subtotal,5,,\n" + ROWS, "line 2 looks like a row of totals"),
+    "total above a footnote": ("a,label\nx,1\ny,1\nTotal,2\nSource: us,", "line 4 .*totals"),
+    "total with other words": (
+        "a,label\n" + "x,1\ny,0\n" * 24 + "All cities,24",
+        "line 50 .*totals",
+    ),
     "total without a caption": ("x,label\n" + "2,1\n3,0\n" * 24 + "120,24", "line 50 .*totals"),
     "thousands point": ("x;label\n985;0\n1.022;1\n", "line 3 has '1.022' in column 'x'.*--decimal"),
     "thousands point, tabs": ("x\tlabel\n985\t0\n1.022\t1\n", "line 3 has '1.022'"),
@@ -118,7 +125,7 @@ REFUSED = {
     "empty": ("\n", "the file is empty"),
     "cp1252": ((HEADER + "a,1,2D,no\n" * 5000 + ROWS).encode("cp1252"), "line 5,002 .*--encoding"),
     "UTF-16": (CLEAN.encode("utf-16"), "line 1 is not text in utf-8.*--encoding"),
-    "UTF-16 without a BOM": (HEADER.encode("utf-16-le"), "line 1 holds NUL.*--encoding"),
+    "UTF-16 without a BOM": (HEADER.encode("utf-16-le"), "Line 1 names .*--encoding"),
 }
 
 
@@ -138,6 +145,7 @@ def test_unclear_files_are_refused(read, name):
         ("a,label\n" + "x" * 200_000 + ",1", {}, ["x" * 200_000]),
         ("a,label\nShell,1\nTotal,2", {"keep_totals": True}, ["Shell", "Total"]),
         ("a,label\nTotal,1\nShell,2", {}, ["Total", "Shell"]),
+        ("a,label\nAverage,1\nAverage,\nAverage,0", {}, ["Average"] * 3),
         ("a,label\n" + "x,1\nx,-1\n" * 3 + "x,1\nx,1", {}, ["x"] * 8),
         ("a;label\n985;0\n1.022;1", {"decimal": ","}, [985, 1022]),
         ("a;label\n985;0\n1.022;1", {"decimal": "."}, [985, 1.022]),

@@ -6,7 +6,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from pyspark.ml.feature import Binarizer, StringIndexerModel
+from pyspark.ml import PipelineModel
+from pyspark.ml.feature import Binarizer, StringIndexerModel, Tokenizer
 
 from spark_dist.cli import main
 from spark_dist.serving.parquet_files import read_parquet
@@ -61,7 +62,7 @@ def test_a_file_without_rows(example, tmp_path):
             "line 3: column 'Count' holds 'many'",
         ),
         ("in.csv", HEADER + "1,1,a,new,1,0.5,a", "column 'kind' holds the unseen label 'new'"),
-        ("in.csv", "x:y\n1:2", "Line 1 names these: x:y. If the header is further down"),
+        ("in.csv", "x:y\n1:2", "Line 1 names these: ['x:y']. If the header is further down"),
         ("in.csv", HEADER + "1,2", "line 2 does not have the 7 fields"),
         ("in.parquet", "not Parquet", "cannot read"),
     ],
@@ -126,10 +127,9 @@ def test_an_error_names_the_first_row_at_fault(example, tmp_path, capsys):
 
 
 def test_categories_are_matched_as_the_model_spells_them(spark, tmp_path, capsys):
-    labels = [["NA", " Private", "Zu\u0308rich", "Yes", "2D"], ["2024-01-31"]]
-    StringIndexerModel.from_arrays_of_labels(labels, ["a", "day"], ["index", "n"], "keep").save(
-        str(tmp_path / "model")
-    )
+    labels = [["NA", " Private", "Zu\u0308rich", "Yes", "2D"], [f"2024-01-3{n}" for n in (0, 1)]]
+    stages = map(StringIndexerModel.from_labels, labels, ["a", "day"], ["index", "n"], ["keep"] * 2)
+    PipelineModel(list(stages)).save(str(tmp_path / "model"))
     command = ["predict", *(str(tmp_path / name) for name in ("model", "in.csv", "out.csv"))]
     (tmp_path / "in.csv").write_text("a,day\nNA,\nNA,01/31/2024")
     assert main(command) == 1 and "line 3 has '01/31/2024' in column" in capsys.readouterr().err
@@ -140,9 +140,24 @@ def test_categories_are_matched_as_the_model_spells_them(spark, tmp_path, capsys
     assert capsys.readouterr().out.splitlines()[1:] == ["  unseen values in column 'a': 2 of 8"]
 
 
+def test_spaces_stay_where_the_model_tells_them_apart(spark, tmp_path):
+    rows = pd.DataFrame({"a": ["x", " x", "x ", " x, y"]})
+    rows.to_csv(tmp_path / "in.csv", index=False)
+    indexer = StringIndexerModel.from_labels(list(rows["a"]), "a", "out")
+    for model in indexer, Tokenizer(inputCol="a", outputCol="out"):
+        model.write().overwrite().save(str(tmp_path / "model"))
+        paths = (str(tmp_path / name) for name in ("model", "in.csv", "out.parquet"))
+        assert main(["predict", *paths, "--overwrite"]) == 0
+        expected = [row.asDict() for row in model.transform(spark.createDataFrame(rows)).collect()]
+        assert parquet.read_table(tmp_path / "out.parquet").to_pylist() == expected
+
+
 def test_partition_columns_get_the_types_that_spark_infers(spark, tmp_path):
     columns = {
         "half": "id / 2",
+        "odd": "double(ARRAY('NaN', '-Infinity', '1.0E-7')[id])",
+        "flag": "id > 0",
+        "time": "timestamp_ntz'2024-01-31 01:02:03' + make_dt_interval(0, 0, 0, id / 2)",
         "whole": "IF(id = 0, NULL, id)",
         "long": "id * 10000000000",
         "huge": "id + 90000000000000000001",
@@ -155,8 +170,21 @@ def test_partition_columns_get_the_types_that_spark_infers(spark, tmp_path):
     found = pa.concat_tables(read_parquet(folder, 10, {})).sort_by("id")
     parquet.write_table(found, tmp_path / "flat.parquet")
     expected = spark.read.parquet(str(folder))
-    assert spark.read.parquet(str(tmp_path / "flat.parquet")).dtypes == expected.dtypes
-    assert found.to_pylist() == [row.asDict() for row in sorted(expected.collect())]
+    flat = spark.read.parquet(str(tmp_path / "flat.parquet"))
+    # Only Spark knows the time zone in which it would read a folder's time.
+    assert dict(flat.dtypes) == dict(expected.dtypes) | {"time": "timestamp_ntz"}
+    assert repr(sorted(flat.collect())) == repr(sorted(expected.collect()))
+    recorded = {
+        "half": pa.decimal128(5, 2),
+        "odd": pa.float32(),
+        "flag": pa.bool_(),
+        "whole": pa.int8(),
+        "day": pa.string(),
+    }
+    typed = pa.concat_tables(read_parquet(folder, 10, recorded)).sort_by("id")
+    assert {name: typed[name].type for name in recorded} == recorded
+    assert typed["half"].to_pylist() == [0, 0.5, 1]
+    assert typed["flag"].to_pylist() == [False, True, True]
 
 
 def test_partition_columns_get_the_types_that_the_model_reads(spark, tmp_path):

@@ -11,24 +11,26 @@ import pyarrow.compute as pc
 TEXT_NULLS = frozenset(
     {"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "Null", "null", r"\N", "?"}
 )
+DASHES = ("-", "--", "\u2013", "\u2014")
 # These are ordinary categories, and so mean null only among numbers. There NaN is a number.
-_ONLY_AMONG_NUMBERS = {"None", "none", "na", "-", "--", "\u2013", "\u2014", "."}
+_ONLY_AMONG_NUMBERS = {"None", "none", "na", ".", *DASHES}
 NUMBER_NULLS = (TEXT_NULLS | _ONLY_AMONG_NUMBERS) - {"NaN", "nan"}
 TRUTH_WORDS = ("yes", "no", "true", "false")
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Rows of trimmed text, in which empty cells are null, and the line on which each begins."""
+    """Rows of text, in which empty cells are null, and the line on which each begins."""
 
     cells: pa.RecordBatch
+    untrimmed: pa.RecordBatch
     lines: np.ndarray
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def __getitem__(self, rows: slice) -> "Batch":
-        return Batch(self.cells[rows], self.lines[rows])
+        return Batch(self.cells[rows], self.untrimmed[rows], self.lines[rows])
 
     def row(self, at: int) -> list[str | None]:
         return [column[at].as_py() for column in self.cells.columns]
@@ -88,10 +90,10 @@ def respelled(cells: pa.Array, spelling: Callable[[str], str | None]) -> pa.Arra
 
 def category_key(text: str) -> str:
     """What the spellings of a category share. Only in yes, no, true and false is case ignored."""
-    text = unicodedata.normalize("NFC", text.strip())
+    text = unicodedata.normalize("NFC", text.strip()).replace("\u00a0", " ")
     return text.lower() if text.lower() in TRUTH_WORDS else text
 
 
 def name_key(name: str) -> str:
     """What the spellings of a column's name share."""
-    return category_key(name).lower()
+    return unicodedata.normalize("NFKC", name).strip().lower()

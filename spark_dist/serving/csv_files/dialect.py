@@ -46,6 +46,9 @@ def is_csv(path: Path) -> bool:
     return bool(re.search(r"\.(csv|tsv|txt)(\.(gz|bz2|zst))?$", path.name, re.IGNORECASE))
 
 
-def records(lines: Iterable[str], delimiter: str, strict: bool) -> "_reader":
+def records(
+    lines: Iterable[str], delimiter: str, strict: bool, keeps_spaces: bool = False
+) -> "_reader":
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CHARACTERS))
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=delimiter != " ", strict=strict)
+    skips_spaces = not keeps_spaces and delimiter != " "
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces, strict=strict)

@@ -37,11 +37,6 @@ def find_header(
     delimiters, above = list(dict.fromkeys(usual_delimiter + _DELIMITERS)), dialect.skip_lines
     if lines and (hint := _EXCELS_HINT.fullmatch(lines[0])):
         delimiters, lines, above = [hint[1]], lines[1:], above + 1
-    if lines and "\0" in lines[0]:
-        raise DataError(
-            f"line {above + 1} holds NUL characters, so it is not text in {dialect.encoding}. "
-            "Name the file's encoding, as in --encoding utf-16-le."
-        )
     keys = set(map(name_key, wanted))
     candidates = [
         candidate

@@ -1,9 +1,12 @@
 """Reads CSV files for scoring, where the model says which columns are numbers."""
 
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
 import pyarrow as pa
 
+from spark_dist.column_names import name_parts
 from spark_dist.serving.csv_files.cells import (
     TEXT_NULLS,
     Batch,
@@ -12,67 +15,84 @@ from spark_dist.serving.csv_files.cells import (
     respelled,
     with_nulls,
 )
+from spark_dist.serving.csv_files.dialect import CsvDialect
 from spark_dist.serving.csv_files.numbers import NumberColumns
 from spark_dist.serving.csv_files.reader import CsvFile
+from spark_dist.serving.plan import Plan
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.steps import Field
 from spark_dist.serving.vector_input import is_number_type
 
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d|__unknown")
 # What a spreadsheet makes of such a date: 31/01/2024, 2024/01/31, 31 Jan 2024 or 45322.
 _RESPELLED_DATE = r"\d\d?[-/. ]\w+[-/. ]\d{2,4}|\d{4}[/.]\d\d?[/.]\d\d?|\pL+ \d\d?, \d{4}|\d{5}"
 
 
 def column_name(field: Field) -> str:
-    """The name that a model's input has in a header, where nothing is nested."""
-    is_quoted = field.name.startswith("`") and field.name.endswith("`")
-    return field.name[1:-1].replace("``", "`") if is_quoted else field.name
+    """The name of a model's input, without its backticks."""
+    return ".".join(name_parts(field.name))
 
 
 class ModelInputs:
     """The columns of a file that a model reads, with their values spelt as the model knows them."""
 
-    def __init__(self, file: CsvFile, predictor: Predictor) -> None:
-        plan, required = predictor.plan, predictor.least_plan.inputs
-        self._file, self._nulls = file, TEXT_NULLS.difference(file.dialect.not_nulls)
-        self._sources = {
-            field: file.require(column_name(field))
-            for field in plan.inputs
-            if field in required or file.find(column_name(field))
-        }
+    def __init__(self, path: Path, dialect: CsvDialect, predictor: Predictor) -> None:
+        fields, labels = predictor.plan.inputs, _labels_of(predictor.plan)
+        # Spaces change a document's tokens, and may be all that tells two labels apart.
+        keeps_spaces = any(map(_is_document, fields)) or any(
+            len({label.lstrip() for label in known}) < len(known) for known in labels.values()
+        )
+        self.file = CsvFile(path, dialect, list(map(column_name, fields)), keeps_spaces)
+        self._nulls = TEXT_NULLS.difference(dialect.not_nulls)
+        self._sources: dict[Field, str] = {}
+        self._structs: list[str] = []
+        for field in fields:
+            name, (root, *nested) = column_name(field), name_parts(field.name)
+            if nested and not self.file.find(name) and (struct := self.file.find(root)):
+                self._structs.append(struct)
+            elif field in predictor.least_plan.inputs or self.file.find(name):
+                self._sources[field] = self.file.require(name)
         self._numeric = [own for field, own in self._sources.items() if _is_numeric(field)]
-        self._numbers = NumberColumns(file, self._numeric)
-        self._labels: dict[str, dict[str, str]] = {}
-        for call in plan._calls:
-            source, output = call.step.inputs[0], call.step.outputs[0]
-            if source in self._sources and source.kind.endswith("label"):
-                self._labels.setdefault(self._sources[source], {}).update(_by_spelling(output))
-        self._dates = [name for name, labels in self._labels.items() if _are_dates(labels)]
+        self._numbers = NumberColumns(self.file, self._numeric)
+        self._labels = {field: _by_spelling(known) for field, known in labels.items()}
+        self._dates = {
+            field: known[0]
+            for field, known in labels.items()
+            if len(known) > 1 and all(map(_ISO_DATE.fullmatch, known))
+        }
 
     def of(self, batch: Batch) -> pa.Table:
-        return pa.table({column_name(one): self._cells(batch, one) for one in self._sources})
+        columns = {name: batch.cells[name] for name in self._structs}
+        for field in sorted(self._sources, key=_is_document):
+            columns[column_name(field)] = self._cells(batch, field)
+        return pa.table(columns)
 
     def _cells(self, batch: Batch, field: Field) -> pa.Array:
         name = self._sources[field]
         if name in self._numeric:
             return self._numbers.plain(batch, name)
-        if field.kind == "string":  # a document may well be "?" or "N/A"
-            return batch.cells[name]
-        if (labels := self._labels.get(name)) is None:
+        if _is_document(field):  # a document may well be "?" or "N/A"
+            return batch.untrimmed[name]
+        if (labels := self._labels.get(field)) is None:
             return with_nulls(batch.cells[name], self._nulls)
-        if name in self._dates and (
+        if field in self._dates and (
             cell := batch.first(name, matches(batch.cells[name], _RESPELLED_DATE))
         ):
-            raise self._file.error(
-                f"{cell}, but the model knows that column's dates as in {min(labels)}. Write them "
-                "in that form."
+            raise self.file.error(
+                f"{cell}, but the model knows that column's dates as in {self._dates[field]}. "
+                "Write them in that form."
             )
+        nulls = {"", *self._nulls, *self.file.dialect.nulls}
 
         def as_known(text: str) -> str | None:
-            label = labels.get(text) or labels.get(category_key(text))
-            return label or (None if text in self._nulls else text)
+            key = category_key(text)
+            return labels.get(text) or labels.get(key) or (None if key in nulls else text.strip())
 
-        return respelled(batch.cells[name], as_known)
+        return respelled(batch.untrimmed[name], as_known)
+
+
+def _is_document(field: Field) -> bool:
+    return field.kind == "string" and not field.labels
 
 
 def _is_numeric(field: Field) -> bool:
@@ -81,12 +101,17 @@ def _is_numeric(field: Field) -> bool:
     return field.kind in ("number", "typed number", "number or vector", "numeric label")
 
 
-def _by_spelling(indices: Field) -> dict[str, str]:
-    """An indexer's labels, by their keys and by themselves. Of several, the first is chosen."""
-    by_key = {category_key(label): label for label in reversed(indices.labels)}
-    return by_key | {label: label for label in indices.labels}
+def _labels_of(plan: Plan) -> dict[Field, Sequence[str]]:
+    """The labels of each input of categories: its own, or those of the indexers that read it."""
+    labels = {field: dict.fromkeys(field.labels) for field in plan.inputs if field.labels}
+    for call in plan._calls:
+        if (at := call.reads[0]) < len(plan.inputs) and plan.inputs[at].kind.endswith("label"):
+            known = labels.setdefault(plan.inputs[at], {})
+            known.update(dict.fromkeys(call.step.outputs[0].labels))
+    return {field: list(known) for field, known in labels.items()}
 
 
-def _are_dates(labels: dict[str, str]) -> bool:
-    known = labels.keys() - {"__unknown"}
-    return bool(known) and all(map(_ISO_DATE.fullmatch, known))
+def _by_spelling(labels: Sequence[str]) -> dict[str, str]:
+    """Labels, by their keys and by themselves. Of several with one key, the first is chosen."""
+    by_key = {category_key(label): label for label in reversed(labels)}
+    return by_key | {label: label for label in labels}

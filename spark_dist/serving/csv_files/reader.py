@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_dist.errors import DataError
-from spark_dist.serving.csv_files.cells import Batch, is_among, name_key, with_nulls
+from spark_dist.serving.csv_files.cells import DASHES, Batch, is_among, name_key, with_nulls
 from spark_dist.serving.csv_files.dialect import CsvDialect, records
 from spark_dist.serving.csv_files.header import FIRST_LINES, find_header
 from spark_dist.serving.csv_files.totals import without_totals
@@ -23,20 +23,33 @@ _QUOTING = 'Remove the quote, or put the whole cell in quotes and write the quot
 
 
 class CsvFile:
-    """A CSV file, which may be compressed. The header is found by the `wanted` columns' names.
+    """A CSV file, which may be compressed.
+
+    Args:
+        wanted: Names of columns, by which the header is found.
+        keeps_spaces: Whether spaces after a delimiter are part of a cell's untrimmed text. They
+            never are if the header has them too.
 
     Attributes:
         names: The columns' names. An unnamed first column, such as pandas's index, is `_c0`.
         notes: What the user should know of how the file was read, by subject.
     """
 
-    def __init__(self, path: Path, dialect: CsvDialect, wanted: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        path: Path,
+        dialect: CsvDialect,
+        wanted: Collection[str] = (),
+        keeps_spaces: bool = False,
+    ) -> None:
         self.path, self.dialect = path, dialect
         self.notes: dict[str, str] = {}
         with self._lines(dialect.skip_lines) as lines:
             first = list(itertools.islice(lines, FIRST_LINES))
             self.header = find_header(first, dialect, dialect.delimiter_of(path), wanted)
-            self._check_header(first[self.header.line - 1 - dialect.skip_lines :])
+            first = first[self.header.line - 1 - dialect.skip_lines :]
+            self._check_header(first)
+        self._keeps_spaces = keeps_spaces and f"{self.header.delimiter} " not in first[0]
         if self.header.has_title:
             self.notes["title"] = f"left out what is above the header on line {self.header.line}"
         self._positions = self._named_columns(wanted)
@@ -58,8 +71,8 @@ class CsvFile:
         if (found := self.find(name)) is None:
             raise self.error(
                 f"column '{name}' does not exist. Line {self.header.line} names these: "
-                f"{', '.join(self.names):.600}. If the header is further down, pass --skip-lines. "
-                "If it is split wrongly, pass --delimiter."
+                f"{self.names!r:.600}. If the header is further down, pass --skip-lines. If it is "
+                "split wrongly or garbled, pass --delimiter or --encoding."
             )
         return found
 
@@ -123,8 +136,8 @@ class CsvFile:
         return line
 
     def _batches(self, text: Iterator[str], size: int) -> Iterator[Batch]:
-        reader, width = records(text, self.header.delimiter, strict=True), len(self.header.cells)
-        first_line, ended = self.header.last_line + 1, 0
+        reader = records(text, self.header.delimiter, strict=True, keeps_spaces=self._keeps_spaces)
+        width, first_line, ended = len(self.header.cells), self.header.last_line + 1, 0
         left_out = {"empty rows": 0, "repeats of the header": 0}
         while True:
             cells: list[str] = []
@@ -153,12 +166,13 @@ class CsvFile:
 
     def _batch(self, cells: list[str], lines: np.ndarray, left_out: dict[str, int]) -> Batch:
         names, width = self.header.cells, len(self.header.cells)
-        flat = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
-        lengths = pc.binary_length(flat).to_numpy().reshape(-1, width)
+        untrimmed = pa.array(cells, pa.string())
+        flat = pc.utf8_trim_whitespace(untrimmed)
+        is_filled = ~is_among(flat, ["", *DASHES]).reshape(-1, width)
         starts = np.arange(len(lines)) * width
         is_kept = np.ones(len(lines), bool)
         if width > 1:  # in a single column, these are values
-            is_kept = lengths.any(axis=1)
+            is_kept = is_filled.any(axis=1)
             left_out["empty rows"] += int((~is_kept).sum())
             for row in np.flatnonzero(is_among(flat.take(starts + 1), names[1:2]) & is_kept):
                 found = flat[row * width : (row + 1) * width].to_pylist()
@@ -166,15 +180,20 @@ class CsvFile:
                     is_kept[row] = False
                     left_out["repeats of the header"] += 1
         for at in range(1, width):
-            if not names[at] and lengths[:, at].any():
+            if not names[at] and is_filled[:, at].any():
                 raise DataError(
-                    f"line {lines[(lengths[:, at] > 0).argmax()]:,} has a value in column "
+                    f"line {lines[is_filled[:, at].argmax()]:,} has a value in column "
                     f"{at + 1}, which has no name on line {self.header.line}. Name the column. If "
                     "the header is further down, pass --skip-lines."
                 )
-        flat, starts = with_nulls(flat, ["", *self.dialect.nulls]), starts[is_kept]
-        columns = [flat.take(starts + at) for at in self._positions.values()]
-        return Batch(pa.record_batch(columns, self.names), lines[is_kept])
+        nulls, starts = ["", *self.dialect.nulls], starts[is_kept]
+
+        def rows_of(text: pa.Array) -> pa.RecordBatch:
+            columns = [with_nulls(text.take(starts + at), nulls) for at in self._positions.values()]
+            return pa.record_batch(columns, self.names)
+
+        rows = rows_of(flat)
+        return Batch(rows, rows if flat == untrimmed else rows_of(untrimmed), lines[is_kept])
 
     def _ragged(self, row: list[str], line: int, last_line: int) -> DataError:
         width, delimiter = len(self.header.cells), self.header.delimiter

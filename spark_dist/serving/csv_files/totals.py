@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow.compute as pc
@@ -21,20 +21,27 @@ _LEAST_TERMS = 5
 def without_totals(batches: Iterator[Batch], notes: dict[str, str]) -> Iterator[Batch]:
     """Leaves out a last row that is called a total and adds up. Refuses those that are unclear."""
     sums, batch = _Sums(), next(batches, None)
+    categories: set[str | None] = set()  # captions that have turned out to be values
     while batch is not None:
         following = next(batches, None)
-        body = batch[:-1] if following is None else batch
-        for at in np.flatnonzero(matches(body.cells.column(0), _CAPTION)):
-            if _has_caption(row := body.row(at)) and None in row:
-                raise _unclear(body, at)
-        sums.add(body)
+        body, start = batch[:-1] if following is None else batch, 0
+        firsts = body.cells.column(0)
+        for caption in firsts.filter(matches(firsts, _CAPTION)).unique().to_pylist():
+            if caption not in categories:
+                at = firsts.index(caption).as_py()
+                sums.add(body[start:at])
+                row, start = body.row(at), at
+                if _has_caption(row) and (None in row or sums.matched_by(row)):
+                    raise _unclear(body, at)
+                categories.add(caption)
+        sums.add(body[start:])
         if following is None:
             row = batch.row(-1)
-            agreements = sums.agreements(row)
-            if _has_caption(row) and any(agreements.values()):
+            is_called_total = _has_caption(row) and row[0] not in categories
+            if is_called_total and sums.matched_by(row):
                 notes["totals"] = f"left out the row of totals on line {batch.lines[-1]:,}"
                 batch = body
-            elif _has_caption(row) or (sums.are_telling(agreements) and not _has_words(row[1:])):
+            elif is_called_total or any(map(sums.is_telling, sums.matched_by(row))):
                 raise _unclear(batch, -1)
         if batch:
             yield batch
@@ -63,30 +70,27 @@ class _Sums:
                 largest = pc.max(pc.abs(values)).as_py() or 0.0
                 self._largest[at] = max(self._largest.get(at, 0.0), largest)
 
-    def agreements(self, row: list[str | None]) -> dict[int, bool]:
-        """For each of the row's numbers, whether it is its column's sum."""
-        return {
-            at: math.isclose(float(cell), self._sums[at], rel_tol=1e-9)
+    def matched_by(self, row: list[str | None]) -> list[int]:
+        """The columns in which the row has the sum."""
+        return [
+            at
             for at, cell in enumerate(row)
-            if cell and self._terms.get(at, 0) > 1 and re.fullmatch(r"-?\d+(\.\d+)?", cell)
-        }
+            if self._terms.get(at, 0) > 1
+            and cell
+            and re.fullmatch(r"-?\d+(\.\d+)?", cell)
+            and math.isclose(float(cell), self._sums[at], rel_tol=1e-9)
+        ]
 
-    def are_telling(self, agreements: dict[int, bool]) -> bool:
-        """Whether these show a total that has no caption. Terms that cancel show nothing."""
-        return all(agreements.values()) and any(
-            self._terms[at] >= _LEAST_TERMS and abs(self._sums[at]) > 2 * self._largest[at]
-            for at in agreements
-        )
+    def is_telling(self, at: int) -> bool:
+        """Whether a row would not have this column's sum by chance, as where terms cancel."""
+        return self._terms[at] >= _LEAST_TERMS and abs(self._sums[at]) > 2 * self._largest[at]
 
 
 def _has_caption(row: list[str | None]) -> bool:
     """Whether the row is a word such as Total, and then numbers."""
     caption, *others = [cell for cell in row if cell] or [""]
-    return bool(others and re.fullmatch(_CAPTION, caption)) and not _has_words(others)
-
-
-def _has_words(cells: Sequence[str | None]) -> bool:
-    return any(cell and cell not in NUMBER_NULLS and not re.search(r"\d", cell) for cell in cells)
+    are_numbers = all(cell in NUMBER_NULLS or re.search(r"\d", cell) for cell in others)
+    return bool(others and re.fullmatch(_CAPTION, caption)) and are_numbers
 
 
 def _unclear(batch: Batch, at: int) -> DataError:
