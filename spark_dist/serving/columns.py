@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from spark_dist.engines.tables import Numbers, Tokens, Vectors, arrow
 
-Label: TypeAlias = str | int | float
+Label: TypeAlias = str | int | float | Decimal
 
 Kind: TypeAlias = Literal[
     "number",
@@ -26,20 +27,29 @@ Kind: TypeAlias = Literal[
 ]
 """What a column holds.
 
-A `typed number` is read together with its type. An `integer` or a `float` is an output of 32 bits.
-A `label` is a string or a number that is looked up, and for a `numeric label` all that are known
-are numbers. An `array` is an output that has a NumPy array, or a list, for each row.
+A `typed number` is read with the type that its rows show. An `integer` or a `float` is an output
+of 32 bits. A `label` is a string or a number that is looked up, and for a `numeric label` all that
+are known are numbers. An `array` is an output that has a NumPy array for each row: a matrix of
+doubles, unless its field has a type.
 """
 
 
 @dataclass(frozen=True)
 class TypedNumbers(Numbers):
-    """Numbers with the type that they came in, named as an `Imputer`'s `storage`."""
+    """Numbers with the type that they came in."""
 
-    storage: str | int
+    type: pa.DataType
 
     def take(self, rows: np.ndarray) -> "TypedNumbers":
-        return TypedNumbers(self.values[rows], self.is_null[rows], self.storage)
+        return TypedNumbers(self.values[rows], self.is_null[rows], self.type)
+
+
+class CastText(str):
+    """The text of a value that was given for a column of strings, and was none."""
+
+
+class Cell(str):
+    """A file's text, in a column that may be one of strings or of numbers."""
 
 
 @dataclass(frozen=True)

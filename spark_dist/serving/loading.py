@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spark_dist.errors import SparkDistError
-from spark_dist.serving import schema
+from spark_dist.serving.column_types import schema
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.stages import read_folder

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -14,20 +15,16 @@ import pandas as pd
 
 import spark_dist
 from spark_dist.column_names import name_parts
-from spark_dist.engines.tables import Vectors
 from spark_dist.extras import import_extra
-from spark_dist.serving.columns import Kind
+from spark_dist.serving.column_types import schema
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.loading import load, local_folder
 from spark_dist.serving.predictor import Predictor
-from spark_dist.serving.rows import Rows, rows_of
-from spark_dist.serving.steps import Field
+from spark_dist.serving.rows import FrameRows
 from spark_dist.serving.vector_array import VectorArray
 
 if TYPE_CHECKING:
-    from mlflow.models import ModelSignature
     from mlflow.models.model import ModelInfo
-    from mlflow.types import ColSpec
 
 _MODEL, _OPTIONS = "model", "serving.json"
 _LIBRARIES = (
@@ -60,7 +57,7 @@ def log_model(
     name: str = "model",
     *,
     columns: Sequence[str] | None = None,
-    column_types: Mapping[str, str] | None = None,
+    column_types: Mapping[str, str | schema.SparkType] | None = None,
     input_example: pd.DataFrame | None = None,
     **options: object,
 ) -> "ModelInfo":
@@ -73,27 +70,32 @@ def log_model(
         columns: The output columns that are wanted. The default is all that `transform` adds, but
             for the vectors that only pass from one stage to another.
         column_types: As for `load`.
-        input_example: Some rows. They show which of an assembler's inputs are vectors.
+        input_example: Some rows, which are logged with the model.
         options: Further arguments of `mlflow.pyfunc.log_model`, such as `registered_model_name`.
     """
     mlflow = import_extra("mlflow")
+    from spark_dist.serving.mlflow_signature import signature
+
+    types = {name: schema.type_name(kind) for name, kind in (column_types or {}).items()}
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "spark_model")
         data.mkdir()
         if isinstance(model, str | os.PathLike):
-            load(model, columns)  # refuses a wrong folder before it is copied
+            load(model, columns, types)  # refuses a wrong folder before it is copied
             shutil.copytree(local_folder(model), data / _MODEL)
         else:
             model.save(f"file://{data / _MODEL}")  # Hadoop would not decode `as_uri`
         predictor = load(data / _MODEL, columns)
         wanted = _usual_outputs(predictor) if columns is None else list(columns)
-        arguments = {"columns": wanted, "column_types": dict(column_types or {})}
-        (data / _OPTIONS).write_text(json.dumps(arguments))
-        pyfunc = _load_pyfunc(str(data))
+        (data / _OPTIONS).write_text(json.dumps({"columns": wanted, "column_types": types}))
+        predictor, vectors = load(data / _MODEL, wanted, types), []
+        table = [*schema.recorded_types(SavedStage(data / _MODEL, {})), *types]
         if input_example is not None:
-            input_example = _example(input_example, pyfunc.predictor.input_columns)
+            vectors = _vector_columns(predictor.predict(input_example))
+            input_example = _example(input_example, predictor.input_columns)
+            table += input_example.columns.tolist()
         defaults = {
-            "signature": _signature(pyfunc.predictor, input_example),
+            "signature": signature(predictor.plan, table, vectors),
             "pip_requirements": _requirements(data / _MODEL),
         }
         # The package travels with the model, so the server runs the release that logged it.
@@ -121,12 +123,44 @@ class _Pyfunc:
     """What MLflow calls. Vectors leave it as plain arrays, which any caller can serialize."""
 
     def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
+        self._predictor = predictor
+        paths = [(name_parts(one.name), one.kind) for one in predictor.plan.inputs]
+        self._structs = {path[0].lower() for path, _ in paths if len(path) > 1}
+        self._arrays = {path[0].lower() for path, kind in paths if kind in ("vector", "tokens")}
 
     def predict(self, rows: pd.DataFrame, params: None = None) -> pd.DataFrame:
-        result = self.predictor.predict(rows)
-        vectors = [name for name, one in result.items() if isinstance(one.array, VectorArray)]
-        return result.assign(**{name: np.asarray(result[name].array) for name in vectors})
+        """A row that a stage skips has nulls, since JSON and `spark_udf` match rows by position."""
+        rows = self._as_passed(rows)
+        numbered = rows.set_axis(pd.RangeIndex(len(rows)))
+        # The frame may be one that MLflow made of JSON or of dicts.
+        result = self._predictor.predict(FrameRows(numbered, has_types=False))
+        arrays = {name: np.asarray(result[name].array) for name in _vector_columns(result)}
+        result = result.assign(**arrays)
+        if len(result) < len(rows):
+            result = result.reindex(numbered.index)
+            for name in result.select_dtypes(exclude="number"):
+                result[name] = result[name].astype(object).where(result[name].notna(), None)
+        return result.set_axis(rows.index)
+
+    def _as_passed(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """MLflow takes one row's dict for a dict of columns if it holds an array or a struct."""
+        whole: dict[str, object] = {}
+        for name in rows.columns if len(rows) else ():
+            is_struct = name.lower() in self._structs and rows.index.inferred_type == "string"
+            if (is_struct or name.lower() in self._arrays) and _holds_scalars(rows[name]):
+                whole[name] = rows[name].to_dict() if is_struct else rows[name].tolist()
+        if not whole or (rows.drop(columns=list(whole)).astype(str).nunique() > 1).any():
+            return rows
+        return pd.DataFrame([rows[:1].to_dict("records")[0] | whole])
+
+
+def _holds_scalars(column: pd.Series) -> bool:
+    present = (one for one in column if not (pd.api.types.is_scalar(one) and pd.isna(one)))
+    return np.isscalar(next(present, None))
+
+
+def _vector_columns(scored: pd.DataFrame) -> list[str]:
+    return [str(name) for name, one in scored.items() if isinstance(one.array, VectorArray)]
 
 
 def _load_pyfunc(path: str) -> _Pyfunc:
@@ -136,53 +170,23 @@ def _load_pyfunc(path: str) -> _Pyfunc:
 
 
 def _example(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """The columns that the model reads, with pyspark's vectors as arrays."""
+    """The columns that the model reads, with values that MLflow can write as JSON."""
     wanted = {part.lower() for name in names for part in (name, name_parts(name)[0])}
     read = rows[[name for name in rows.columns if name.lower() in wanted]]
-    vectors = [name for name in read if len(read) and hasattr(read[name].iloc[0], "toArray")]
-    return read.assign(**{name: read[name].map(lambda one: one.toArray()) for name in vectors})
+    objects = [name for name, dtype in read.dtypes.items() if dtype.kind == "O"]
+    return read.assign(**{name: read[name].astype(object).map(_plain) for name in objects})
 
 
-def _signature(predictor: Predictor, example: pd.DataFrame | None) -> "ModelSignature":
-    """Numbers are doubles whatever the example holds, since MLflow cuts fractions off integers."""
-    from mlflow.models import ModelSignature
-    from mlflow.types import Schema
-
-    inputs: dict[str, Field] = {}
-    for field in predictor.plan.inputs:
-        # A column that some stage reads as a vector is one, whatever else an assembler would take.
-        if field.name not in inputs or field.kind == "vector":
-            inputs[field.name] = field
-    outputs = predictor.plan.outputs
-    if example is not None:
-        given, scored = rows_of(example), rows_of(predictor.predict(example))
-        inputs = {name: _as_found(field, given) for name, field in inputs.items()}
-        outputs = [_as_found(field, scored) for field in outputs]
-    schemas = [Schema(list(map(_column, fields))) for fields in (inputs.values(), outputs)]
-    return ModelSignature(inputs=schemas[0], outputs=schemas[1])
-
-
-def _as_found(field: Field, rows: Rows) -> Field:
-    is_vector = field.kind == "number or vector" and isinstance(rows.read(field), Vectors)
-    return Field(field.name, "vector") if is_vector else field
-
-
-def _column(field: Field) -> "ColSpec":
-    from mlflow.types import ColSpec, DataType
-    from mlflow.types.schema import AnyType, Array
-
-    types: dict[Kind, DataType | Array | AnyType] = {
-        "integer": DataType.integer,
-        "float": DataType.float,
-        "vector": Array(DataType.double),
-        "string": DataType.string,
-        "label": DataType.string,
-        "numeric label": AnyType(),
-        "tokens": Array(DataType.string),
-        "array": AnyType(),
-    }
-    column, *nested = name_parts(field.name) if "`" in field.name else [field.name]
-    return ColSpec(AnyType() if nested else types.get(field.kind, DataType.double), column)
+def _plain(value: object) -> object:
+    if hasattr(value, "asDict"):  # pyspark's struct
+        value = value.asDict()
+    if isinstance(value, Mapping):
+        return {name: _plain(one) for name, one in value.items()}
+    if isinstance(value, list | np.ndarray) and len(value) and isinstance(value[0], Decimal):
+        return np.array(value, float)
+    if isinstance(value, Decimal):
+        return str(value)
+    return value.toArray() if hasattr(value, "toArray") else value
 
 
 def _requirements(folder: Path) -> list[str]:

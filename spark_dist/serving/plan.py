@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from spark_dist.algorithms.features.base import InvalidValue
 from spark_dist.engines.tables import Numbers, Tokens, Vectors
 from spark_dist.errors import DataError, SettingError
+from spark_dist.serving import conversion
+from spark_dist.serving.column_types import readings
 from spark_dist.serving.columns import Column, Kind, Labels
 from spark_dist.serving.rows import Rows
 from spark_dist.serving.steps import Field, Step, written_as
@@ -89,6 +90,8 @@ class Plan:
         reads = (call.reads for call in self._calls for _ in call.step.outputs)
         self.sources = dict(enumerate(reads, len(self.inputs)))
         """For the position of each column that a step makes, those of the step's inputs."""
+        self.drops_rows = any(call.step.valid_rows for call in self._calls)
+        self._edges = _edges_of_untyped(self.inputs, self._calls)
 
     def run(
         self, rows: Rows, unseen: UnseenValues | None = None
@@ -99,8 +102,10 @@ class Plan:
         """
         if not len(rows.index):
             return [], None
-        columns, kept = [rows.read(field) for field in self.inputs], None
         with np.errstate(all="ignore"):  # NaN and infinity pass through, as they do in Spark
+            columns, kept = [rows.read(field) for field in self.inputs], None
+            if not rows.has_types:
+                self._refuse_unclear_numbers(columns)
             for call in self._calls:
                 step = call.step
                 try:
@@ -124,6 +129,30 @@ class Plan:
                     raise DataError(f"column '{name}' cannot be read: {error}") from None
         return [columns[position] for position in self._results], kept
 
+    def _refuse_unclear_numbers(self, columns: list[Column]) -> None:
+        for position, edges in self._edges.items():
+            column = columns[position]
+            assert isinstance(column, Numbers | Vectors)
+            if (value := readings.on_an_edge(column, edges)) is not None:
+                raise DataError(
+                    f"column '{self.inputs[position].name}' holds {value}, which scores otherwise "
+                    f"as a float than as a double. {readings.DECLARE_IT}"
+                )
+
+
+def _edges_of_untyped(inputs: Sequence[Field], calls: Sequence[_Call]) -> dict[int, np.ndarray]:
+    """By the position of each input of numbers that has no type, the edges that they may meet."""
+    is_unclear = (one.type is None and one.kind.endswith(("number", "vector")) for one in inputs)
+    origins = [{at} if unclear else set() for at, unclear in enumerate(is_unclear)]
+    met: dict[int, list[np.ndarray]] = {}
+    for call in calls:
+        own = set().union(*(origins[position] for position in call.reads))
+        origins += [own] * len(call.step.outputs)
+        if call.step.edges is not None and len(call.step.edges):
+            for position in own:
+                met.setdefault(position, []).append(call.step.edges)
+    return {position: np.unique(np.concatenate(edges)) for position, edges in met.items()}
+
 
 def _results(
     steps: Sequence[Step], written: dict[str, tuple[int, int]], wanted: Sequence[str] | None
@@ -144,5 +173,5 @@ def _arguments(call: _Call, columns: list[Column]) -> list[Column]:
         if not isinstance(column := given[at], _TYPES[field.kind]):
             if not (isinstance(column, Numbers) and field.kind.endswith("label")):
                 raise InvalidValue(f"is not of the kind '{field.kind}'", at)
-            given[at] = Labels.of(pa.array(column.values, mask=column.is_null))
+            given[at] = conversion.labels_of(column, field)
     return given

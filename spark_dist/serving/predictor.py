@@ -60,7 +60,7 @@ class Predictor:
         """The columns of the result. An indexed label is there only if the rows have the label."""
         return [field.name for field in self.plan.outputs]
 
-    def predict(self, rows: Given) -> pd.DataFrame:
+    def predict(self, rows: Given | Rows) -> pd.DataFrame:
         """Returns the columns that the model's `transform` would add to these rows.
 
         Args:

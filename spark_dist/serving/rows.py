@@ -16,13 +16,14 @@ from spark_dist.column_names import name_parts
 from spark_dist.engines.tables import Numbers
 from spark_dist.errors import DataError
 from spark_dist.serving import conversion
+from spark_dist.serving.column_types.spark_types import is_number_type
 from spark_dist.serving.columns import Column, TypedNumbers
 from spark_dist.serving.steps import Field
 from spark_dist.serving.vector_array import VectorArray
 
 _Record: TypeAlias = Mapping[str, object]
 Given: TypeAlias = pd.DataFrame | pa.Table | pa.RecordBatch | _Record | Sequence[_Record]
-_Values: TypeAlias = list | pa.Array | VectorArray
+Values: TypeAlias = list | pa.Array | VectorArray
 
 # pandas takes as long to hand out one column as to make Python values of this many whole rows.
 _FEW_ROWS = 16
@@ -30,6 +31,9 @@ _FEW_ROWS = 16
 
 class Rows(ABC):
     """Rows in any of the accepted forms. `index` labels them in the result."""
+
+    has_types = False
+    """Whether the columns' types tell what they were in the fit."""
 
     def __init__(self, names: Sequence[object], index: pd.Index) -> None:
         self.index, self._names = index, names
@@ -43,34 +47,43 @@ class Rows(ABC):
             known = ", ".join(map(str, self._names[:30]))
             raise DataError(f"column '{field.name}' does not exist. The rows have: {known}")
         try:
-            values = functools.reduce(_nested, found[1], self._values(found[0]))
-            if isinstance(values, list):
-                column = conversion.from_python(values, field.kind)
-            elif not isinstance(values, VectorArray):
-                column = conversion.from_arrow(values, field.kind)
-            elif field.kind in ("vector", "number or vector"):
-                column = values.vectors
-            else:
-                raise InvalidValue("must not hold vectors")
+            return self._column(*found, field)
         except InvalidValue as invalid:
             raise DataError(f"column '{field.name}' {invalid.words}") from None
         except (OverflowError, UnicodeError) as error:
             raise DataError(f"column '{field.name}' cannot be read: {error}") from None
-        if field.kind == "typed number" and isinstance(column, Numbers):
-            storage = None if field.type is None else conversion.storage_of(field.type)
-            if storage is None:
-                nested = getattr(values, "type", pa.float64())
-                storage = conversion.storage_of(nested if found[1] else self._type(found[0]))
-            return TypedNumbers(column.values, column.is_null, storage)
+
+    def _column(self, position: int, nested: list[str], field: Field) -> Column:
+        values = self._decoded(self._values(position), bool(nested), field)
+        values = self._field_of(values, nested) if nested else values
+        if isinstance(values, list):
+            column = conversion.from_python(values, field)
+        elif not isinstance(values, VectorArray):
+            column = conversion.from_arrow(values, field)
+        elif field.kind in ("vector", "number or vector"):
+            column = conversion.of_vectors(values.vectors, field)
+        else:
+            raise InvalidValue("must not hold vectors")
+        if field.kind == "typed number" and self.has_types and isinstance(column, Numbers):
+            kind = getattr(values, "type", None) if nested else self._type(position, column)
+            if kind is not None and is_number_type(kind) and not pa.types.is_null(kind):
+                return TypedNumbers(column.values, column.is_null, kind)
         return column
 
     @abstractmethod
-    def _values(self, position: int) -> _Values:
+    def _values(self, position: int) -> Values:
         """A column's values. In a list, a null is None."""
 
-    def _type(self, position: int) -> pa.DataType:
-        """The type of a column of numbers."""
-        return pa.float64()
+    def _decoded(self, values: Values, is_struct: bool, field: Field) -> Values:
+        """A column's values in the form that the field reads."""
+        return values
+
+    def _field_of(self, structs: Values, names: list[str]) -> Values:
+        return functools.reduce(_nested, names, structs)
+
+    def _type(self, position: int, column: Numbers) -> pa.DataType | None:
+        """The type that a column of numbers shows."""
+        return getattr(self._values(position), "type", None)
 
     def _find(self, name: str) -> tuple[int, list[str]] | None:
         """The column's position, and the nested fields to follow from it."""
@@ -95,38 +108,37 @@ class _Records(Rows):
         self._records, self._keys = records, list(names)
         self._has_other_spellings = len({str(name).lower() for name in names}) < len(names)
 
-    def _values(self, position: int) -> _Values:
+    def _values(self, position: int) -> Values:
         key = self._keys[position]
         if self._has_other_spellings:
             _refuse_other_spellings(key, self._records)
         return [None if (one := row.get(key)) is pd.NA else one for row in self._records]
 
 
-class _Table(Rows):
+class TableRows(Rows):
     """An Arrow table or record batch."""
+
+    has_types = True
 
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         super().__init__(table.schema.names, pd.RangeIndex(table.num_rows))
         self._table = table
 
-    def _values(self, position: int) -> _Values:
+    def _values(self, position: int) -> Values:
         return _whole(self._table.column(position))
 
-    def _type(self, position: int) -> pa.DataType:
-        return self._table.schema.types[position]
 
-
-class _Frame(Rows):
+class FrameRows(Rows):
     """A pandas frame. Its NaN is a null, as when pyspark reads it through Arrow."""
 
-    def __init__(self, frame: pd.DataFrame) -> None:
+    def __init__(self, frame: pd.DataFrame, has_types: bool = True) -> None:
         super().__init__(frame.columns.tolist(), frame.index)
-        self._frame = frame
+        self._frame, self.has_types = frame, has_types
         self._cells: list[list] = []
         if len(frame) <= _FEW_ROWS:
             self._cells = _with_none(frame.to_numpy(object)).T.tolist()
 
-    def _values(self, position: int) -> _Values:
+    def _values(self, position: int) -> Values:
         if self._cells:
             return self._cells[position]
         series = self._frame.iloc[:, position]
@@ -141,12 +153,20 @@ class _Frame(Rows):
                 return _whole(pa.array(series))
         return _with_none(series.to_numpy(object)).tolist()
 
-    def _type(self, position: int) -> pa.DataType:
+    def _field_of(self, structs: Values, names: list[str]) -> Values:
+        values = super()._field_of(structs, names)
+        if not isinstance(values, list):
+            return values
+        return _with_none(np.fromiter(values, object, len(values))).tolist()
+
+    def _type(self, position: int, column: Numbers) -> pa.DataType | None:
         dtype = self._dtypes[position]
         if isinstance(dtype, pd.ArrowDtype):
             return dtype.pyarrow_dtype
-        if dtype.kind not in "iuf":
-            return pa.float64()
+        if dtype.kind not in "iuf" or isinstance(dtype, pd.SparseDtype):
+            return None
+        if dtype == np.float64 and not (column.values > np.floor(column.values)).any():
+            return None  # pandas turns integers into doubles if there is a null among them
         return pa.from_numpy_dtype(getattr(dtype, "numpy_dtype", dtype))
 
     @functools.cached_property
@@ -162,9 +182,9 @@ def rows_of(given: Given | Rows) -> Rows:
     if isinstance(given, list | tuple):
         return _Records(given)
     if isinstance(given, pd.DataFrame):
-        return _Frame(given)
+        return FrameRows(given)
     if isinstance(given, pa.Table | pa.RecordBatch):
-        return _Table(given)
+        return TableRows(given)
     raise TypeError(
         "rows must be a pandas DataFrame, an Arrow table, a dict or a list of dicts, "
         f"not {type(given).__name__}"
@@ -200,8 +220,10 @@ def _position(names: Sequence[object], wanted: str) -> int | None:
     return found[0] if found else None
 
 
-def _nested(values: _Values, name: str) -> _Values:
+def _nested(values: Values, name: str) -> Values:
     """A field of a column of structs."""
+    if isinstance(values, list):  # pyspark gives a struct as a `Row`
+        values = [one.asDict() if hasattr(one, "asDict") else one for one in values]
     if isinstance(values, list) and all(one is None or isinstance(one, Mapping) for one in values):
         keys = list({key: None for one in values for key in one or ()})
         if not keys:

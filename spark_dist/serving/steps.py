@@ -1,7 +1,7 @@
 """A step: the part of a saved stage that computes some output columns from some inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -53,7 +53,8 @@ class Step:
         valid_rows: For a step that drops rows, a mask of those that stay.
         is_optional: Whether the step is skipped for rows that lack its input.
         is_internal: Whether its outputs are left out of the result.
-        keeps_type: Whether its output has the type of its input.
+        for_type: For a step whose output has its input's type, gives `apply` for that type.
+        edges: The numbers at which its output jumps, as `readings` describes.
         unseen: For a step that looks values up, the cells of each input that it does not know.
     """
 
@@ -64,8 +65,14 @@ class Step:
     valid_rows: Callable[..., np.ndarray] | None = None
     is_optional: bool = False
     is_internal: bool = False
-    keeps_type: bool = False
+    for_type: Callable[[pa.DataType], Callable[..., Sequence[Column]]] | None = None
+    edges: np.ndarray | None = None
     unseen: Callable[..., Sequence[Cells]] | None = None
+
+    def with_arrays_of(self, *elements: pa.DataType) -> "Step":
+        """The step, with the type of each output's elements."""
+        pairs = zip(self.outputs, elements, strict=True)
+        return replace(self, outputs=tuple(replace(one, type=pa.list_(of)) for one, of in pairs))
 
 
 Earlier = Mapping[str, Field]

@@ -1,53 +1,52 @@
 """Reads cells of text, as a CSV file has them, as the values that a model takes."""
 
-import contextlib
 import json
 
-import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from spark_dist.errors import DataError
-from spark_dist.serving.columns import Kind
+from spark_dist.serving.column_types.casting import NotANumber, doubles_in
+from spark_dist.serving.columns import Cell, Column, Labels
 from spark_dist.serving.predictor import Predictor
+from spark_dist.serving.rows import Rows, TableRows, Values
+from spark_dist.serving.steps import Field
 
-_NUMBER_KINDS = ("number", "typed number", "number or vector", "numeric label")
-_NESTED_KINDS = ("vector", "tokens")
-
-
-def parsed(predictor: Predictor, batch: pa.Table) -> pd.DataFrame:
-    """A batch of text, with the model's inputs read as what it takes. Arrays are JSON."""
-    kinds: dict[str, set[Kind]] = {}
-    for field in predictor.plan.inputs:
-        kinds.setdefault(field.name.strip("`").lower(), set()).add(field.kind)
-    columns = []
-    for name, cells in zip(batch.column_names, batch.columns, strict=True):
-        wanted = kinds.get(name.lower(), set())
-        columns.append(
-            _parsed_column(name, cells, wanted) if wanted else pd.Series(cells.is_null())
-        )
-    return pd.concat(columns, axis=1, keys=batch.column_names)
+_NAME_NULLS = "If it stands for a null, name it with --null."
 
 
-def _parsed_column(name: str, cells: pa.ChunkedArray, kinds: set[Kind]) -> pd.Series:
-    if not kinds.intersection(_NUMBER_KINDS + _NESTED_KINDS):
-        return pd.Series(pd.arrays.ArrowExtensionArray(cells))
-    if "numeric label" not in kinds:
-        with contextlib.suppress(pa.ArrowInvalid):
-            numbers = pc.utf8_trim_whitespace(cells).cast(pa.float64())
-            return pd.Series(pd.arrays.ArrowExtensionArray(numbers))
-    values = [cell and _parsed_cell(name, cell, kinds) for cell in cells.to_pylist()]
-    return pd.Series(values, dtype=object)
+def parsed(predictor: Predictor, batch: pa.Table) -> Rows:
+    """A batch of text, as rows for `predictor.score`. Arrays and structs are JSON."""
+    return _TextRows(batch)
 
 
-def _parsed_cell(name: str, cell: str, kinds: set[Kind]) -> object:
-    for parse in (int, float, json.loads):
-        with contextlib.suppress(ValueError):
-            return parse(cell.lower() if cell.isalpha() else cell)  # JSON has true, but not TRUE
-    if kinds == {"numeric label"}:
-        return cell  # an unseen label
-    wanted = "a JSON array" if kinds.intersection(_NESTED_KINDS) else "a number"
-    raise DataError(
-        f"column '{name}' holds {cell!r:.60}, which is not {wanted}. If it stands for a null, "
-        "name it with --null."
-    )
+class _TextRows(TableRows):
+    """A table of strings, which say nothing of their columns' types."""
+
+    has_types = False
+
+    def _column(self, position: int, nested: list[str], field: Field) -> Column:
+        try:
+            column = super()._column(position, nested, field)
+        except NotANumber as invalid:
+            raise DataError(f"column '{field.name}' {invalid.words}. {_NAME_NULLS}") from None
+        if isinstance(column, Labels) and field.type is None and not nested:
+            return Labels(column.codes, list(map(Cell, column.values)))
+        return column
+
+    def _decoded(self, values: Values, is_struct: bool, field: Field) -> Values:
+        assert isinstance(values, pa.Array)
+        if is_struct or field.kind in ("vector", "tokens") or _has_vectors(values, field):
+            return list(map(_from_json, values.to_pylist()))
+        return doubles_in(values, field.type) if "number" in field.kind else values
+
+
+def _has_vectors(cells: pa.Array, field: Field) -> bool:
+    first = cells.drop_null()[:1].to_pylist() if field.kind == "number or vector" else []
+    return any(cell.startswith(("[", "{")) for cell in first)
+
+
+def _from_json(cell: str | None) -> object:
+    try:
+        return None if cell is None else json.loads(cell)
+    except ValueError:
+        raise NotANumber(f"holds {cell!r:.60}, which is not a JSON array or object") from None

@@ -1,6 +1,7 @@
 """Reads a column of vectors, which may be lists, arrays, pyspark's vectors or Spark's structs."""
 
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from spark_dist.algorithms.features.base import InvalidValue, refuse
 from spark_dist.engines.tables import Vectors
+from spark_dist.serving.column_types.spark_types import is_list_type, is_number_type
 
 _DENSE = -1
 _NO_INDICES = np.empty(0, np.int32)
@@ -18,15 +20,6 @@ def is_vector_type(kind: pa.DataType) -> bool:
     if pa.types.is_struct(kind):
         return {"size", "indices", "values"} <= {field.name for field in kind}
     return is_list_type(kind)
-
-
-def is_list_type(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
-
-
-def is_number_type(kind: pa.DataType) -> bool:
-    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(kind) for test in tests) or pa.types.is_null(kind)
 
 
 def doubles_of(array: pa.Array) -> np.ndarray:
@@ -81,6 +74,8 @@ def _parts(row: object) -> tuple[np.ndarray, int, np.ndarray]:
         size = None if indices is None else getattr(row, "size", None)
     try:
         values = np.asarray(given)
+        if values.dtype == object and all(isinstance(one, Decimal) for one in values.flat):
+            values = values.astype(float)
     except ValueError:  # lists of unequal lists
         values = np.empty(0, object)
     if values.ndim != 1 or values.dtype.kind not in "biuf":

@@ -8,9 +8,10 @@ from pyspark.ml.classification import LogisticRegression
 from pyspark.ml.functions import vector_to_array
 
 import spark_dist
+from tests.serving.typed_table import Typed
 from tests.support.pipelines import messy
 
-_examples = []
+_examples, _typed = [], []
 
 
 @dataclass
@@ -27,6 +28,13 @@ def example(request, tmp_path_factory):
     if not _examples:
         _examples.append(_example(request.getfixturevalue("spark"), tmp_path_factory))
     return _examples[0]
+
+
+@pytest.fixture
+def typed(request, tmp_path_factory):
+    if not _typed:
+        _typed.append(Typed.of(request.getfixturevalue("spark"), tmp_path_factory.mktemp("typed")))
+    return _typed[0]
 
 
 def _example(spark, folders):

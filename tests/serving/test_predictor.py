@@ -91,9 +91,9 @@ def test_only_the_wanted_columns_are_computed(example):
         (ROW | {"kind": "new"}, "StringIndexerModel: column 'kind' holds the unseen label 'new'"),
         (ROW | {"kind": None}, "column 'kind' holds a null"),
         (ROW | {"x": None}, "VectorAssembler: column 'x' holds a null"),
-        (ROW | {"x": "0.5"}, "column 'x' must hold numbers"),
-        (ROW | {"x": [1.0, 2.0]}, "column 'features' has 17 features, but the model has 16"),
-        (ROW | {"kind": True}, "column 'kind' must hold strings or numbers"),
+        (ROW | {"x": "half"}, "column 'x' holds 'half', which is not a number"),
+        (ROW | {"x": [1.0, 2.0]}, "column 'x' must hold numbers"),
+        (ROW | {"kind": [1]}, "column 'kind' must hold strings"),
         ({k.lower(): v for k, v in ROW.items()} | {"COUNT": 1}, "column 'Count' is ambiguous"),
     ],
 )

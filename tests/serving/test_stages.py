@@ -26,6 +26,7 @@ TEXTS = [
     "  leading and trailing  ",
     "tab\tnew\nline\r\nform\x0cfeed\x1cno\u00a0break\u2003em",
     "İstanbul ΟΔΟΣ Straße naïve 日本語 \U0001f600 a\U0001f600",
+    "ΟΔΟΣ-Α ΟΔΟΣ_Α ΟΔΟΣ.Α ΟΔΟΣ:Α ΟΔΟΣ1Α Α1Σ Α-Σ Σ ΑΣ'Α Α:Σ ΟΔΟΣ- ΑΣ\u0301 ΑΣ日Α",  # noqa: RUF001
     "x-ray 3.14, it's_o'clock",
 ]
 

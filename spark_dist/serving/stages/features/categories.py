@@ -1,8 +1,6 @@
 """Feature stages of categories: `StringIndexer`, `IndexToString` and `OneHotEncoder`."""
 
 import functools
-import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,37 +10,22 @@ from spark_dist.algorithms.features.base import SKIP_OR_KEEP, refuse
 from spark_dist.algorithms.features.one_hot import OneHot
 from spark_dist.algorithms.features.string_indexer import LabelLookup
 from spark_dist.engines.tables import Numbers, Vectors
-from spark_dist.serving.columns import Column, Label, Labels, numbers
+from spark_dist.serving.columns import Column, Labels, numbers
 from spark_dist.serving.folder import SavedStage
+from spark_dist.serving.stages.features.labels import LabelPositions
 from spark_dist.serving.stages.registry import unsupported
 from spark_dist.serving.steps import Cells, Field, Step
 
-# A number, as Spark casts it to a string.
-_NUMBER = re.compile(r"-?(?:(?:0|[1-9]\d*)(?P<fraction>\.\d+(?:E-?\d+)?)?|Infinity)", re.ASCII)
 # Up to this many values, a dense array is quicker to make and to use than a sparse matrix.
 _FEW_VALUES = 1 << 13
 
 
-class LabelPositions:
-    """The positions of a `StringIndexer`'s labels.
-
-    A number is matched by its value, since 1 may have been the label "1" or "1.0" in the fit.
-    """
+class _Indexer:
+    """One column of a `StringIndexer`."""
 
     def __init__(self, labels: list[str], handle_invalid: str) -> None:
         self._count, self._handle_invalid = len(labels), handle_invalid
-        self._by_text = {label: at for at, label in enumerate(labels)}
-        self._by_value: dict[Label, int] = {}
-        self._by_float32: dict[Label, int] = {}
-        for at, label in enumerate(labels):
-            if found := _NUMBER.fullmatch(label):
-                is_whole = not (found["fraction"] or label.endswith("Infinity"))
-                self._by_value.setdefault(int(label) if is_whole else _signed(float(label)), at)
-                if found["fraction"]:
-                    with np.errstate(over="ignore"):
-                        self._by_float32.setdefault(_signed(float(np.float32(label))), at)
-        # Labels such as 1.1 and 1.10 were strings.
-        self.is_numeric = 0 < len(labels) == len(self._by_value)
+        self.positions = LabelPositions(labels)
 
     def apply(self, column: Labels) -> list[Column]:
         def words(row: int) -> str:
@@ -50,40 +33,26 @@ class LabelPositions:
             what = "a null" if code < 0 else f"the unseen label {column.values[code]!r}"
             return f"holds {what}. {SKIP_OR_KEEP}"
 
-        indices = self._indices(column)
+        indices = self.positions.of(column)
         if self._handle_invalid != "keep":
             refuse(indices < 0, words)
         return [numbers(indices % (self._count + 1))]  # -1 becomes the index after the last
 
     def valid_rows(self, column: Labels) -> np.ndarray:
-        return self._indices(column) >= 0
+        return self.positions.of(column) >= 0
 
     def unseen(self, column: Labels) -> list[Cells]:
-        return [Cells.where(self._indices(column) < 0)]
-
-    def _indices(self, column: Labels) -> np.ndarray:
-        return column.mapped(list(map(self._position, column.values)))
-
-    def _position(self, label: Label) -> int:
-        if isinstance(label, str):
-            return self._by_text.get(label, -1)
-        key = _signed(label)
-        return self._by_value.get(key, self._by_float32.get(key, -1))
-
-
-def _signed(value: float) -> Label:
-    """A key that tells -0.0 from 0.0, as their labels do."""
-    return "-0.0" if value == 0 and math.copysign(1, value) < 0 else value
+        return [Cells.where(self.positions.of(column) < 0)]
 
 
 def string_indexer(stage: SavedStage) -> Iterator[Step]:
     handling, every = stage.text("handleInvalid"), stage.row()["labelsArray"].as_py()
     for (name, output), labels in zip(stage.column_pairs(), every, strict=True):
-        index = LabelPositions(labels, handling)
+        index = _Indexer(labels, handling)
         known = (*labels, "__unknown") if handling == "keep" else tuple(labels)
         yield Step(
             stage.name,
-            (Field(name, "numeric label" if index.is_numeric else "label"),),
+            (Field(name, "numeric label" if index.positions.is_numeric else "label"),),
             (Field(output, "number", known),),
             index.apply,
             index.valid_rows if handling == "skip" else None,

@@ -14,7 +14,7 @@ from spark_dist.engines.tables import Tokens, Vectors
 from spark_dist.serving.columns import Column, Labels
 from spark_dist.serving.conversion import tokens_of
 from spark_dist.serving.folder import SavedStage, matrix_of_lists
-from spark_dist.serving.stages.features import java_regex
+from spark_dist.serving.stages.features import java_case, java_regex
 from spark_dist.serving.stages.registry import unsupported
 from spark_dist.serving.steps import Field, Step, step_of
 
@@ -24,7 +24,7 @@ _SPECIAL_CASING = ("az", "lt", "tr")
 
 def tokenizer(stage: SavedStage) -> list[Step]:
     space = java_regex.translate(r"\s")
-    return _tokenizing(stage, lambda text: _split(space, text.lower()), 0)
+    return _tokenizing(stage, lambda text: _split(space, java_case.lower(text)), 0)
 
 
 def regex_tokenizer(stage: SavedStage) -> list[Step]:
@@ -33,7 +33,7 @@ def regex_tokenizer(stage: SavedStage) -> list[Step]:
     except java_regex.Untranslatable as why:
         raise unsupported(stage, f"its pattern is {stage.text('pattern')!r}, and {why}") from None
     cut = functools.partial(_split, pattern) if stage.flag("gaps") else pattern.findall
-    tokenize = (lambda text: cut(text.lower())) if stage.flag("toLowercase") else cut
+    tokenize = (lambda text: cut(java_case.lower(text))) if stage.flag("toLowercase") else cut
     return _tokenizing(stage, tokenize, stage.integer("minTokenLength"))
 
 
@@ -64,7 +64,7 @@ def stop_words_remover(stage: SavedStage) -> Iterator[Step]:
     ignores_case, locale = not stage.flag("caseSensitive"), stage.column("locale")
     if ignores_case and locale.partition("_")[0] in _SPECIAL_CASING:
         raise unsupported(stage, f"Python lacks the lower case of its locale, {locale}")
-    fold = str.lower if ignores_case else str
+    fold = java_case.lower if ignores_case else str
     words = set(map(fold, stage.params["stopWords"]))
 
     def apply(column: Tokens) -> list[Column]:

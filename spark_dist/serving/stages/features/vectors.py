@@ -13,6 +13,7 @@ from spark_dist.algorithms.features.text import TermWeights
 from spark_dist.algorithms.features.vector_indexer import CategoryIndex
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.saved_format import sparse_limit
+from spark_dist.serving.column_types import readings
 from spark_dist.serving.columns import Column
 from spark_dist.serving.folder import SavedStage, dense_matrix_of, vector_of
 from spark_dist.serving.stages.models.base import Features
@@ -67,6 +68,7 @@ def vector_indexer(stage: SavedStage) -> Iterator[Step]:
         lambda column: [index.apply(as_stored(column))],
         (lambda column: index.valid_rows(as_stored(column))) if index.drops_rows else None,
         unseen=unseen,
+        edges=readings.around(readings.from_floats(values.copy())),
     )
 
 

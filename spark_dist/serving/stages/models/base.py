@@ -27,6 +27,7 @@ class Features:
 
     def __init__(self, stage: SavedStage, width: int, param: str = "featuresCol") -> None:
         self.stage, self.width = stage, width
+        self.edges: np.ndarray | None = None
         if names := stage.texts("featuresCols"):
             self.use_plain_columns(names, None)
         else:
@@ -60,6 +61,7 @@ class Features:
             (*self.fields, *others),
             tuple(Field(self.stage.column(param), kind) for param, kind in outputs.items()),
             lambda *columns: score(self.matrix(*columns[:count]), *columns[count:]),
+            edges=self.edges,
         )
 
     def regression_step(self, predict: Callable[[HostMatrix], np.ndarray]) -> Step:

@@ -79,7 +79,8 @@ def _neighbor_step(stage: SavedStage, items: pa.Table, search: _Search) -> Step:
             for values in (named, found["distances"])
         ]
 
-    return _features(stage).step({"neighborsCol": "array", "distancesCol": "array"}, score)
+    step = _features(stage).step({"neighborsCol": "array", "distancesCol": "array"}, score)
+    return step.with_arrays_of(items["id"].type, pa.float64())
 
 
 def _items(stage: SavedStage) -> pa.Table:

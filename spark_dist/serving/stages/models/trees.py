@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
 from spark_dist.algorithms.outputs import Outputs
 from spark_dist.algorithms.trees.contributions import Explainer
 from spark_dist.algorithms.trees.traversal import PackedTrees
 from spark_dist.engines.matrix import HostMatrix, as_dense
 from spark_dist.engines.tables import Vectors
+from spark_dist.serving.column_types import readings
 from spark_dist.serving.columns import Column, arrays, numbers
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.stages.models.base import Features, decision_of, sigmoid
@@ -22,6 +24,8 @@ class _Trees:
     def __init__(self, stage: SavedStage) -> None:
         self.stage, self.saved = stage, read_trees(stage)
         self.features = Features(stage, stage.metadata["numFeatures"])
+        thresholds = np.concatenate([tree.threshold for tree in self.saved.trees])
+        self.features.edges = readings.above(readings.from_floats(thresholds))
         self.packed = PackedTrees(self.saved.trees)
         # Loads the kernel now, so that the first request does not wait for it.
         self.packed.leaves(np.zeros((1, self.features.width)))
@@ -74,7 +78,8 @@ class _Trees:
             found = explainer.explain(np.require(as_dense(rows), float, ["C", "W"]))
             return [arrays(found if self.stage.has("rawPredictionCol") else found[:, 0])]
 
-        yield self.features.step({"contributionsCol": "array"}, contributions)
+        step = self.features.step({"contributionsCol": "array"}, contributions)
+        yield step if self.stage.has("rawPredictionCol") else step.with_arrays_of(pa.float64())
 
 
 def _normalized(weights: np.ndarray) -> np.ndarray:

@@ -80,6 +80,19 @@ def name_of(kind: pa.DataType) -> str:
     return f"array<{name_of(kind.value_type)}>" if pa.types.is_list(kind) else "struct"
 
 
+def is_list_type(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
+def is_number_type(kind: pa.DataType) -> bool:
+    tests = pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal
+    return any(test(kind) for test in tests) or pa.types.is_null(kind)
+
+
+def is_string_type(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
 def _members(text: str) -> list[str]:
     """The text's parts between the commas that are in no brackets or quotes."""
     members, depth = [""], 0

@@ -1,0 +1,139 @@
+"""The types of a model's columns: recorded in the fit, declared by the user, or made by a stage."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import pyarrow as pa
+
+from spark_dist.column_names import name_parts
+from spark_dist.errors import SettingError
+from spark_dist.saved_format import INPUT_SCHEMA, check_version
+from spark_dist.serving.column_types import spark_types
+from spark_dist.serving.columns import Kind
+from spark_dist.serving.folder import SavedStage
+from spark_dist.serving.steps import Field, Step, written_as
+
+_OUTPUT_TYPES: dict[Kind, pa.DataType] = {
+    "number": pa.float64(),
+    "integer": pa.int32(),
+    "float": pa.float32(),
+    "string": pa.string(),
+}
+
+
+class SparkType(Protocol):
+    """One of pyspark's `DataType`s."""
+
+    def simpleString(self) -> str: ...
+
+
+def recorded_types(root: SavedStage) -> dict[str, pa.DataType]:
+    """The type of each column in the fit. There are none if the folder has no schema."""
+    if not (root.path / INPUT_SCHEMA).exists():
+        return {}
+    try:
+        saved = dict(json.loads(root.lines(INPUT_SCHEMA)))
+        check_version(saved, str(root.path))
+        return {one.name: one.type for one in spark_types.from_json(saved["schema"])}
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise root.damaged(INPUT_SCHEMA) from error
+
+
+def type_name(kind: str | SparkType) -> str:
+    return kind.simpleString() if hasattr(kind, "simpleString") else str(kind)
+
+
+def declared_types(column_types: Mapping[str, str | SparkType]) -> dict[str, pa.DataType]:
+    types = {}
+    for name, kind in column_types.items():
+        try:
+            types[name] = spark_types.from_name(type_name(kind))
+        except ValueError:
+            raise SettingError(
+                f"the type of column '{name}' must be one of Spark's, such as int, float, string "
+                f"or decimal(10,2), not {kind!r}"
+            ) from None
+    return types
+
+
+def typed(
+    steps: Sequence[Step], declared: Mapping[str, pa.DataType], recorded: Mapping[str, pa.DataType]
+) -> Iterator[Step]:
+    """The steps with their fields' types.
+
+    An input has the type of the earlier stage's output, or else the declared or the recorded one,
+    or else one that a stage has saved for itself.
+    """
+    saved = {one.name: one.type for step in steps for one in step.inputs if one.type is not None}
+    written: dict[str, Field] = {}
+
+    def input_of(step: Step, field: Field) -> Field:
+        if earlier := written_as(field.name, written):
+            return _with_type(field, earlier.type) or field
+        if (kind := _find(field.name, declared)) is None:
+            found = (_with_type(field, _find(field.name, one)) for one in (recorded, saved))
+            return next(filter(None, found), field)
+        if (result := _with_type(field, kind)) is None:
+            raise SettingError(
+                f"column_types gives column '{field.name}' the type {spark_types.name_of(kind)}, "
+                f"which {step.stage} does not read"
+            )
+        return result
+
+    for step in steps:
+        inputs = tuple(input_of(step, one) for one in step.inputs)
+        outputs, apply, first = step.outputs, step.apply, inputs[0]
+        if outputs[0].kind == "number or vector":  # whichever its input is
+            outputs = (replace(outputs[0], kind=first.kind),)
+        outputs = tuple(replace(one, type=_OUTPUT_TYPES.get(one.kind, one.type)) for one in outputs)
+        if step.for_type:
+            outputs = (replace(outputs[0], type=first.type),)
+            apply = apply if first.type is None else step.for_type(first.type)
+        written |= {one.name.lower(): one for one in outputs}
+        yield replace(step, inputs=inputs, outputs=outputs, apply=apply)
+
+
+def spelled(name: str, types: Collection[str]) -> str | None:
+    """The key that is this name as it is spelled, or else in any letter case or quoted."""
+    if name in types:
+        return name
+    return next((key for key in types if ".".join(name_parts(key)).lower() == name.lower()), None)
+
+
+def _with_type(field: Field, kind: pa.DataType | None) -> Field | None:
+    """The field with the type, and the kind that follows from it. None if the two do not suit."""
+    if kind is None:
+        return None
+    element = kind.value_type if spark_types.is_list_type(kind) else None
+    readings: dict[Kind, Kind] = {}
+    if pa.types.is_string(kind):
+        readings = {"string": "string", "label": "label", "numeric label": "label"}
+    elif spark_types.is_number_type(kind):
+        readings = {"number": "number", "typed number": "number", "number or vector": "number"}
+        readings |= {"label": "numeric label", "numeric label": "numeric label"}
+    elif element == pa.string():
+        readings = {"tokens": "tokens"}
+    elif kind == spark_types.VECTOR or (
+        element is not None and spark_types.is_number_type(element)
+    ):
+        readings = {"vector": "vector", "number or vector": "vector"}
+    return replace(field, kind=readings[field.kind], type=kind) if field.kind in readings else None
+
+
+def _find(name: str, schema: Mapping[str, pa.DataType]) -> pa.DataType | None:
+    """The schema's keys may be whole columns or, as in `user.age`, nested fields."""
+    parts = name_parts(name)
+    for count in range(len(parts), 0, -1):
+        kind = _member(".".join(parts[:count]), schema)
+        for part in parts[count:]:
+            is_struct = kind is not None and pa.types.is_struct(kind)
+            kind = _member(part, {one.name: one.type for one in kind}) if is_struct else None
+        if kind is not None and kind != spark_types.OTHER:
+            return kind
+    return None
+
+
+def _member(name: str, types: Mapping[str, pa.DataType]) -> pa.DataType | None:
+    return types.get(spelled(name, types) or name)
