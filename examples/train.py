@@ -4,7 +4,6 @@ It is an ordinary pyspark.ml job: only the imports from spark_dist differ.
 """
 
 import argparse
-import re
 import sys
 
 from pyspark.errors import PySparkException
@@ -52,7 +51,8 @@ def resolve(frame, name):
 
 
 def plain(name):
-    return re.sub("[.`]", "_", name)
+    """A name without dots and backticks, which stays apart from one that has underscores."""
+    return name.replace("`", "").replace(".", "__")
 
 
 def feature_columns(frame, options):
@@ -80,7 +80,7 @@ def feature_stages(frame, names):
         return [], names[0]
     copies, numbers, strings, vectors = [], [], [], []
     for position, (name, (sql, kind)) in enumerate(columns.items()):
-        is_boolean, is_odd = kind == T.BooleanType(), bool(re.search("[.`]", name))
+        is_boolean, is_odd = kind == T.BooleanType(), name != plain(name)
         # Feature stages take no booleans, and before Spark 4 not every name. A copy is the last
         # resort, since `spark-dist predict` cannot run SQL.
         if is_boolean or (is_odd and frame.sparkSession.version.startswith("3.")):

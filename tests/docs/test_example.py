@@ -3,7 +3,10 @@
 import runpy
 
 import pytest
+from pyarrow import parquet
+from pyspark.ml import PipelineModel
 
+from spark_dist import cli
 from tests.support.programs import ROOT
 
 HEADER = "amount.net;`city`;label\n"
@@ -12,9 +15,13 @@ EXPECTED = [(1200.5, "Zürich", "yes"), (None, "Paris; Left Bank", "no"), (3, No
 
 
 @pytest.fixture
-def read(spark, monkeypatch):
+def job(spark, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    job = runpy.run_path(str(ROOT / "examples" / "train.py"))
+    return runpy.run_path(str(ROOT / "examples" / "train.py"))
+
+
+@pytest.fixture
+def read(spark, job):
     return lambda *arguments: job["read"](spark, job["parse_arguments"](list(map(str, arguments))))
 
 
@@ -34,6 +41,24 @@ def test_a_folder_and_a_glob(read, tmp_path):
     assert read(tmp_path, "--format", "csv").collect() == EXPECTED
     frame = read(tmp_path / "part-[02].csv", "--features", "AMOUNT.net")
     assert frame.collect() == [(1200.5, "yes"), (3, "yes")]
+
+
+@pytest.mark.slow
+def test_predict_reads_the_training_file_alike(spark, job, read, tmp_path, capsys):
+    if spark.version.startswith("3."):
+        pytest.skip("a name with a dot needs an SQLTransformer, which cannot be served")
+    paths = model, source, target = [str(tmp_path / x) for x in ("model", "in.csv", "out.parquet")]
+    rows = "1.022; 2D; yes\n985; 3F; no\n12,5; 3F; Yes\nNA; 2D; no\n" * 8
+    (tmp_path / "in.csv").write_text(f"net.amount; deck; is.late\n{rows}")
+    arguments = [source, "--label", "is.late"]
+    job["main"](job["parse_arguments"]([*arguments, "--output", model]))
+    assert cli.main(["predict", *paths]) == 0 and "unseen" not in capsys.readouterr().out
+    expected = PipelineModel.load(model).transform(read(*arguments)).collect()
+    found = parquet.read_table(target).to_pydict()
+    assert found["net__amount_filled"][:3] == [1022, 985, 12.5]
+    assert found["label_index"] == [row.label_index for row in expected]
+    chances = [row.probability[1] for row in expected]
+    assert [one[1] for one in found["probability"]] == pytest.approx(chances, abs=1e-12)
 
 
 def test_rows_reach_a_cluster_through_the_outputs_folder(spark, tmp_path):

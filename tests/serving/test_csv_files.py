@@ -80,11 +80,12 @@ def test_compressed_files_and_other_encodings(read):
 
 
 def test_what_is_left_out_is_reported(read):
-    read(f"Sales\n{CLEAN},,,\n{HEADER}NA,1,2D,no\nTotal,1198.5,,")
+    read(f'Sales\n{CLEAN},,,\n{HEADER}NA,1,"2\nD",no\nTotal,1198.5,,')
     assert sorted(read.notes) == [
+        "kept line breaks inside quotes, first on line 8",
         "left out empty rows: 1",
         "left out repeats of the header: 1",
-        "left out the row of totals on line 9",
+        "left out the row of totals on line 10",
         "left out what is above the header on line 2",
         "read 'NA' as null in column 'city' (1 in all; --not-null keeps it)",
     ]

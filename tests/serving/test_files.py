@@ -140,6 +140,15 @@ def test_categories_are_matched_as_the_model_spells_them(spark, tmp_path, capsys
     assert capsys.readouterr().out.splitlines()[1:] == ["  unseen values in column 'a': 2 of 8"]
 
 
+def test_a_nested_field_is_a_column_or_json(spark, tmp_path):
+    StringIndexerModel.from_labels(["x", "y"], "user.plan", "out").save(str(tmp_path / "model"))
+    paths = [str(tmp_path / name) for name in ("model", "in.csv", "out.csv")]
+    for text in "User.Plan\ny\nx", 'user\n{"plan": "y"}\n{"plan": "x"}':
+        (tmp_path / "in.csv").write_text(text)
+        assert main(["predict", *paths, "--overwrite"]) == 0
+        assert pd.read_csv(tmp_path / "out.csv")["out"].tolist() == [1, 0]
+
+
 def test_spaces_stay_where_the_model_tells_them_apart(spark, tmp_path):
     rows = pd.DataFrame({"a": ["x", " x", "x ", " x, y"]})
     rows.to_csv(tmp_path / "in.csv", index=False)

@@ -88,7 +88,8 @@ class CsvFile:
             names = next(records(lines, self.header.delimiter, strict=True))
         except csv.Error as error:
             raise _malformed(self.header.line, error) from None
-        self._refuse_swallowed_rows(names, self.header.line)
+        if self.header.last_line > self.header.line:
+            self._refuse_swallowed_rows(names, self.header.line)
 
     def _named_columns(self, wanted: Collection[str]) -> dict[str, int]:
         positions: dict[str, int] = {}
@@ -215,6 +216,7 @@ class CsvFile:
         """Two stray quotes make one valid cell of all between them, whose lines look like rows."""
         if self.dialect.multiline:
             return
+        self.notes.setdefault("breaks", f"kept line breaks inside quotes, first on line {line:,}")
         for at, cell in enumerate(row):
             fields = [one.count(self.header.delimiter) + 1 for one in re.split(r"[\r\n]+", cell)]
             ends_fit = len(fields) > 1 and at + fields[0] == len(row) and fields[-1] == at + 1

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow.compute as pc
 
 from spark_dist.errors import DataError
