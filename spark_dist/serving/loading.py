@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from spark_dist.errors import SparkDistError
+from spark_dist.saved_format import Staging
 from spark_dist.serving.column_types import schema
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.predictor import Predictor
@@ -38,6 +39,7 @@ def load(
 def local_folder(path: str | os.PathLike[str]) -> Path:
     # As in Hadoop, the rest of a `file:` path is not decoded: %20 is three characters of a name.
     text = re.sub(r"^file:(?://[^/]*)?", "", os.fspath(path))
+    text = Staging(text).readable(os.path.exists)
     if not Path(text).is_dir():
         remedy = ". Copy the model to a local folder first." if "://" in text else ""
         raise SparkDistError(f"there is no folder {text!r}{remedy}")
