@@ -27,6 +27,7 @@ from spark_dist.bridge.tuning.evaluators import metric_for, metric_of
 from spark_dist.bridge.tuning.fused_search import FusedPoint, search_pipelines
 from spark_dist.bridge.tuning.ranking import evaluate_rankings, ranked_als
 from spark_dist.bridge.tuning.recipes import Recipe, grouped
+from spark_dist.bridge.tuning.row_order import ColumnDependence
 from spark_dist.bridge.tuning.searching import Candidate, Splits, search
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.cluster.planning.route import NeedsRanks
@@ -64,6 +65,7 @@ class Tuning:
         self._fold = Finder(folded).number(splits.column or "").column
         self._start = time.perf_counter()
         self._best: Model | None = None
+        self._may_refit = True
         self._cleanup = contextlib.ExitStack()
         self._reports: list[FitReport] = []
 
@@ -72,6 +74,7 @@ class Tuning:
         self._recipes, self._scores = recipes, np.full((rounds, len(recipes)), np.nan)
         self._models: list[list[Any]] = [[None] * len(recipes) for _ in range(rounds)]
         with self._cleanup:
+            self._draw_folds_as_pyspark()
             alike = list(grouped([recipe.preparation for recipe in recipes]))
             if len(alike) == 1 and all(map(is_row_wise, recipes[0].before)):
                 self._on_one_load(alike[0], recipes[0].before)
@@ -109,6 +112,14 @@ class Tuning:
             self._in_parallel(fit, list(np.ndindex(scores.shape)))
         best = grid[best_of(scores, self._evaluator.isLargerBetter())]
         return Tuned(tuner.getEstimator().fit(self._dataset, best), scores, models, None)
+
+    def _draw_folds_as_pyspark(self) -> None:
+        """pyspark reads all the columns for its folds, and for its best model only that one's."""
+        dependence = ColumnDependence(self._dataset)
+        are_drawn = self._folded is not self._dataset
+        if dependence.rows or (dependence.order and are_drawn):
+            self._pin()
+        self._may_refit = not dependence.rows
 
     def _search_fused(self, alike: list[list[int]]) -> list[list[int]]:
         """Searches the groups of recipes that the ranks can fit whole. Returns the others."""
@@ -151,7 +162,7 @@ class Tuning:
             points,
             self._splits,
             keeps=collects or not judged_by,
-            refits=len(numbers) == len(self._recipes),
+            refits=self._may_refit and len(numbers) == len(self._recipes),
         )
         self._scores[:, numbers] = found.scores
 
@@ -228,7 +239,7 @@ class Tuning:
         recipes, collects = [self._recipes[n] for n in numbers], self._tuner.getCollectSubModels()
         candidates = [recipe.last._candidate(frame) for recipe in recipes]
         judged_by = self._metrics(recipes, candidates)
-        whole = splits is self._splits and len(numbers) == len(self._recipes)
+        whole = self._may_refit and splits is self._splits and len(numbers) == len(self._recipes)
         found = search(
             frame, candidates, splits, judged_by, keeps=collects or not judged_by, refits=whole
         )
@@ -273,7 +284,7 @@ class Tuning:
         return training.drop(*added), validation.drop(*added)
 
     def _pin(self) -> None:
-        """Spark is going to read the rows again, and each must stay in its fold."""
+        """Caches all the columns, as pyspark does, so that each row is in its fold on any read."""
         level = self._folded.storageLevel
         if not (level.useMemory or level.useDisk):
             self._cleanup.callback(self._folded.persist().unpersist)
