@@ -6,14 +6,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pyspark.ml import Estimator, PipelineModel, Transformer, clustering
+from pyspark.ml import Estimator, Model, PipelineModel, Transformer, clustering
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge import fallback
-from spark_dist.bridge.adoption import adopted, give_stock_classifiers
+from spark_dist.bridge.adoption import adopted, give_stock_classifiers, reason_for_mllib
+from spark_dist.bridge.native.base import NativeEstimator
+from spark_dist.bridge.overrides import FIT_HOOKS
 from spark_dist.bridge.pipeline.fused import fit_segment
 from spark_dist.bridge.pipeline.segment import Segment, plan_segment
-from spark_dist.bridge.pipeline.stages import stock_type_of
+from spark_dist.bridge.pipeline.stages import TRANSLATORS, stock_type_of
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.planning.route import NeedsRanks
 from spark_dist.cluster.report import FitReport, StageReport, combine_reports
@@ -39,6 +41,19 @@ def fit_pipeline(stages: Sequence[Any], dataset: DataFrame, fit_alone: FitAlone)
     give_stock_classifiers(model)
     vars(model)["fitReport"] = fit.report()
     return model
+
+
+def _why_apart(stage: Estimator | Transformer) -> str | None:
+    """Why an adopted stage is in no segment, though spark_dist may well accelerate it."""
+    if isinstance(stage, tuple(TRANSLATORS)):
+        return "it is a subclass, which may change what the stage does"
+    if isinstance(stage, Trainable) and stage._shares_load():
+        return "it has no earlier estimator to share a load with"
+    if isinstance(stage, Trainable | NativeEstimator):
+        return "spark_dist fits it, on a load of its own"
+    if isinstance(stage, Estimator):
+        return reason_for_mllib(stage, FIT_HOOKS)
+    return "it is already fitted" if isinstance(stage, Model) else None
 
 
 class _PipelineFit:
@@ -78,6 +93,8 @@ class _PipelineFit:
         ends_with_lda = isinstance(rest[-1], clustering.LDA)
         segment = plan_segment(rest[:-1] if ends_with_lda else rest, self._input())
         following = [adopted(stage) for stage in rest[len(segment.stages) :][:1]]
+        if following and not stock_type_of(following[0]):
+            segment = replace(segment, obstacle=_why_apart(following[0]) or segment.obstacle)
         if not segment.estimators:
             return segment  # the scan applies them, and the next estimator keeps all its routes
         if following and isinstance(following[0], Trainable) and following[0]._shares_load():

@@ -14,7 +14,8 @@ from pyspark.ml.regression import IsotonicRegression, LinearRegression
 from pyspark.sql import functions as F
 
 import spark_dist
-from spark_dist import classification, regression
+from spark_dist import classification, feature, regression
+from spark_dist.anomaly import IsolationForest
 from spark_dist.bridge.adoption import adopted
 from spark_dist.bridge.persistence.direct import DirectWriter
 from spark_dist.bridge.registry import estimators
@@ -138,6 +139,29 @@ def test_an_unknown_stage_splits_the_pipeline(spark):
     assert_same_values(*(values_of(model.transform(frame), names) for model in (found, expected)))
 
 
+def test_the_report_says_why_a_stage_shares_no_load(spark):
+    class Scaler(feature.MaxAbsScaler):
+        pass
+
+    frame = messy(spark)
+    fitted = feature.MaxAbsScaler(inputCol="vector", outputCol="small vector").fit(frame)
+    apart = {
+        "no earlier estimator": LinearRegression(featuresCol="two"),
+        "spark_dist fits it": IsolationForest(featuresCol="two", predictionCol="odd"),
+        "a subclass": Scaler(inputCol="two", outputCol="scaled"),
+        "does not have this estimator": IsotonicRegression(featuresCol="x"),
+    }
+    assembler = f.VectorAssembler(inputCols=["x", "weight"], outputCol="two")
+    for words, stage in apart.items():
+        model = spark_dist.Pipeline(stages=[assembler, stage]).fit(frame)
+        assert words in model.fitReport.stages[1].reason
+        assert hasattr(model.stages[1], "fitReport") == ("does not have" not in words)
+    scaler = f.MaxAbsScaler(inputCol="vector", outputCol="first")
+    stages = [scaler, fitted.setInputCol("first"), LinearRegression(featuresCol="small vector")]
+    report = spark_dist.Pipeline(stages=stages).fit(frame).fitReport
+    assert report.stages[1].reason == "it is already fitted"
+
+
 def test_rows_that_only_mllibs_order_of_work_allows(spark):
     frame = messy(spark)
     stages = [
@@ -197,8 +221,10 @@ def test_every_estimator_ends_a_pipeline_and_is_saved_without_a_job(spark, name,
     alone = cases.ours(name).fit(frame)
     assert_allclose(case.numbers(model.stages[1]), case.numbers(alone), rtol=1e-6, atol=1e-6)
     if getattr(alone, "hasSummary", False) and alone.hasParam("rawPredictionCol"):
-        for metric in ("accuracy", "weightedFalsePositiveRate", "areaUnderROC"):
-            found, expected = (getattr(one.summary, metric, 0) for one in (model.stages[1], alone))
+        assert type(model.stages[1].summary) is type(alone.summary)
+        has_curve = alone.numClasses == 2 and name != "MultilayerPerceptronClassifier"
+        for metric in ("accuracy", "weightedFalsePositiveRate", *["areaUnderROC"] * has_curve):
+            found, expected = (getattr(one.summary, metric) for one in (model.stages[1], alone))
             assert found == pytest.approx(expected, abs=1e-6)
 
     model.write().overwrite().save(str(tmp_path / "ours"))
