@@ -4,14 +4,13 @@ from decimal import Decimal
 from functools import partial
 
 import numpy as np
-from pyspark.ml.linalg import Vector, Vectors, VectorUDT
+from pyspark.ml.linalg import DenseVector, Vector, Vectors, VectorUDT
 from pyspark.sql import types as T
 
 from spark_dist.algorithms.pipeline.preparing import PreparedTable, agree_on_widths
 from spark_dist.algorithms.pipeline.steps import Preparation, Target
 from spark_dist.cluster.settings import is_remote
 from spark_dist.engines import tables
-from spark_dist.engines.matrix import as_dense
 
 # U+FF5E and U+1F600 are in one order as UTF-8, and in the other as UTF-16.
 WORDS = [
@@ -88,12 +87,20 @@ def messy(spark, seed=0, count=240):
     return _frames[key]
 
 
-def values_of(frame, names):
-    """Each column's values in order of id, with vectors as lists."""
+def values_of(frame, names, absent=0.0):
+    """Each column's values in order of id. Vectors are lists, with `absent` for what they omit."""
+
+    def as_list(vector):
+        if isinstance(vector, DenseVector):
+            return vector.values.tolist()
+        values = np.full(vector.size, absent)
+        values[vector.indices] = vector.values
+        return values.tolist()
+
     rows = sorted(frame.select("id", *names).collect())
     columns = zip(*rows, strict=True)
     return {
-        name: [one.toArray().tolist() if isinstance(one, Vector) else one for one in column]
+        name: [as_list(one) if isinstance(one, Vector) else one for one in column]
         for name, column in zip(["id", *names], columns, strict=True)
     }
 
@@ -110,7 +117,7 @@ def assert_same_values(found, expected):
             np.testing.assert_allclose(*arrays, rtol=1e-10, atol=1e-10, err_msg=name)
 
 
-def values_in_ranks(stages, frame, names):
+def values_in_ranks(stages, frame, names, absent=0.0):
     """As `values_of` the pipeline's output, but as the ranks compute it."""
     from spark_dist.bridge.pipeline.fused import run_on_table
     from spark_dist.bridge.pipeline.scope import kind_of
@@ -122,25 +129,30 @@ def values_in_ranks(stages, frame, names):
     refs = {name: scope.read(name, kind_of(scope.field(name).dataType)) for name in ["id", *names]}
     target = Target(refs["id"], {name: (ref, "") for name, ref in refs.items()})
     whole = segment.preparation()
-    fit = partial(_collect, Preparation(whole.raw, whole.steps, target), refs)
+    fit = partial(_collect, Preparation(whole.raw, whole.steps, target), refs, absent)
     return run_on_table(segment, scope.raw, fit, "test")[0]
 
 
-def _collect(preparation, refs, table, group, **_):
+def _collect(preparation, refs, absent, table, group, **_):
     prepared = PreparedTable(table, preparation, agree_on_widths(table, group))
     prepared.fit(group)
     prepared.materialize_target()
     batches = table.read(list(refs.values()))
-    own = [row for batch in batches for row in zip(*map(_as_list, batch), strict=True)]
+    as_list = partial(_as_list, absent=absent)
+    own = [row for batch in batches for row in zip(*map(as_list, batch), strict=True)]
     rows = sorted(row for some in group.all_gather_object(own) for row in some)
     return {name: [row[at] for row in rows] for at, name in enumerate(refs)}
 
 
-def _as_list(column):
+def _as_list(column, absent):
     if isinstance(column, tables.Strings):
         values = [column.dictionary[max(code, 0)].as_py() for code in column.codes.tolist()]
     elif isinstance(column, tables.Vectors):
-        values = as_dense(column.matrix).tolist()
+        values = stored = column.as_stored().matrix
+        if not isinstance(stored, np.ndarray):
+            values, entries = np.full(stored.shape, absent), stored.tocoo()
+            values[entries.row, entries.col] = entries.data
+        values = values.tolist()
     else:
         values = column.values.tolist()
     return [None if null else one for one, null in zip(values, column.is_null, strict=True)]

@@ -20,11 +20,13 @@ class Assembler(Transform[_Input]):
     """Joins numbers and vectors into one vector. A null or a NaN number is invalid.
 
     `names` and `widths` are the inputs'. Without `handle_invalid`, an error names no remedy.
+    `spark_version` decides which rows count as sparse.
     """
 
     names: tuple[str, ...]
     handle_invalid: str | None = "error"
     widths: tuple[int, ...] = ()
+    spark_version: tuple[int, ...] | None = None
 
     def fit(self, inputs: Inputs[_Input], group: Group) -> "Assembler":
         return replace(self, widths=tuple(one.width for one in inputs.attributes))
@@ -35,14 +37,16 @@ class Assembler(Transform[_Input]):
                 self._refuse_invalid(column, position)
         parts = [_as_matrix(*pair) for pair in zip(columns, self.widths, strict=True)]
         if sum(part.size for part in parts) >= DENSE_SHARE * parts[0].shape[0] * sum(self.widths):
-            return Vectors.of(np.hstack([as_dense(part) for part in parts]))
+            return Vectors.compressed(
+                np.hstack([as_dense(part) for part in parts]), self.spark_version
+            )
         runs: list[sparse.csr_matrix] = []
         for is_sparse, alike in itertools.groupby(parts, sparse.issparse):
             run = list(alike)
             runs += run if is_sparse else [_with_explicit_zeros(np.hstack(run))]
         whole = sparse.hstack(runs, "csr")
         whole.eliminate_zeros()
-        return Vectors.of(whole)
+        return Vectors.compressed(whole, self.spark_version)
 
     def describe(self, *inputs: Attributes) -> Attributes:
         arities: dict[int, int] = {}

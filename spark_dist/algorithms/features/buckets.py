@@ -1,7 +1,7 @@
 """`QuantileDiscretizer`, `Bucketizer` and `Binarizer`."""
 
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -100,9 +100,10 @@ class VectorBinarizer(Transform[Vectors]):
 
     threshold: float
     width: int = 0
+    spark_version: tuple[int, ...] | None = None
 
     def fit(self, inputs: Inputs[Vectors], group: Group) -> "VectorBinarizer":
-        return VectorBinarizer(self.threshold, inputs.attributes[0].width)
+        return replace(self, width=inputs.attributes[0].width)
 
     def apply(self, *columns: Vectors) -> Vectors:
         matrix = matrix_of(columns[0])
@@ -111,7 +112,7 @@ class VectorBinarizer(Transform[Vectors]):
             if self.threshold >= 0
             else ~(as_dense(matrix) <= self.threshold)
         )
-        return Vectors.of(by_density(ones.astype(np.float64)))
+        return Vectors.compressed(by_density(ones.astype(np.float64)), self.spark_version)
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(self.width)

@@ -33,10 +33,19 @@ def with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_mat
     return sparse.csr_matrix((values, matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
 
 
-def scale_columns(matrix: HostMatrix, factors: np.ndarray) -> HostMatrix:
-    if isinstance(matrix, np.ndarray):
-        return matrix * factors
-    return with_values(matrix, matrix.data * factors[matrix.indices])
+class ColumnFactors:
+    """A factor for each feature. As in MLlib, they multiply only the values that a row stores."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self._keep_zeros, self._make_zeros = bool(np.isfinite(values).all()), not values.all()
+
+    def scale(self, column: Vectors) -> Vectors:
+        column = column if self._keep_zeros else column.as_stored()
+        matrix = matrix_of(column)
+        if isinstance(matrix, np.ndarray):
+            return column.with_matrix(matrix * self.values, makes_zeros=self._make_zeros)
+        return column.with_matrix(with_values(matrix, matrix.data * self.values[matrix.indices]))
 
 
 @dataclass(frozen=True)
@@ -52,12 +61,13 @@ class Scaling(Transform[Vectors]):
     scales: bool
 
     def apply(self, *columns: Vectors) -> Vectors:
-        matrix, factors = matrix_of(columns[0]), self._factors
+        (column,) = columns
+        matrix = matrix_of(column)
         if not self.centers:
-            return Vectors.of(scale_columns(matrix, factors) if self.scales else matrix)
+            return self._factors.scale(column) if self.scales else column
         centered = as_dense(matrix) - self.center
         if self.scales:
-            centered *= factors
+            centered *= self._factors.values
         return Vectors.of(centered)
 
     def describe(self, *inputs: Attributes) -> Attributes:
@@ -68,8 +78,8 @@ class Scaling(Transform[Vectors]):
         return len(self.center) if self.centers else 1
 
     @functools.cached_property
-    def _factors(self) -> np.ndarray:
-        return inverse_or(self.spread, 0.0)
+    def _factors(self) -> ColumnFactors:
+        return ColumnFactors(inverse_or(self.spread, 0.0))
 
 
 @dataclass(frozen=True)
@@ -118,9 +128,10 @@ class MinMaxScaler:
 
     low: float = 0.0
     high: float = 1.0
+    spark_version: tuple[int, ...] | None = None
 
     def fit(self, inputs: Inputs[Vectors], group: Group) -> "RangeScaling":
-        return RangeScaling(*_extremes(inputs, group), self.low, self.high)
+        return RangeScaling(*_extremes(inputs, group), self.low, self.high, self.spark_version)
 
 
 @dataclass(frozen=True)
@@ -131,6 +142,7 @@ class RangeScaling(Transform[Vectors]):
     greatest: np.ndarray
     low: float
     high: float
+    spark_version: tuple[int, ...] | None = None
 
     def apply(self, *columns: Vectors) -> Vectors:
         given, ranges = as_dense(matrix_of(columns[0])), self.greatest - self.least
@@ -138,7 +150,7 @@ class RangeScaling(Transform[Vectors]):
         scaled = (given - self.least) * factors + self.low
         flat = np.flatnonzero(factors == 0)
         scaled[:, flat] = np.where(np.isnan(given[:, flat]), np.nan, (self.low + self.high) / 2)
-        return Vectors.of(by_density(scaled))
+        return Vectors.compressed(by_density(scaled), self.spark_version)
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(len(self.least))
@@ -164,26 +176,32 @@ class MaxAbsScaling(Transform[Vectors]):
     largest: np.ndarray
 
     def apply(self, *columns: Vectors) -> Vectors:
-        return Vectors.of(scale_columns(matrix_of(columns[0]), inverse_or(self.largest, 1.0)))
+        return self._factors.scale(columns[0])
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(len(self.largest))
 
+    @functools.cached_property
+    def _factors(self) -> ColumnFactors:
+        return ColumnFactors(inverse_or(self.largest, 1.0))
+
 
 @dataclass(frozen=True)
 class Normalizer(Stateless[Vectors]):
-    """Divides each row by its p-norm, unless that is 0."""
+    """Divides the values that each row stores by its p-norm, unless that is 0."""
 
     p: float = 2.0
 
     def apply(self, *columns: Vectors) -> Vectors:
-        matrix = matrix_of(columns[0])
-        norms = self._norms(abs(matrix))
+        (column,) = columns
+        norms = self._norms(abs(matrix_of(column)))
         norms[norms == 0] = 1.0
+        column = column if np.isfinite(norms).all() else column.as_stored()
+        matrix = column.matrix
         if isinstance(matrix, np.ndarray):
-            return Vectors.of(matrix / norms[:, None])
+            return column.with_matrix(matrix / norms[:, None])
         divisors = np.repeat(norms, np.diff(matrix.indptr))
-        return Vectors.of(with_values(matrix, matrix.data / divisors))
+        return column.with_matrix(with_values(matrix, matrix.data / divisors))
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(inputs[0].width)

@@ -32,16 +32,18 @@ class StringIndexer:
     """Learns a column's labels in one of the `ORDERS`.
 
     With `as_in_java`, strings compare as in `Counts.alphabetical`. A column that was made
-    `of_floats` has no label for NaN.
+    `of_floats` has no label for NaN. With `by_bytes`, malformed strings are told apart before they
+    are decoded, as in SQL, and so labels may repeat.
     """
 
     order: str = "frequencyDesc"
     handle_invalid: str = "error"
     as_in_java: bool = False
     of_floats: bool = False
+    by_bytes: bool = False
 
     def fit(self, inputs: Inputs[Strings], group: Group) -> "LabelIndex":
-        own = inputs.reduce(Counts.of, Counts.merge) or Counts.empty(1)
+        own = inputs.reduce(self._count, Counts.merge) or Counts.empty(1)
         totals = counting.total_counts(own, group)
         if (count := group.all_reduce(len(totals.strings))) > MAX_LABELS:
             raise InvalidValue(f"has {count:,} distinct values, of at most {MAX_LABELS:,}")
@@ -49,10 +51,17 @@ class StringIndexer:
         if self.of_floats:
             is_nan = pc.index_in(counts.strings, value_set=_one_string("NaN"))
             counts = counts.take(np.flatnonzero(arrow.integers_of(is_nan) < 0))
-        (labels,) = group.broadcast_object_list([self._ordered(counts).strings])
-        return LabelIndex(labels, self.handle_invalid)
+        (ordered,) = group.broadcast_object_list([self._ordered(counts).strings])
+        labels = arrow.decoded(ordered)
+        may_repeat = pc.any(pc.match_substring(labels, "\ufffd")).as_py()
+        return LabelIndex(labels, self.handle_invalid, bool(may_repeat))
+
+    def _count(self, column: Strings) -> Counts:
+        return Counts.of((self.by_bytes and column.undecoded) or column)
 
     def _ordered(self, counts: Counts) -> Counts:
+        if self.as_in_java:
+            counts = Counts(arrow.decoded(counts.strings), counts.counts)
         descending = self.order.endswith("Desc")
         if self.order.startswith("frequency"):
             return counts.by_frequency(descending=descending, as_in_java=self.as_in_java)
@@ -62,14 +71,18 @@ class StringIndexer:
 
 @dataclass(frozen=True)
 class LabelIndex(Transform[Strings]):
-    """Replaces each string by its position among the `labels`. A kept invalid one comes last."""
+    """Replaces each string by its position among the `labels`. A kept invalid one comes last.
+
+    If the labels `may_repeat`, a string gets the last of its positions, as in MLlib.
+    """
 
     labels: pa.Array
     handle_invalid: str
+    may_repeat: bool = False
 
     def apply(self, *columns: Strings) -> Numbers:
         (column,) = columns
-        indices = counting.positions_in(self.labels, column)
+        indices = self._positions(column)
 
         def words(row: int) -> str:
             code = int(column.codes[row])
@@ -91,7 +104,13 @@ class LabelIndex(Transform[Strings]):
         return self.handle_invalid == "skip"
 
     def valid_rows(self, *columns: Strings) -> np.ndarray:
-        return counting.positions_in(self.labels, columns[0]) >= 0
+        return self._positions(columns[0]) >= 0
+
+    def _positions(self, column: Strings) -> np.ndarray:
+        if not self.may_repeat:
+            return counting.positions_in(self.labels, column)
+        from_end = counting.positions_in(self.labels[::-1], column)
+        return np.where(from_end < 0, -1, len(self.labels) - 1 - from_end)
 
 
 @dataclass(frozen=True)

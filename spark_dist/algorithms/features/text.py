@@ -1,5 +1,6 @@
 """`CountVectorizer`, `HashingTF` and `IDF`."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +18,7 @@ from spark_dist.algorithms.features.base import (
     refuse_nulls,
 )
 from spark_dist.algorithms.features.counting import Counts
-from spark_dist.algorithms.features.scalers import scale_columns
+from spark_dist.algorithms.features.scalers import ColumnFactors
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Tokens, Vectors
 from spark_dist.errors import SettingError, UnsupportedError
@@ -154,7 +155,11 @@ class TermWeights(Transform[Vectors]):
     documents: int
 
     def apply(self, *columns: Vectors) -> Vectors:
-        return Vectors.of(scale_columns(matrix_of(columns[0]), self.weights))
+        return self._factors.scale(columns[0])
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(len(self.weights))
+
+    @functools.cached_property
+    def _factors(self) -> ColumnFactors:
+        return ColumnFactors(self.weights)

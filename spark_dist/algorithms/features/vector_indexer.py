@@ -76,7 +76,8 @@ class CategoryIndex(Transform[Vectors]):
     handle_invalid: str
 
     def apply(self, *columns: Vectors) -> Vectors:
-        matrix = matrix_of(columns[0])
+        column = self._as_read(columns[0])
+        matrix = column.matrix
         places, features, values = self._categorical_entries(matrix)
         indices = self._indices(features, values)
         if self.handle_invalid != "keep":
@@ -89,8 +90,9 @@ class CategoryIndex(Transform[Vectors]):
         stored = matrix.flatten() if isinstance(matrix, np.ndarray) else matrix.data.copy()
         stored[places] = np.where(indices < 0, self._arities[features], indices)
         if isinstance(matrix, np.ndarray):
-            return Vectors.of(stored.reshape(matrix.shape))
-        return Vectors.of(with_values(matrix, stored))
+            makes_zeros = bool(len(self._without_zero))
+            return column.with_matrix(stored.reshape(matrix.shape), makes_zeros=makes_zeros)
+        return column.with_matrix(with_values(matrix, stored))
 
     def describe(self, *inputs: Attributes) -> Attributes:
         extra = self.handle_invalid == "keep"
@@ -102,7 +104,7 @@ class CategoryIndex(Transform[Vectors]):
         return self.handle_invalid == "skip"
 
     def valid_rows(self, *columns: Vectors) -> np.ndarray:
-        matrix = matrix_of(columns[0])
+        matrix = self._as_read(columns[0]).matrix
         places, features, values = self._categorical_entries(matrix)
         unseen = places[self._indices(features, values) < 0]
         is_valid = np.ones(matrix.shape[0], bool)
@@ -115,6 +117,18 @@ class CategoryIndex(Transform[Vectors]):
     @functools.cached_property
     def _arities(self) -> np.ndarray:
         return np.bincount(self.features, minlength=self.width)
+
+    @functools.cached_property
+    def _without_zero(self) -> np.ndarray:
+        """The categorical features in which 0 is unseen."""
+        return np.setdiff1d(self.features, self.features[self.values == 0])
+
+    def _as_read(self, column: Vectors) -> Vectors:
+        """The rows as Spark stores them, if they may hold an unseen 0. Any other 0 stays 0."""
+        matrix, features = matrix_of(column), self._without_zero
+        if not len(features) or (isinstance(matrix, np.ndarray) and matrix[:, features].all()):
+            return column
+        return column.as_stored()
 
     def _categorical_entries(self, matrix: HostMatrix) -> tuple[np.ndarray, ...]:
         """Their places among the stored values, their features, and their values."""

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pyspark.ml import clustering, feature
 from pyspark.ml.param import Params
+from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from spark_dist.algorithms import pca
@@ -38,16 +39,20 @@ from spark_dist.cluster.data.columns import is_vector
 _DOUBLE = T.DoubleType()
 _HANDLINGS = ("error", "skip", "keep")
 _CURRENT_HASH = 2
-# From this release, StringIndexer sorts and Binarizer compares in SQL.
+# From this release, StringIndexer counts and sorts, and Binarizer compares, in SQL.
 _IN_SQL = (4, 0)
 
 
 class _Reader:
     """Reads a stage's Params, and notes which. A value that MLlib refuses is left to MLlib."""
 
-    def __init__(self, stage: Params) -> None:
-        self.stage = stage
+    def __init__(self, stage: Params, spark: SparkSession) -> None:
+        self.stage, self._spark = stage, spark
         self.unread = {param.name for param in stage._paramMap}
+
+    @property
+    def spark_version(self) -> tuple[int, ...]:
+        return spark_version(self._spark)
 
     def __getitem__(self, name: str) -> Any:
         self.unread.discard(name)
@@ -103,11 +108,14 @@ def _string_indexer(params: _Reader, before: Scope, after: Scope) -> Iterator[No
     for name, output in params.pairs():
         data_type = before.field(name).dataType
         _require(data_type != T.BooleanType(), f"column '{name}' is boolean")
+        order = params.one_of("stringOrderType", string_indexer.ORDERS)
+        in_sql = params.spark_version >= _IN_SQL
         operation = string_indexer.StringIndexer(
-            order=params.one_of("stringOrderType", string_indexer.ORDERS),
+            order=order,
             handle_invalid=params.one_of("handleInvalid", _HANDLINGS),
-            as_in_java=spark_version(before.frame.sparkSession) < _IN_SQL,
+            as_in_java=not in_sql,
             of_floats=isinstance(data_type, T.FloatType | T.DoubleType),
+            by_bytes=in_sql or order.startswith("alphabet"),
         )
         inputs = (before.read(name, "string", with_metadata=False),)
         yield Node(operation, inputs, after.write(output, _DOUBLE, has_labels=True))
@@ -148,7 +156,8 @@ def _vector_assembler(params: _Reader, before: Scope, after: Scope) -> Iterator[
         else:  # MLlib passes on only a double's metadata
             inputs.append(before.read(name, "number", with_metadata=field.dataType == _DOUBLE))
     output = after.write(params["outputCol"], VECTOR)
-    yield Node(Assembler(tuple(names), handling), tuple(inputs), output)
+    operation = Assembler(tuple(names), handling, spark_version=params.spark_version)
+    yield Node(operation, tuple(inputs), output)
 
 
 def _imputer(params: _Reader, before: Scope, after: Scope) -> Iterator[Node]:
@@ -201,13 +210,14 @@ def _binarizer(params: _Reader, before: Scope, after: Scope) -> Iterator[Node]:
     for (name, output), threshold in zip(params.pairs(), thresholds, strict=True):
         if before.field(name).dataType == _DOUBLE:
             inputs = (before.read(name, "number", with_metadata=False),)
-            keeps_nulls = spark_version(before.frame.sparkSession) < _IN_SQL
+            keeps_nulls = params.spark_version < _IN_SQL
             yield Node(
                 buckets.Binarizer(threshold, keeps_nulls), inputs, after.write(output, _DOUBLE)
             )
         else:
             inputs = (before.read(name, "vector"),)
-            yield Node(buckets.VectorBinarizer(threshold), inputs, after.write(output, VECTOR))
+            operation = buckets.VectorBinarizer(threshold, spark_version=params.spark_version)
+            yield Node(operation, inputs, after.write(output, VECTOR))
 
 
 def _of_vectors(operation: Callable[[_Reader], Operation]) -> _Translate:
@@ -232,7 +242,7 @@ def _of_tokens(operation: Callable[[_Reader], Operation]) -> _Translate:
 
 def _min_max_scaler(params: _Reader) -> Operation:
     _require(params["min"] < params["max"], "min is not below max")
-    return scalers.MinMaxScaler(params["min"], params["max"])
+    return scalers.MinMaxScaler(params["min"], params["max"], params.spark_version)
 
 
 def _robust_scaler(params: _Reader) -> Operation:
@@ -371,7 +381,7 @@ def translate(stage: Params, scope: Scope, stock: type | None = None) -> tuple[S
             raise Unfusable("spark_dist does not have this stage")
         if reason := reason_in_instance(stage, (*FIT_HOOKS, *TRANSFORM_HOOKS)):
             raise Unfusable(reason)
-    params, before = _Reader(stage), scope.copy()
+    params, before = _Reader(stage, scope.frame.sparkSession), scope.copy()
     after = before.copy()
     after.raw = before.raw  # a stage reads the columns from before it, even those that it replaces
     nodes = tuple(TRANSLATORS[stock](params, before, after))

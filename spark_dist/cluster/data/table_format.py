@@ -4,7 +4,7 @@ Each column is a few buffers. A buffer is its length in bytes as an int64, then 
 with zeros to a multiple of 8. Lengths, counts and sizes are int32, with -1 for a null.
 
     number  a byte for each row that is 1 for a null; float64 values, with NaN for a null
-    string  each row's length in bytes; the text, in UTF-8
+    string  each row's length in bytes; the text, in UTF-8 that may be malformed
     tokens  each row's count of strings; then the strings, as above
     vector  each row's size; its count of stored values; the values; and for the rows that store
             fewer values than their size, the values' int32 indices
@@ -89,7 +89,11 @@ def _decode_strings(buffers: Iterator[np.ndarray]) -> Strings:
 
     lengths = next(buffers).view(np.int32)
     codes, dictionary = arrow.dictionary_encode(arrow.strings_of(_starts(lengths), next(buffers)))
-    return Strings(np.where(lengths < 0, -1, codes), dictionary)
+    given = Strings(np.where(lengths < 0, -1, codes), dictionary)
+    if (decoded := arrow.decoded(dictionary)) is dictionary:
+        return given
+    merged, dictionary = arrow.dictionary_encode(decoded)
+    return Strings(np.where(lengths < 0, -1, merged[codes]), dictionary, given)
 
 
 def _decode_vectors(name: str, buffers: Iterator[np.ndarray], block_bytes: int) -> Vectors:

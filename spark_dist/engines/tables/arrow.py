@@ -1,7 +1,12 @@
 """Conversions between NumPy and Arrow arrays. `pyarrow.array` is slower: it imports pandas."""
 
+import re
+
 import numpy as np
 import pyarrow as pa
+
+# Java replaces an encoded surrogate as a whole, and Python byte by byte. They agree on all else.
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]?")
 
 
 def strings_of(starts: np.ndarray, text: np.ndarray, kind: pa.DataType | None = None) -> pa.Array:
@@ -17,6 +22,16 @@ def parts_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     _, offsets, text = strings.buffers()
     starts = np.frombuffer(offsets, np.int64, len(strings) + 1, 8 * strings.offset)
     return starts - starts[0], np.frombuffer(text, np.uint8)[starts[0] : starts[-1]]
+
+
+def decoded(strings: pa.Array) -> pa.Array:
+    """The strings as Java reads them, with U+FFFD for malformed bytes. Valid ones are kept."""
+    try:
+        strings.validate(full=True)
+    except pa.ArrowInvalid:
+        texts = (_SURROGATE.sub(b"\xff", one) for one in strings.cast("large_binary").to_pylist())
+        return pa.array([one.decode(errors="replace") for one in texts], pa.large_string())
+    return strings
 
 
 def take(strings: pa.Array, positions: np.ndarray) -> pa.Array:

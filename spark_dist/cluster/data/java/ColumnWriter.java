@@ -1,6 +1,5 @@
 package spark_dist;
 
-import java.nio.charset.StandardCharsets;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
@@ -47,18 +46,9 @@ final class ColumnWriter {
       lengths.addInt(-1);
       return 4;
     }
-    int start = text.size;
     text.addMemory(value.getBaseObject(), value.getBaseOffset(), value.numBytes());
-    for (int i = start; i < text.size; i++) {
-      if (text.bytes[i] < 0) { // MLlib sees Java's strings, in which malformed bytes are replaced
-        byte[] valid = value.toString().getBytes(StandardCharsets.UTF_8);
-        text.size = start;
-        text.addMemory(valid, (long) Platform.BYTE_ARRAY_OFFSET, valid.length);
-        break;
-      }
-    }
-    lengths.addInt(text.size - start);
-    return 4 + text.size - start;
+    lengths.addInt(value.numBytes());
+    return 4 + value.numBytes();
   }
 
   private int addTokens(ArrayData tokens) {
