@@ -34,7 +34,7 @@ def mostly_zero(spark):
     return frame.selectExpr("*", "5.0d AS constant").localCheckpoint()
 
 
-def test_every_stage_stores_the_values_that_mllibs_stores(spark):
+def stages_of_sparse_rows():
     rest = [f"c{at}" for at in range(1, 12)]
     stages = [
         f.VectorAssembler(inputCols=["holes", *rest], outputCol="nan", **KEEP),
@@ -55,13 +55,18 @@ def test_every_stage_stores_the_values_that_mllibs_stores(spark):
             one(f.IDF, name, f"{name} idf"),
             one(f.Normalizer, name, f"{name} norm"),
         ]
-    stages += [
+    return [
+        *stages,
         one(f.VectorIndexer, "no zero", "indexed"),
         one(f.Normalizer, "wide robust", "twice"),
         one(f.StandardScaler, "wide norm", "all nan"),
         one(f.Word2Vec, "words", "embedded", vectorSize=3, minCount=1, seed=1),
     ]
-    frame, names = mostly_zero(spark), outputs_of(stages)
+
+
+def test_every_stage_stores_the_values_that_mllibs_stores(spark):
+    frame, stages = mostly_zero(spark), stages_of_sparse_rows()
+    names = outputs_of(stages)
     stock = spark_dist.Pipeline(stages=stages).fit(frame)  # MLlib's models, which apply themselves
     expected = values_of(stock.transform(frame), names, ABSENT)
     assert {row.count(ABSENT) > 0 for row in expected["nan std"]} == {False, True}
