@@ -1,51 +1,68 @@
-"""The example job's reading of CSV files, as people save them."""
+"""The example job's reading of CSV files."""
 
 import runpy
 
 import pytest
+from pyarrow import parquet
+from pyspark.ml import PipelineModel
 
+from spark_dist import cli
 from tests.support.programs import ROOT
 
-SOURCES = runpy.run_path(str(ROOT / "examples" / "sources.py"))
-CLEAN = 'amount,city,label\n1200.5,Zürich,1\n,"Paris, ""Left Bank""",0\n3,,1\n'
+HEADER = "amount.net;`city`;label\n"
+ROWS = ["1.200,5; Zürich;yes\n", 'NA;"Paris; Left Bank";no\n', "3;;Yes\n"]
+EXPECTED = [(1200.5, "Zürich", "yes"), (None, "Paris; Left Bank", "no"), (3, None, "yes")]
 
 
-def read(spark, tmp_path, text, encoding="utf-8", separator=","):
-    (tmp_path / "rows.csv").write_bytes(text.encode(encoding))
-    return SOURCES["read_csv"](spark, str(tmp_path / "rows.csv"), separator)
+@pytest.fixture
+def job(spark, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return runpy.run_path(str(ROOT / "examples" / "train.py"))
 
 
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        (CLEAN.replace("\n", "\r\n") + ",,\r\n\r\n", {"encoding": "utf-8-sig"}),
-        (
-            ' amount ; city ;label\n 1200.5;Zürich ;1\nNA;"Paris, ""Left Bank""";0\n3;;1',
-            {"separator": ";"},
-        ),
-    ],
-)
-def test_the_same_rows(spark, tmp_path, text, options):
-    frame = read(spark, tmp_path, text, **options)
-    assert frame.columns == ["amount", "city", "label"]
-    assert frame.collect() == [(1200.5, "Zürich", 1), (None, 'Paris, "Left Bank"', 0), (3, None, 1)]
+@pytest.fixture
+def read(spark, job):
+    return lambda *arguments: job["read"](spark, job["parse_arguments"](list(map(str, arguments))))
 
 
-def test_names_with_dots_and_backticks(spark, tmp_path):
-    frame = read(spark, tmp_path, CLEAN.replace("amount,city", "amount.net,`city`"))
-    assert frame.columns == ["amount.net", "`city`", "label"] and frame.count() == 3
+def test_a_file(read, tmp_path, capsys):
+    path = tmp_path / "rows [1] 100%.csv"
+    path.write_text("Sales\n" + HEADER + "".join(ROWS), "cp1252")
+    frame = read(path, "--encoding", "cp1252", "--separator", ";")
+    assert frame.columns == ["amount.net", "`city`", "label"] and frame.collect() == EXPECTED
+    assert "above the header on line 2" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding", "message"),
-    [
-        (CLEAN, "cp1252", "not in UTF-8"),
-        (CLEAN.replace(",", ";"), "utf-8", "give --separator"),
-        (CLEAN.replace("1200.5", '"1,200.5"'), "utf-8", "'amount' mostly holds numbers.*1,200.5"),
-        (CLEAN + "Total\n", "utf-8", "does not have the 3 fields"),
-        (CLEAN.splitlines()[0], "utf-8", "has no rows"),
-    ],
-)
-def test_unclear_files_are_refused(spark, tmp_path, text, encoding, message):
-    with pytest.raises(SOURCES["InputError"], match=message):
-        read(spark, tmp_path, text, encoding)
+def test_a_folder_and_a_glob(read, tmp_path):
+    for number, row in enumerate(ROWS):
+        (tmp_path / f"part-{number}.csv").write_text(HEADER + row, "utf-8")
+    (tmp_path / "part-3.csv").touch()
+    (tmp_path / "_SUCCESS").write_text("{}")
+    assert read(tmp_path, "--format", "csv").collect() == EXPECTED
+    frame = read(tmp_path / "part-[02].csv", "--features", "AMOUNT.net")
+    assert frame.collect() == [(1200.5, "yes"), (3, "yes")]
+
+
+@pytest.mark.slow
+def test_predict_reads_the_training_file_alike(spark, job, read, tmp_path, capsys):
+    if spark.version.startswith("3."):
+        pytest.skip("a name with a dot needs an SQLTransformer, which cannot be served")
+    paths = model, source, target = [str(tmp_path / x) for x in ("model", "in.csv", "out.parquet")]
+    rows = "1.022; 2D; yes\n985; 3F; no\n12,5; 3F; Yes\nNA; 2D; no\n" * 8
+    (tmp_path / "in.csv").write_text(f"net.amount; deck; is.late\n{rows}")
+    arguments = [source, "--label", "is.late"]
+    job["main"](job["parse_arguments"]([*arguments, "--output", model]))
+    assert cli.main(["predict", *paths]) == 0 and "unseen" not in capsys.readouterr().out
+    expected = PipelineModel.load(model).transform(read(*arguments)).collect()
+    found = parquet.read_table(target).to_pydict()
+    assert found["net__amount_filled"][:3] == [1022, 985, 12.5]
+    assert found["label_index"] == [row.label_index for row in expected]
+    chances = [row.probability[1] for row in expected]
+    assert [one[1] for one in found["probability"]] == pytest.approx(chances, abs=1e-12)
+
+
+def test_rows_reach_a_cluster_through_the_outputs_folder(spark, tmp_path):
+    sources = runpy.run_path(str(ROOT / "examples" / "sources.py"))
+    spark.range(3).toPandas().to_parquet(tmp_path / "rows.parquet")
+    frame = sources["read_through"](spark, tmp_path / "rows.parquet", f"{tmp_path}/out/model/")
+    assert not list((tmp_path / "out").iterdir()) and frame.collect() == [(0,), (1,), (2,)]
