@@ -4,7 +4,6 @@ It is an ordinary pyspark.ml job: only the imports from spark_dist differ.
 """
 
 import argparse
-import re
 import sys
 
 from pyspark.errors import PySparkException
@@ -15,18 +14,18 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.regression import LinearRegression
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
-from sources import InputError, quote, read
+from sources import InputError, hadoop_path, quote, read
 
 from spark_dist import Pipeline, evaluation
+from spark_dist.cli import csv_options
 from spark_dist.errors import SparkDistError
 
 
-def parse_arguments():
+def parse_arguments(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("data", nargs="?", help="a Parquet, LIBSVM or CSV path (default: New York's flights)")
     add("--format", choices=["parquet", "libsvm", "csv"], help="default: by its name and its start")
-    add("--separator", default=",", help=r"between a CSV file's fields; \t for a tab")
     add("--task", choices=["classify", "regress", "cluster"], default="classify")
     add("--label", default="label", help="the label column")
     add("--features", nargs="+", help="default: 'features', or all other numbers and strings")
@@ -34,14 +33,12 @@ def parse_arguments():
     add("--clusters", type=int, default=10)
     add("--output", default="output/model", help="where to save the model")
     add("--overwrite", action="store_true", help="replace what is at a given --output")
-    options = parser.parse_args()
+    add = csv_options.add_options(parser).add_argument
+    add("--text", nargs="+", default=[], metavar="NAME", help="columns that hold categories")
+    add("--case-sensitive", action="store_true", help="labels such as a and A are two classes")
+    options = parser.parse_args(arguments)
     options.overwrite |= options.output == parser.get_default("output")
     return options
-
-
-def hadoop_path(spark, name):
-    path = spark._jvm.org.apache.hadoop.fs.Path(name)
-    return path.getFileSystem(spark._jsc.hadoopConfiguration()), path
 
 
 def resolve(frame, name):
@@ -51,6 +48,11 @@ def resolve(frame, name):
         raise InputError(f"there is no column '{name}'. There are: {', '.join(frame.columns)}")
     sql = quote(matches[0]) if matches else name
     return sql, frame.selectExpr(sql).schema[0].dataType
+
+
+def plain(name):
+    """A name without dots and backticks, which stays apart from one that has underscores."""
+    return name.replace("`", "").replace(".", "__")
 
 
 def feature_columns(frame, options):
@@ -71,20 +73,25 @@ def feature_columns(frame, options):
 
 def feature_stages(frame, names):
     """The stages that make one vector of these columns, and that vector's name."""
+    spellings = {own.lower(): own for own in frame.columns}
+    names = [spellings.get(name.lower(), name) for name in names]
     columns = {name: resolve(frame, name) for name in names}
     if len(names) == 1 and isinstance(columns[names[0]][1], VectorUDT | T.ArrayType):
         return [], names[0]
     copies, numbers, strings, vectors = [], [], [], []
     for position, (name, (sql, kind)) in enumerate(columns.items()):
-        is_boolean = kind == T.BooleanType()
-        if is_boolean or name not in frame.columns or re.search("[.`]", name):
-            # Feature stages take neither booleans nor every name.
-            name = f"{re.sub('[.`]', '_', name)}_{position}"
+        is_boolean, is_odd = kind == T.BooleanType(), name != plain(name)
+        # Feature stages take no booleans, and before Spark 4 not every name. A copy is the last
+        # resort, since `spark-dist predict` cannot run SQL.
+        if is_boolean or (is_odd and frame.sparkSession.version.startswith("3.")):
+            name = f"{plain(name)}_{position}"
             copies.append(f"{f'double({sql})' if is_boolean else sql} AS {quote(name)}")
+        elif is_odd:
+            name = sql
         by_kind = {T.StringType: strings, VectorUDT: vectors}
         by_kind.get(type(kind), numbers).append(name)
     filled, indices, encoded = (
-        [f"{name}_{suffix}" for name in some]
+        [f"{plain(name)}_{suffix}" for name in some]
         for some, suffix in ((numbers, "filled"), (strings, "index"), (strings, "one_hot"))
     )
     stages = []
@@ -109,8 +116,10 @@ def make_stages(frame, options):
     if options.task == "cluster":
         return [*stages, KMeans(k=options.clusters, seed=1, featuresCol=features)]
     label = options.label
-    if options.task == "classify" and resolve(frame, label)[1] == T.StringType():
-        stages.append(feature.StringIndexer(inputCol=label, outputCol="label_index"))
+    sql, kind = resolve(frame, label)
+    if options.task == "classify" and kind == T.StringType():
+        source = label if label == plain(label) else sql
+        stages.append(feature.StringIndexer(inputCol=source, outputCol="label_index"))
         label = "label_index"
     linear = LogisticRegression if options.task == "classify" else LinearRegression
     return [*stages, linear(featuresCol=features, labelCol=label, regParam=1e-3)]

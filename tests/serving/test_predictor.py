@@ -21,7 +21,7 @@ ROW = {"x": 0.5, "Count": 2, "word": "a", "kind": "low", "zip": 1, "half": 0.5}
 
 @pytest.fixture
 def predictor(example):
-    return serving.load(example.path.as_uri())
+    return serving.load(f"file://{example.path}")
 
 
 FORMS = {
@@ -58,6 +58,16 @@ def test_the_index_tells_which_rows_stayed(example, predictor):
         assert found.empty and found["prediction"].dtype == float
 
 
+def test_unseen_values_are_counted_by_column(predictor):
+    rows = [ROW | {"word": "new"}, ROW | {"word": None}, ROW, ROW | {"zip": 7}, ROW | {"zip": 8}]
+    frame, unseen = predictor.score(rows)
+    assert list(frame.index) == [2] and unseen == {"word": 1, "zip": 2}
+
+
+def test_one_dict_is_one_row(predictor):
+    assert predictor.predict(ROW).equals(predictor.predict([ROW]))
+
+
 def test_rows_need_no_label(predictor):
     assert sorted(predictor.input_columns) == sorted(ROW)
     assert "label" not in predictor.predict([ROW])
@@ -81,9 +91,9 @@ def test_only_the_wanted_columns_are_computed(example):
         (ROW | {"kind": "new"}, "StringIndexerModel: column 'kind' holds the unseen label 'new'"),
         (ROW | {"kind": None}, "column 'kind' holds a null"),
         (ROW | {"x": None}, "VectorAssembler: column 'x' holds a null"),
-        (ROW | {"x": "0.5"}, "column 'x' must hold numbers"),
-        (ROW | {"x": [1.0, 2.0]}, "column 'features' has 17 features, but the model has 16"),
-        (ROW | {"kind": True}, "column 'kind' must hold strings or numbers"),
+        (ROW | {"x": "half"}, "column 'x' holds 'half', which is not a number"),
+        (ROW | {"x": [1.0, 2.0]}, "column 'x' must hold numbers"),
+        (ROW | {"kind": [1]}, "column 'kind' must hold strings"),
         ({k.lower(): v for k, v in ROW.items()} | {"COUNT": 1}, "column 'Count' is ambiguous"),
     ],
 )
@@ -104,7 +114,7 @@ def test_a_result_can_be_saved_and_read_again(example, predictor, tmp_path):
 
 
 def test_other_arguments_are_refused(predictor):
-    for rows in (ROW, [[1, 2]], np.ones((1, 6))):
+    for rows in ("x", [[1, 2]], np.ones((1, 6))):
         with pytest.raises(TypeError, match="dict"):
             predictor.predict(rows)
 
