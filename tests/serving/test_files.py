@@ -10,6 +10,7 @@ from pyspark.ml import PipelineModel
 from pyspark.ml.feature import Binarizer, StringIndexerModel, Tokenizer
 
 from spark_dist.cli import main
+from spark_dist.lightgbm import LightGBMRegressor
 from spark_dist.serving.parquet_files import read_parquet
 from tests.serving.conftest import assert_as_expected
 
@@ -147,6 +148,17 @@ def test_a_nested_field_is_a_column_or_json(spark, tmp_path):
         (tmp_path / "in.csv").write_text(text)
         assert main(["predict", *paths, "--overwrite"]) == 0
         assert pd.read_csv(tmp_path / "out.csv")["out"].tolist() == [1, 0]
+
+
+def test_lightgbms_strings_are_categories(spark, tmp_path, capsys):
+    rows = spark.range(200).selectExpr("id", "IF(id % 2 = 0, 'a', 'b') AS kind", "id % 2 AS label")
+    model = LightGBMRegressor(featuresCols=["id", "kind"], numIterations=2).fit(rows)
+    model.save(str(tmp_path / "model"))
+    (tmp_path / "in.csv").write_text("id,kind\n0,a \n1, b\n2,c\n3,NA")
+    assert main(["predict", *(str(tmp_path / x) for x in ("model", "in.csv", "out.csv"))]) == 0
+    assert "unseen values in column 'kind': 1 of 4" in capsys.readouterr().out
+    expected = [row.prediction for row in sorted(model.transform(rows).collect())[:2]]
+    assert list(pd.read_csv(tmp_path / "out.csv")["prediction"][:2]) == pytest.approx(expected)
 
 
 def test_spaces_stay_where_the_model_tells_them_apart(spark, tmp_path):

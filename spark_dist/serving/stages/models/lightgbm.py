@@ -1,6 +1,7 @@
 """The LightGBM models, scored by LightGBM."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -9,11 +10,11 @@ from spark_dist.algorithms.outputs import Outputs
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.extras import import_extra
-from spark_dist.serving.columns import Column, Labels, numbers
+from spark_dist.serving.columns import Column, Kind, Labels, numbers
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.forking import make_forks_safe
 from spark_dist.serving.stages.models.base import Features, decision_of
-from spark_dist.serving.steps import Field, Step
+from spark_dist.serving.steps import Cells, Field, Step
 
 # For fewer rows, starting threads costs more than it saves.
 _ROWS_FOR_THREADS = 256
@@ -34,18 +35,31 @@ class _Booster(Features):
         strings = zip(facts["strings"], self.booster.pandas_categorical or (), strict=True)
         self._codes = {at: {one: code for code, one in enumerate(own)} for at, own in strings}
         self.fields = tuple(
-            Field(field.name, "string") if at in self._codes else field
+            Field(field.name, "string", tuple(self._codes[at])) if at in self._codes else field
             for at, field in enumerate(self.fields)
         )
 
     def matrix(self, *columns: Column) -> HostMatrix:
         given = list(columns)
-        for at, known in self._codes.items():
-            column = given[at]
-            assert isinstance(column, Labels)
-            codes = column.mapped([known.get(one, -1) for one in column.values])
+        for at in self._codes:
+            codes = self._coded(at, given[at])
             given[at] = Numbers(np.where(codes < 0, np.nan, codes), codes < 0)
         return super().matrix(*given)
+
+    def step(
+        self, outputs: Mapping[str, Kind], score: Callable[..., Sequence[Column]], *others: Field
+    ) -> Step:
+        return dataclasses.replace(super().step(outputs, score, *others), unseen=self._unseen)
+
+    def _coded(self, at: int, column: Column) -> np.ndarray:
+        assert isinstance(column, Labels)
+        return column.mapped([self._codes[at].get(one, -1) for one in column.values])
+
+    def _unseen(self, *columns: Column) -> list[Cells]:
+        return [
+            Cells.where(self._coded(at, column) < 0 if at in self._codes else np.zeros(0, bool))
+            for at, column in enumerate(columns)
+        ]
 
     def score(self, output: outputs.Score, rows: HostMatrix) -> np.ndarray:
         return output(self.booster, rows, 1 if rows.shape[0] < _ROWS_FOR_THREADS else 0)
