@@ -22,6 +22,9 @@ from spark_dist.serving.column_types import spark_types
 from tests.serving.typed_table import FIRST_ID, ROWS, TYPES
 from tests.support.serving import assert_serves_as_spark, saved
 
+# 2.05 is above the threshold between the floats 2.0 and 2.1, but not once it is a float too.
+SIZES = [(200 + 5 * at) / 100 for at in range(15)]
+
 
 def as_text(rows):
     """With the cells that Python writes to a CSV file."""
@@ -44,7 +47,10 @@ FORMS = {
     "pandas from dicts": lambda typed: pd.DataFrame(ROWS),
     "Spark's dicts": lambda typed: typed.records,
     "a user's dicts": lambda typed: ROWS,
-    "pandas' dicts": lambda typed: typed.frame.to_dict("records"),
+    "pandas' dicts": lambda typed: [  # NaN is a null only in a type that has none
+        row | {name: own[name] for name in ("size", "level")}
+        for row, own in zip(typed.frame.to_dict("records"), ROWS, strict=True)
+    ],
     "JSON": lambda typed: [json.loads(one, parse_float=str) for one in typed.json_lines],
 }
 
@@ -140,7 +146,7 @@ def test_declared_types_replace_recorded_ones(typed):
     assert (bucket(), bucket(size="double"), bucket(SIZE=T.DoubleType())) == (1, 2, 2)
     with pytest.raises(SettingError, match="column 'size' must be one of Spark's"):
         bucket(size="float32")
-    with pytest.raises(SettingError, match="'size' the type string, which Bucketizer"):
+    with pytest.raises(SettingError, match="'size' the type string, which Imputer"):
         bucket(size="string")
 
 
@@ -166,11 +172,9 @@ def test_a_damaged_schema_is_named(typed, tmp_path):
 
 
 def test_nested_fields_and_arrays_have_their_types(spark, tmp_path):
-    # 4.15 lies on the other side of the threshold between 4.1 and 4.2 when it is a float.
-    sizes = [(400 + 5 * at) / 100 for at in range(15)]
     rows = [
         {"id": at, "s": {"size": size}, "a": [size], "d": [Decimal(at)], "label": float(at)}
-        for at, size in enumerate(sizes)
+        for at, size in enumerate(SIZES)
     ]
     schema = "id long, s struct<size:float>, a array<float>, d array<decimal(4,1)>, label double"
     frame = spark.createDataFrame(rows, schema)
@@ -185,13 +189,12 @@ def test_nested_fields_and_arrays_have_their_types(spark, tmp_path):
 
 
 def test_without_a_schema_a_float_on_a_trees_threshold_is_refused(spark, tmp_path):
-    sizes = [(400 + 5 * at) / 100 for at in range(15)]
-    frame = spark.createDataFrame([(one, one) for one in sizes], "size float, label double")
+    frame = spark.createDataFrame([(one, one) for one in SIZES], "size float, label double")
     stages = [f.VectorAssembler(inputCols=["size"], outputCol="features"), DecisionTreeRegressor()]
     model = Pipeline(stages=stages).fit(frame.where("int(round(label * 20)) % 2 = 0"))
     path = saved(model, tmp_path)
-    rows, expected = [{"size": one} for one in sizes], model.transform(frame).toPandas()
-    with pytest.raises(DataError, match=r"column 'size' holds 4\.\d5, .*column_types"):
+    rows, expected = [{"size": one} for one in SIZES], model.transform(frame).toPandas()
+    with pytest.raises(DataError, match=r"column 'size' holds 2\.05, .*column_types"):
         serving.load(path).predict(rows)
     found = serving.load(path, column_types={"size": "float"}).predict(rows)
     assert np.allclose(found["prediction"], expected["prediction"], 0, 1e-12)

@@ -13,6 +13,7 @@ from pyarrow import parquet
 
 from spark_dist import serving
 from spark_dist.errors import SparkDistError, UnsupportedError
+from spark_dist.saved_format import Staging
 from tests.support.programs import ROOT, run
 
 FORMAT_1 = Path(__file__).parents[1] / "bridge" / "persistence" / "format_1"
@@ -79,6 +80,16 @@ def test_a_missing_stage_or_folder(example, tmp_path):
         serving.load(tmp_path / "other")
     with pytest.raises(SparkDistError, match="'metadata' part is missing"):
         serving.load(tmp_path)
+
+
+def test_a_save_that_stopped_between_its_two_moves(tmp_path):
+    staging = Staging(str(tmp_path / "my%20model"))
+    for folder in (staging.old, staging.new):
+        shutil.copytree(TREE, folder)
+    assert serving.load(f"file://{staging.path}").predict({"features": [3.5, 0]}).prediction[0] == 1
+    Path(staging.mark).touch()
+    with pytest.raises(SparkDistError, match="its save did not finish"):
+        serving.load(staging.path)
 
 
 def test_a_tree_that_points_outside_itself(tmp_path):

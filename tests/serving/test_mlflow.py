@@ -94,7 +94,9 @@ def through_json(pyfunc, request):
 @pytest.mark.parametrize("has_schema", [True, False])
 def test_the_training_table_as_a_frame_as_dicts_and_as_json(mlflow, typed, has_schema):
     path, types = (typed.ours, None) if has_schema else (typed.stocks, TYPES)
-    logged = serving.log_model(path, column_types=types, input_example=typed.frame)
+    logged = serving.log_model(
+        path, columns=typed.outputs, column_types=types, input_example=typed.frame
+    )
     pyfunc = mlflow.pyfunc.load_model(logged.model_uri)
     for rows in (typed.frame, typed.table.to_pandas(), typed.frame.convert_dtypes(), ROWS):
         typed.assert_as_spark(pyfunc.predict(rows))
@@ -132,12 +134,12 @@ def test_the_training_table_through_spark_udf(spark, mlflow, typed):
         spark_dist.clustering.KMeans(featuresCol="array", predictionCol="cluster").fit(frame),
     ]
     model = PipelineModel([*PipelineModel.load(str(typed.ours)).stages, *others, skipping])
-    logged = serving.log_model(model)
+    names = [*typed.outputs, "prediction", "why", "cluster", "known"]
+    logged = serving.log_model(model, columns=names)
     score = mlflow.pyfunc.spark_udf(spark, logged.model_uri)
     found = frame.select(score().alias("scored")).select("scored.*").toPandas()
     expected = records_of(model.transform(frame))
     assert len(expected) < len(found) == len(ROWS)
-    names = logged.signature.outputs.input_names()
     assert_same_frame(found.dropna(how="all"), expected, range(len(ROWS)), names)
     logged = serving.log_model(model, "of_a_struct", columns=["prediction"])
     row = {"User": {"age": 0, "size": 4.0}, "code": "1"}

@@ -1,5 +1,7 @@
 """Feature stages that MLlib fitted and saved, served as Spark applies them."""
 
+import itertools
+
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml import feature as f
@@ -8,7 +10,9 @@ from pyspark.ml.linalg import Vectors
 import spark_dist
 from spark_dist import serving
 from spark_dist.errors import DataError, UnsupportedError
+from spark_dist.serving.stages.features import java_case
 from tests.bridge.pipeline import test_stages as stages
+from tests.bridge.pipeline import test_stored_values as stored
 from tests.bridge.pipeline.test_stages import one
 from tests.support.pipelines import messy
 from tests.support.serving import (
@@ -64,6 +68,24 @@ def test_a_scaler_that_was_fitted_on_nan_keeps_absent_zeros(spark, tmp_path):
     assembler = f.VectorAssembler(inputCols=["a", *"bbbbb"], outputCol="v", handleInvalid="keep")
     model = Pipeline(stages=[assembler, one(f.StandardScaler, "v", "scaled")]).fit(frame)
     assert_serves_as_spark(model, frame, tmp_path, single_rows=5)
+
+
+@pytest.mark.slow
+def test_rows_are_sparse_or_dense_as_in_spark(spark, tmp_path):
+    frame = stored.mostly_zero(spark)
+    indexed = ["no zero", "no zero std", "hot"]
+    ours = [own for own in stored.stages_of_sparse_rows() if not isinstance(own, f.VectorIndexer)]
+    ours += [one(f.VectorIndexer, name, f"{name} index", handleInvalid="keep") for name in indexed]
+    model = PipelineModel(spark_dist.Pipeline(stages=ours).fit(frame).stages)
+    others = frame.withColumn("constant", frame["id"] % 2 * 5.0)  # 0 is unseen
+    assert_serves_as_spark(model, others, tmp_path, single_rows=30)
+
+
+def test_a_final_sigma_is_javas(spark):
+    letters = "Σa1-.,:' \u0301\u00ad\u200d日$"
+    texts = ["".join(one) for one in itertools.product(letters, repeat=5) if "Σ" in one]
+    whole = spark._jvm.org.apache.commons.lang3.StringUtils.lowerCase("\n".join(texts))
+    assert list(map(java_case.lower, texts)) == whole.split("\n")
 
 
 def test_tokenizers_and_stop_words(spark, tmp_path):

@@ -62,7 +62,8 @@ ROWS = [dict(zip([*TYPES, "more"], _row(at), strict=True)) for at in range(24)]
 
 def frame_of(spark, rows=ROWS):
     columns = ", ".join(map(" ".join, TYPES.items()))
-    schema = StructType(spark.createDataFrame([], columns).schema.fields).add("more", VectorUDT())
+    schema = spark.createDataFrame([], columns).schema
+    schema = StructType([*schema]).add("more", VectorUDT(), True, {"ml_attr": {"num_attrs": 2}})
     return spark.createDataFrame(rows, schema).coalesce(1)
 
 
@@ -106,11 +107,13 @@ class Typed:
             records_of(frame),
             table_of(frame, folder),
             frame.toPandas(),
-            frame.toJSON().collect(),
+            [row[0] for row in frame.selectExpr("to_json(struct(*))").collect()],
         )
 
+    @property
+    def outputs(self):
+        return [name for name in self.expected[0] if name not in ROWS[0]]
+
     def assert_as_spark(self, found, rows=slice(None)):
-        expected = self.expected[rows]
-        names = [name for name in expected[0] if name not in ROWS[0]]
-        ids = [row["id"] for row in expected]
-        assert_same_frame(found.reset_index(drop=True), expected, ids, names)
+        ids = [row["id"] for row in self.expected[rows]]
+        assert_same_frame(found.reset_index(drop=True), self.expected[rows], ids, self.outputs)

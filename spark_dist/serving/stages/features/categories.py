@@ -91,4 +91,4 @@ def _encode(encoder: OneHot, column: Numbers) -> list[Column]:
     rows = is_set.nonzero()[0]
     dense = np.zeros((height, encoder.width))
     dense[rows, indices[rows]] = 1.0
-    return [Vectors(dense, column.is_null)]
+    return [Vectors(dense, column.is_null, sparse_below=np.inf)]  # Spark stores all as sparse

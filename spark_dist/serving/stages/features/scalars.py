@@ -100,12 +100,13 @@ def binarizer(stage: SavedStage) -> Iterator[Step]:
         of_numbers = Binarizer(threshold, keeps_nulls=stage.version < _BINARIZES_NULLS)
         known = stage.earlier.get(name.lower())
         written = Field(output, known.kind if known else "number or vector")
-        apply = functools.partial(_binarize, of_numbers)
+        of_vectors = VectorBinarizer(threshold, spark_version=stage.version)
+        apply = functools.partial(_binarize, of_numbers, of_vectors)
         edges = readings.above(np.array([threshold]))
         yield Step(stage.name, (Field(name, "number or vector"),), (written,), apply, edges=edges)
 
 
-def _binarize(of_numbers: Binarizer, column: Numbers | Vectors) -> list[Column]:
-    if isinstance(column, Numbers):
-        return [of_numbers.apply(column)]
-    return [VectorBinarizer(of_numbers.threshold).apply(column)]
+def _binarize(
+    of_numbers: Binarizer, of_vectors: VectorBinarizer, column: Numbers | Vectors
+) -> list[Column]:
+    return [of_numbers.apply(column) if isinstance(column, Numbers) else of_vectors.apply(column)]

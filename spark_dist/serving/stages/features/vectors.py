@@ -12,7 +12,6 @@ from spark_dist.algorithms.features.base import InvalidValue, Transform
 from spark_dist.algorithms.features.text import TermWeights
 from spark_dist.algorithms.features.vector_indexer import CategoryIndex
 from spark_dist.engines.tables import Numbers, Vectors
-from spark_dist.saved_format import sparse_limit
 from spark_dist.serving.column_types import readings
 from spark_dist.serving.columns import Column
 from spark_dist.serving.folder import SavedStage, dense_matrix_of, vector_of
@@ -27,7 +26,7 @@ def assembler(stage: SavedStage) -> Iterator[Step]:
         widths = tuple(1 if isinstance(one, Numbers) else one.matrix.shape[1] for one in columns)
         if 0 in widths and columns[widths.index(0)].is_null.all():
             raise InvalidValue("holds nothing but nulls, so it has no size", widths.index(0))
-        return [Assembler(names, handling, widths).apply(*columns)]
+        return [Assembler(names, handling, widths, stage.version).apply(*columns)]
 
     yield Step(
         stage.name,
@@ -44,20 +43,15 @@ def vector_indexer(stage: SavedStage) -> Iterator[Step]:
     listed = [(feature, at, value) for feature, pairs in maps for value, at in pairs]
     features, _, values = np.array(sorted(listed)).reshape(-1, 3).T
     index = CategoryIndex(width, features.astype(int), values, stage.text("handleInvalid"))
-    # MLlib passes over the zeros that a sparse row leaves out. That shows only where 0 is unseen.
-    needs_storage = name.lower() in stage.earlier and np.count_nonzero(values == 0) < len(maps)
+    keeping = replace(index, handle_invalid="keep")
+    arities = np.bincount(index.features, minlength=width)
 
-    def as_stored(column: Vectors) -> Vectors:
+    def checked(column: Vectors) -> Vectors:
         matrix_with(width, column)
-        return _compressed(column, stage.version) if needs_storage else column
-
-    keeping, arities = (
-        replace(index, handle_invalid="keep"),
-        np.bincount(index.features, None, width),
-    )
+        return column
 
     def unseen(column: Vectors) -> list[Cells]:
-        found = sparse.coo_matrix(keeping.apply(as_stored(column)).matrix)
+        found = sparse.coo_matrix(keeping.apply(checked(column)).matrix)
         is_unseen = (found.data == arities[found.col]) & (found.data > 0)
         return [Cells(found.row[is_unseen], found.col[is_unseen])]
 
@@ -65,36 +59,19 @@ def vector_indexer(stage: SavedStage) -> Iterator[Step]:
         stage.name,
         (Field(name, "vector"),),
         (Field(stage.text("outputCol"), "vector"),),
-        lambda column: [index.apply(as_stored(column))],
-        (lambda column: index.valid_rows(as_stored(column))) if index.drops_rows else None,
+        lambda column: [index.apply(checked(column))],
+        (lambda column: index.valid_rows(checked(column))) if index.drops_rows else None,
         unseen=unseen,
         edges=readings.around(readings.from_floats(values.copy())),
     )
 
 
-def _compressed(column: Vectors, version: tuple[int, ...]) -> Vectors:
-    """The rows as an assembler stores them in Spark, with the zeros of the dense ones explicit."""
-    matrix, width = sparse.csr_matrix(column.matrix), column.matrix.shape[1]
-    non_zero = matrix != 0
-    is_dense = sparse.csr_matrix(
-        (np.diff(non_zero.indptr) >= sparse_limit(width, version))[:, None]
-    )
-    stored = (non_zero + is_dense @ sparse.csr_matrix(np.ones(width, bool))).sorted_indices()
-    values = np.ravel(matrix[stored.nonzero()]) if stored.nnz else np.empty(0)
-    return Vectors.of(scalers.with_values(stored, values))
-
-
-def _of_width(
-    stage: SavedStage, transform: Transform, width: int, changes_zeros: bool = False
-) -> list[Step]:
-    """With `changes_zeros`, a zero that is stored comes out otherwise than one that is absent."""
+def _of_width(stage: SavedStage, transform: Transform, width: int) -> list[Step]:
     ((name, output),) = stage.column_pairs()
-    needs_storage = changes_zeros and name.lower() in stage.earlier
 
     def apply(column: Vectors) -> list[Column]:
         matrix_with(width, column)
-        given = _compressed(column, stage.version) if needs_storage else column
-        return [transform.apply(given)]  # type: ignore[list-item]
+        return [transform.apply(column)]  # type: ignore[list-item]
 
     return [Step(stage.name, (Field(name, "vector"),), (Field(output, "vector"),), apply)]
 
@@ -103,7 +80,7 @@ def standard_scaler(stage: SavedStage) -> list[Step]:
     row = stage.row()
     mean, deviation = vector_of(row["mean"]), vector_of(row["std"])
     scaling = scalers.Scaling(mean, deviation, stage.flag("withMean"), stage.flag("withStd"))
-    return _of_width(stage, scaling, len(mean), changes_zeros=bool(np.isnan(deviation).any()))
+    return _of_width(stage, scaling, len(mean))
 
 
 def robust_scaler(stage: SavedStage) -> list[Step]:
@@ -116,7 +93,8 @@ def robust_scaler(stage: SavedStage) -> list[Step]:
 def min_max_scaler(stage: SavedStage) -> list[Step]:
     row = stage.row()
     least, greatest = vector_of(row["originalMin"]), vector_of(row["originalMax"])
-    scaling = scalers.RangeScaling(least, greatest, stage.number("min"), stage.number("max"))
+    low, high = stage.number("min"), stage.number("max")
+    scaling = scalers.RangeScaling(least, greatest, low, high, stage.version)
     return _of_width(stage, scaling, len(least))
 
 
