@@ -15,6 +15,7 @@ import pandas as pd
 
 import spark_dist
 from spark_dist.column_names import name_parts
+from spark_dist.engines.tables import Vectors
 from spark_dist.extras import import_extra
 from spark_dist.serving.column_types import schema
 from spark_dist.serving.folder import SavedStage
@@ -70,7 +71,7 @@ def log_model(
         columns: The output columns that are wanted. The default is all that `transform` adds, but
             for the vectors that only pass from one stage to another.
         column_types: As for `load`.
-        input_example: Some rows, which are logged with the model.
+        input_example: Some rows. If the model has no types, they show which inputs are vectors.
         options: Further arguments of `mlflow.pyfunc.log_model`, such as `registered_model_name`.
     """
     mlflow = import_extra("mlflow")
@@ -85,17 +86,18 @@ def log_model(
             shutil.copytree(local_folder(model), data / _MODEL)
         else:
             model.save(f"file://{data / _MODEL}")  # Hadoop would not decode `as_uri`
-        predictor = load(data / _MODEL, columns)
+        predictor = load(data / _MODEL, columns, types)
         wanted = _usual_outputs(predictor) if columns is None else list(columns)
-        (data / _OPTIONS).write_text(json.dumps({"columns": wanted, "column_types": types}))
-        predictor, vectors = load(data / _MODEL, wanted, types), []
         table = [*schema.recorded_types(SavedStage(data / _MODEL, {})), *types]
         if input_example is not None:
-            vectors = _vector_columns(predictor.predict(input_example))
+            types |= dict.fromkeys(_assembled_vectors(predictor, input_example), "vector")
+        (data / _OPTIONS).write_text(json.dumps({"columns": wanted, "column_types": types}))
+        predictor = load(data / _MODEL, wanted, types)
+        if input_example is not None:
             input_example = _example(input_example, predictor.input_columns)
             table += input_example.columns.tolist()
         defaults = {
-            "signature": signature(predictor.plan, table, vectors),
+            "signature": signature(predictor.plan, table),
             "pip_requirements": _requirements(data / _MODEL),
         }
         # The package travels with the model, so the server runs the release that logged it.
@@ -119,6 +121,13 @@ def _usual_outputs(predictor: Predictor) -> list[str]:
     ]
 
 
+def _assembled_vectors(predictor: Predictor, example: pd.DataFrame) -> list[str]:
+    """The inputs that might have been numbers, but hold vectors."""
+    rows = FrameRows(example)
+    unclear = (one for one in predictor.plan.inputs if one.kind == "number or vector")
+    return [one.name for one in unclear if isinstance(rows.read(one), Vectors)]
+
+
 class _Pyfunc:
     """What MLflow calls. Vectors leave it as plain arrays, which any caller can serialize."""
 
@@ -134,8 +143,8 @@ class _Pyfunc:
         numbered = rows.set_axis(pd.RangeIndex(len(rows)))
         # The frame may be one that MLflow made of JSON or of dicts.
         result = self._predictor.predict(FrameRows(numbered, has_types=False))
-        arrays = {name: np.asarray(result[name].array) for name in _vector_columns(result)}
-        result = result.assign(**arrays)
+        vectors = [name for name, one in result.items() if isinstance(one.array, VectorArray)]
+        result = result.assign(**{name: np.asarray(result[name].array) for name in vectors})
         if len(result) < len(rows):
             result = result.reindex(numbered.index)
             for name in result.select_dtypes(exclude="number"):
@@ -157,10 +166,6 @@ class _Pyfunc:
 def _holds_scalars(column: pd.Series) -> bool:
     present = (one for one in column if not (pd.api.types.is_scalar(one) and pd.isna(one)))
     return np.isscalar(next(present, None))
-
-
-def _vector_columns(scored: pd.DataFrame) -> list[str]:
-    return [str(name) for name, one in scored.items() if isinstance(one.array, VectorArray)]
 
 
 def _load_pyfunc(path: str) -> _Pyfunc:

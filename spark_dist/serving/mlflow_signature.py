@@ -27,17 +27,14 @@ _OUTPUTS: dict[Kind, DataType | Array] = {
 }
 
 
-def signature(plan: Plan, table: Collection[str], vectors: Collection[str]) -> ModelSignature:
-    """`table` names known columns of the rows, and `vectors` known outputs of that kind."""
+def signature(plan: Plan, table: Collection[str]) -> ModelSignature:
+    """`table` has the names of those columns that the rows are known to have."""
     inputs: dict[str, DataType | AnyType] = {}
     for field in plan.inputs:
         column, is_nested = _column_of(field.name, table)
         kind = AnyType() if is_nested else _input(field)
         inputs[column] = kind if inputs.get(column, kind) == kind else AnyType()
-    outputs = [
-        ColSpec(_OUTPUTS["vector"] if one.name in vectors else _output(one, plan), one.name)
-        for one in plan.outputs
-    ]
+    outputs = [ColSpec(_output(one, plan), one.name) for one in plan.outputs]
     return ModelSignature(
         Schema([ColSpec(kind, name) for name, kind in inputs.items()]), Schema(outputs)
     )

@@ -109,7 +109,8 @@ def test_the_training_table_as_a_frame_as_dicts_and_as_json(mlflow, typed, has_s
         typed.assert_as_spark(through_json(pyfunc, json.dumps(request, default=plain)))
     for at, row in enumerate(ROWS):
         one = json.dumps({"dataframe_records": [row]}, default=plain)
-        for found in (pyfunc.predict([row]), pyfunc.predict(row), through_json(pyfunc, one)):
+        bare = row | {"more": list(row["more"])}
+        for found in (pyfunc.predict([row]), pyfunc.predict(bare), through_json(pyfunc, one)):
             typed.assert_as_spark(found, slice(at, at + 1))
     example = Path(mlflow.artifacts.download_artifacts(logged.model_uri))
     typed.assert_as_spark(

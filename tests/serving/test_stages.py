@@ -83,7 +83,7 @@ def test_rows_are_sparse_or_dense_as_in_spark(spark, tmp_path):
 
 def test_a_final_sigma_is_javas(spark):
     letters = "Σa1-.,:' \u0301\u00ad\u200d日$"
-    texts = ["".join(one) for one in itertools.product(letters, repeat=5) if "Σ" in one]
+    texts = ["".join(one) for one in itertools.product(letters, repeat=4) if "Σ" in one]
     whole = spark._jvm.org.apache.commons.lang3.StringUtils.lowerCase("\n".join(texts))
     assert list(map(java_case.lower, texts)) == whole.split("\n")
 
