@@ -29,6 +29,7 @@ from spark_dist.serving.vector_input import doubles_of
 
 _NUMBERS = (float, int, Decimal, np.floating, np.integer, np.bool_)
 _PLAIN_NUMBERS = frozenset({float, int})
+_FLOATS = frozenset({float, type(None)})
 _PLAIN_LABELS = frozenset({str, int, Decimal, type(None)})
 # A double that prints with more digits may be the rounding of a longer decimal.
 _SAFE_DIGITS = 15
@@ -117,8 +118,10 @@ def _numbers(values: list, kind: pa.DataType | None) -> Numbers:
 
 
 def _labels(values: list) -> Labels:
+    # Floats stay out of a dict, which would take 0.0 and -0.0 for one key.
+    if len(values) > 1 and _FLOATS.issuperset(map(type, values)):
+        return Labels.of(pa.array(values, pa.float64()))
     if not _PLAIN_LABELS.issuperset(map(type, values)):
-        # A dict would take 0.0 and -0.0 for one key.
         is_null = np.array([one is None for one in values])
         present = [_plain(one) for one in values if one is not None]
         return Labels(np.where(is_null, -1, (~is_null).cumsum() - 1), present)

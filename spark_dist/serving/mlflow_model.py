@@ -21,7 +21,7 @@ from spark_dist.serving.column_types import schema
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.loading import load, local_folder
 from spark_dist.serving.predictor import Predictor
-from spark_dist.serving.rows import FrameRows
+from spark_dist.serving.rows import FrameRows, as_dict
 from spark_dist.serving.vector_array import VectorArray
 
 if TYPE_CHECKING:
@@ -183,9 +183,7 @@ def _example(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:
 
 
 def _plain(value: object) -> object:
-    if hasattr(value, "asDict"):  # pyspark's struct
-        value = value.asDict()
-    if isinstance(value, Mapping):
+    if isinstance(value := as_dict(value), Mapping):
         return {name: _plain(one) for name, one in value.items()}
     if isinstance(value, list | np.ndarray) and len(value) and isinstance(value[0], Decimal):
         return np.array(value, float)

@@ -36,7 +36,7 @@ def signature(plan: Plan, table: Collection[str]) -> ModelSignature:
         inputs[column] = kind if inputs.get(column, kind) == kind else AnyType()
     outputs = [ColSpec(_output(one, plan), one.name) for one in plan.outputs]
     return ModelSignature(
-        Schema([ColSpec(kind, name) for name, kind in inputs.items()]), Schema(outputs)
+        Schema([ColSpec(kind, name) for name, kind in inputs.items()]), Schema([*outputs])
     )
 
 

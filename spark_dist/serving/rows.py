@@ -191,6 +191,11 @@ def rows_of(given: Given | Rows) -> Rows:
     )
 
 
+def as_dict(value: object) -> object:
+    """pyspark gives a struct as a `Row`. Any other value stays as it is."""
+    return value.asDict() if hasattr(value, "asDict") else value
+
+
 def _refuse_other_spellings(key: str, records: Sequence[Mapping[str, object]]) -> None:
     """A row that spells the key otherwise must not pass for one with a null."""
     for record in records:
@@ -222,8 +227,8 @@ def _position(names: Sequence[object], wanted: str) -> int | None:
 
 def _nested(values: Values, name: str) -> Values:
     """A field of a column of structs."""
-    if isinstance(values, list):  # pyspark gives a struct as a `Row`
-        values = [one.asDict() if hasattr(one, "asDict") else one for one in values]
+    if isinstance(values, list):
+        values = list(map(as_dict, values))
     if isinstance(values, list) and all(one is None or isinstance(one, Mapping) for one in values):
         keys = list({key: None for one in values for key in one or ()})
         if not keys:

@@ -20,7 +20,7 @@ from spark_dist.errors import DataError, SettingError, SparkDistError
 from spark_dist.serving import text_cells
 from spark_dist.serving.column_types import spark_types
 from tests.serving.typed_table import FIRST_ID, ROWS, TYPES
-from tests.support.serving import assert_serves_as_spark, saved
+from tests.support.serving import assert_same_frame, assert_serves_as_spark, saved
 
 # 2.05 is above the threshold between the floats 2.0 and 2.1, but not once it is a float too.
 SIZES = [(200 + 5 * at) / 100 for at in range(15)]
@@ -148,6 +148,16 @@ def test_declared_types_replace_recorded_ones(typed):
         bucket(size="float32")
     with pytest.raises(SettingError, match="'size' the type string, which Imputer"):
         bucket(size="string")
+
+
+def test_an_imputers_own_types_are_read_where_there_is_no_schema(typed, tmp_path):
+    path = shutil.copytree(typed.stocks, tmp_path / "model", ignore=shutil.ignore_patterns("*.crc"))
+    (file,) = path.glob("stages/*Imputer*/metadata/part-*")
+    storages = {"sparkDistColumnTypes": ["integer", "integer", "integer", 2, "float"]}
+    file.write_text(json.dumps(json.loads(file.read_text()) | storages))
+    names = [name for name in typed.outputs if name.endswith("_filled")]
+    found = serving.load(path, names).predict(ROWS)
+    assert_same_frame(found, typed.expected, range(len(ROWS)), names)
 
 
 def test_a_type_reads_alike_from_its_name_and_its_json():

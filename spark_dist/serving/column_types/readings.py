@@ -37,6 +37,7 @@ def from_floats(learned: np.ndarray) -> np.ndarray:
 def on_an_edge(column: Numbers | Vectors, edges: np.ndarray) -> float | None:
     """A value that is on one side of the sorted `edges` as a double, and on another as a float."""
     values = column.values if isinstance(column, Numbers) else arrays_of(column.matrix)[0].ravel()
+    values = values[values.astype(np.float32) != values]
     floats = values.astype(np.float32)
     differs = edges.searchsorted(values, "right") != edges.searchsorted(floats, "right")
     for at in differs.nonzero()[0]:

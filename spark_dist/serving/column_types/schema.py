@@ -128,8 +128,8 @@ def _find(name: str, schema: Mapping[str, pa.DataType]) -> pa.DataType | None:
     for count in range(len(parts), 0, -1):
         kind = _member(".".join(parts[:count]), schema)
         for part in parts[count:]:
-            is_struct = kind is not None and pa.types.is_struct(kind)
-            kind = _member(part, {one.name: one.type for one in kind}) if is_struct else None
+            fields = kind if isinstance(kind, pa.StructType) else ()
+            kind = _member(part, {one.name: one.type for one in fields})
         if kind is not None and kind != spark_types.OTHER:
             return kind
     return None
