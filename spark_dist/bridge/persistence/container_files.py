@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from typing import Any
+from typing import Any, cast
 
 import pyspark
 from pyspark.ml.classification import OneVsRest, _OneVsRestSharedReadWrite
@@ -96,7 +96,7 @@ class SavedAsOurs:
     """
 
     def write(self) -> Any:
-        return ContainerWriter(self)
+        return ContainerWriter(cast(Params, self))
 
     @classmethod
     def read(cls) -> Any:

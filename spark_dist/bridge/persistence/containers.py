@@ -108,12 +108,14 @@ def _writer_init(original: Callable[..., None], writer: MLWriter) -> None:
     """Spark Connect's writer can be imported only in a client, so it is wrapped when first made."""
     original(writer)
     if type(writer).__module__ == "pyspark.ml.connect.readwrite":
-        _wrap_remote_writer(type(writer))
+        _wrap_remote_writer()
 
 
 @functools.cache
-def _wrap_remote_writer(cls: type) -> None:
-    _wrap(cls, "save", whole_folders.save)
+def _wrap_remote_writer() -> None:
+    from pyspark.ml.connect.readwrite import RemoteMLWriter
+
+    _wrap(RemoteMLWriter, "save", whole_folders.save)
 
 
 def _save(original: Callable[..., None], writer: MLWriter, path: str) -> None:

@@ -83,10 +83,10 @@ class HadoopStorage(Storage):
         return [status.getPath().getName() for status in self._system.listStatus(_path(folder))]
 
     def read_line(self, folder: str) -> str:
-        (name,) = self.files(folder) or ()
-        if not name.endswith((".txt", "-00000")):  # compressed, by a setting of the session
+        names = [name for name in self.files(folder) or () if name.endswith((".txt", "-00000"))]
+        if not names:  # compressed, by a setting of the session
             return self._spark.read.text(folder).collect()[0][0]
-        stream = self._system.open(_path(posixpath.join(folder, name)))
+        stream = self._system.open(_path(posixpath.join(folder, names[0])))
         with contextlib.closing(stream):
             return bytes(java_names().org.apache.commons.io.IOUtils.toByteArray(stream)).decode()
 

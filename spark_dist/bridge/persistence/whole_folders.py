@@ -135,7 +135,7 @@ def _add_parts(storage: Storage, folder: str, stage: object) -> None:
     if "metadata" not in by_part:  # another format, such as PMML
         return
     # The loss of a part's only file is noticed anyway.
-    manifests = collections.defaultdict(list)
+    manifests: dict[str, list[str]] = collections.defaultdict(list)
     for part, files in by_part.items():
         owner = posixpath.dirname(part)
         if len(files) > 1 and posixpath.join(owner, "metadata") in by_part:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from _csv import _reader
+    from _csv import Reader
 
 # A cell may hold a document or a vector. A limit stops an unclosed quote from filling the memory.
 _MOST_CHARACTERS = 1 << 26
@@ -48,7 +48,7 @@ def is_csv(path: Path) -> bool:
 
 def records(
     lines: Iterable[str], delimiter: str, strict: bool, keeps_spaces: bool = False
-) -> "_reader":
+) -> "Reader":
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CHARACTERS))
     skips_spaces = not keeps_spaces and delimiter != " "
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces, strict=strict)

@@ -171,9 +171,9 @@ class CsvFile:
         flat = pc.utf8_trim_whitespace(untrimmed)
         is_filled = ~is_among(flat, ["", *DASHES]).reshape(-1, width)
         starts = np.arange(len(lines)) * width
-        is_kept = np.ones(len(lines), bool)
+        is_kept: np.ndarray = np.ones(len(lines), bool)
         if width > 1:  # in a single column, these are values
-            is_kept = is_filled.any(axis=1)
+            is_kept = np.any(is_filled, axis=1)
             left_out["empty rows"] += int((~is_kept).sum())
             for row in np.flatnonzero(is_among(flat.take(starts + 1), names[1:2]) & is_kept):
                 found = flat[row * width : (row + 1) * width].to_pylist()
