@@ -35,13 +35,16 @@ class VectorIndexer:
 
     max_categories: int = 20
     handle_invalid: str = "error"
+    describes_unseen: bool = True
 
     def fit(self, inputs: Inputs[Vectors], group: Group) -> "CategoryIndex":
         found = reduce_over_ranks(inputs, group, self._of_batch, self._merge)
         features, values = found.distinct.columns, found.distinct.values
         order = np.lexsort([values, values != 0, features])  # zero first, to keep rows sparse
         width = len(found.is_continuous)
-        return CategoryIndex(width, features[order], values[order], self.handle_invalid)
+        return CategoryIndex(
+            width, features[order], values[order], self.handle_invalid, self.describes_unseen
+        )
 
     def _of_batch(self, column: Vectors) -> _Candidates:
         matrix = matrix_of(column)
@@ -68,12 +71,14 @@ class CategoryIndex(Transform[Vectors]):
 
     `features` and `values` list the categories, by feature and then by index. A kept unseen value
     gets the next index. As in MLlib, NaN is always unseen, and a sparse row's absent values stay.
+    With `describes_unseen`, the output's attributes count that index as a category.
     """
 
     width: int
     features: np.ndarray
     values: np.ndarray
     handle_invalid: str
+    describes_unseen: bool = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         column = self._as_read(columns[0])
@@ -95,7 +100,7 @@ class CategoryIndex(Transform[Vectors]):
         return column.with_matrix(with_values(matrix, stored))
 
     def describe(self, *inputs: Attributes) -> Attributes:
-        extra = self.handle_invalid == "keep"
+        extra = self.handle_invalid == "keep" and self.describes_unseen
         own = {int(at): int(self._arities[at]) + extra for at in np.flatnonzero(self._arities)}
         return Attributes(self.width, {**inputs[0].arities, **own}, inputs[0].names)
 

@@ -41,6 +41,8 @@ _HANDLINGS = ("error", "skip", "keep")
 _CURRENT_HASH = 2
 # From this release, StringIndexer counts and sorts, and Binarizer compares, in SQL.
 _IN_SQL = (4, 0)
+# From this release, VectorIndexer's metadata counts the category for unseen values (SPARK-58293).
+_DESCRIBES_UNSEEN = (4, 3)
 
 
 class _Reader:
@@ -258,7 +260,8 @@ def _robust_scaler(params: _Reader) -> Operation:
 
 def _vector_indexer(params: _Reader) -> Operation:
     handling = params.one_of("handleInvalid", _HANDLINGS)
-    return VectorIndexer(params.number("maxCategories", 2), handling)
+    describes_unseen = params.spark_version >= _DESCRIBES_UNSEEN
+    return VectorIndexer(params.number("maxCategories", 2), handling, describes_unseen)
 
 
 def _count_vectorizer(params: _Reader) -> Operation:
