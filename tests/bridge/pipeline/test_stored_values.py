@@ -89,7 +89,7 @@ def test_xgboost_learns_from_the_zeros_that_a_scaler_passes_over(spark):
     assert values_of(model.transform(frame), ["prediction"])["prediction"] == [0, 1] * 50
 
 
-@pytest.mark.parametrize("handling", ["keep", "skip"])
+@pytest.mark.parametrize("handling", ["keep", pytest.param("skip", marks=pytest.mark.slow)])
 def test_a_zero_that_only_validation_has_is_unseen_only_in_a_dense_row(spark, handling):
     is_zero = "rand(3) >= 0.75 AND id % 3 = 0"
     others = [f"c{at}" for at in range(8)]

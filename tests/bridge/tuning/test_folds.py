@@ -54,6 +54,7 @@ def test_after_a_repartition(spark, cls, scales):
     assert_tunes_as_pyspark(numbers(spark).repartition(3), cls, scales=scales)
 
 
+@pytest.mark.slow
 def test_after_a_shuffle_whose_partitions_are_merged(adaptive):
     joined = numbers(adaptive).join(adaptive.range(200).hint("merge"), "id")
     assert_tunes_as_pyspark(joined, TrainValidationSplit)
@@ -62,10 +63,12 @@ def test_after_a_shuffle_whose_partitions_are_merged(adaptive):
 @pytest.mark.parametrize(
     "pick", [lambda rows: rows.sample(0.5, 1), lambda rows: rows.where(F.rand(1) < 0.5)]
 )
+@pytest.mark.slow
 def test_the_best_model_has_the_rows_of_a_plain_fit(spark, pick):
     assert_tunes_as_pyspark(pick(numbers(spark).repartition(3)), TrainValidationSplit)
 
 
+@pytest.mark.slow
 def test_lines_that_are_malformed_in_an_unread_column(spark, tmp_path):
     assert_tunes_as_pyspark(text(spark, tmp_path, "DROPMALFORMED"), TrainValidationSplit)
 
