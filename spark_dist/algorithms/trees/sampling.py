@@ -68,44 +68,37 @@ def _draw(
 
 
 def keys_of_copies(hashes: np.ndarray, weight: np.ndarray, group: Group) -> np.ndarray:
-    """A key for each row, so that its copies are drawn apart. They are numbered by weight.
-
-    A stand-in for a `Group` cannot exchange rows, so there each rank numbers its own copies.
-    """
-    peers = group if isinstance(group, Group) and group.size > 1 else None
-    repeated = np.flatnonzero(DistinctHashes(_repeated(hashes, peers)).find(hashes)[0])
-    most_rows = int(peers.all_reduce(len(repeated), "max")) if peers else len(repeated)
+    """A key for each row, so that its copies are drawn apart. They are numbered by weight."""
+    repeated = np.flatnonzero(DistinctHashes(_repeated(hashes, group)).find(hashes)[0])
+    most_rows = int(group.all_reduce(len(repeated), "max"))
     passes = min(-(-most_rows // _ROWS_PER_PASS), _MOST_PASSES)
     turns = (uniform(hashes[repeated].view(np.uint64)) * passes).astype(np.uint8)
     keys = hashes.copy()
     for turn in range(passes):
         rows = repeated[turns == turn]
-        numbers = _numbers(hashes[rows], weight[rows], peers)
-        if not peers:
-            numbers[numbers > 0] += group.rank << 40
-        keys[rows] += numbers * _GOLDEN
+        keys[rows] += _numbers(hashes[rows], weight[rows], group) * _GOLDEN
     return keys
 
 
-def _repeated(hashes: np.ndarray, group: Group | None) -> np.ndarray:
-    """Those of these hashes that occur twice or more: on all ranks, or without a `group` here."""
+def _repeated(hashes: np.ndarray, group: Group) -> np.ndarray:
+    """Those of this rank's hashes that occur twice or more among all ranks', ascending."""
     ordered = np.sort(hashes)
-    if not group:
+    if group.size == 1:
         is_first = _starts_run(ordered)
         return ordered[:-1][is_first[:-1] & ~is_first[1:]]
     ordered = np.append(ordered[:2], ordered[2:][ordered[2:] != ordered[:-2]])  # two copies suffice
     arrived = group.all_to_all(np.split(ordered, even_cuts(ordered, group.size)))
-    found = DistinctHashes(_repeated(np.concatenate(arrived), None))
+    found = DistinctHashes(_repeated(np.concatenate(arrived), Group()))
     answers = [found.hashes[np.unique(found.find(part)[1])] for part in arrived]
     return np.concatenate(group.all_to_all(answers))
 
 
-def _numbers(hashes: np.ndarray, weight: np.ndarray, group: Group | None) -> np.ndarray:
-    """Each row's number among its copies: all ranks', or without a `group` this rank's."""
+def _numbers(hashes: np.ndarray, weight: np.ndarray, group: Group) -> np.ndarray:
+    """Each row's number among its copies on all ranks."""
     order = _order(hashes, weight)
     firsts = np.flatnonzero(_starts_run(hashes[order]) | _starts_run(weight[order]))
     rows, counts = order[firsts], np.diff(firsts, append=len(order))
-    if group:
+    if group.size > 1:
         before = _copies_before_on_all_ranks([hashes[rows], weight[rows], counts], group)
     else:
         before = _copies_before(hashes[rows], counts)

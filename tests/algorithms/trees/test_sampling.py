@@ -1,10 +1,7 @@
 """Samples of rows that have copies, which must not depend on where those are."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 from spark_dist.algorithms.trees import boosting, forest, sampling
 from tests.algorithms.trees.test_trees import assert_same
@@ -45,10 +42,3 @@ def test_the_bin_edges_count_every_copy_of_a_row():
     x = np.random.default_rng(0).permutation(x)[:, None]
     (tree,) = fit(forest, x, x[:, 0], ranks=2, height=9000, max_bins=2, max_depth=1).trees
     assert np.mean(x <= tree.threshold[0]) == pytest.approx(0.5, abs=0.02)  # the median
-
-
-def test_ranks_that_cannot_exchange_rows_change_only_the_keys_of_copies():
-    hashes = np.array([5, 7, 7, 9])
-    keys = [sampling.keys_of_copies(hashes, np.arange(4), SimpleNamespace(rank=r)) for r in (1, 2)]
-    assert_array_equal(np.equal(keys, hashes), [[True, True, False, True]] * 2)
-    assert keys[0][2] != keys[1][2]
