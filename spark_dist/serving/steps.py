@@ -1,28 +1,45 @@
 """A step: the part of a saved stage that computes some output columns from some inputs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from spark_dist.algorithms.features.base import InvalidValue, Transform, matrix_of
+from spark_dist.column_names import name_parts
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Vectors
 from spark_dist.serving.columns import Column, Kind
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Field:
     """A column's name and kind.
 
-    An indexer's output has the `labels` of its indices. A `typed number` has a `storage` if the
-    user declared its type.
+    An indexer's output has the `labels` of its indices. `type` is the column's type in Spark, if
+    that is known.
     """
 
     name: str
     kind: Kind
     labels: Sequence[str] = ()
-    storage: str | int | None = None
+    type: pa.DataType | None = None
+
+
+class Cells(NamedTuple):
+    """Places in a column: rows, and in each the position of a feature, which is 0 for a number."""
+
+    rows: np.ndarray
+    features: np.ndarray
+
+    @classmethod
+    def where(cls, mask: np.ndarray) -> "Cells":
+        rows = np.flatnonzero(mask)
+        return cls(rows, np.zeros_like(rows))
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,9 @@ class Step:
         valid_rows: For a step that drops rows, a mask of those that stay.
         is_optional: Whether the step is skipped for rows that lack its input.
         is_internal: Whether its outputs are left out of the result.
+        for_type: For a step whose output has its input's type, gives `apply` for that type.
+        edges: The numbers at which its output jumps, as `readings` describes.
+        unseen: For a step that looks values up, the cells of each input that it does not know.
     """
 
     stage: str
@@ -45,10 +65,23 @@ class Step:
     valid_rows: Callable[..., np.ndarray] | None = None
     is_optional: bool = False
     is_internal: bool = False
+    for_type: Callable[[pa.DataType], Callable[..., Sequence[Column]]] | None = None
+    edges: np.ndarray | None = None
+    unseen: Callable[..., Sequence[Cells]] | None = None
+
+    def with_arrays_of(self, *elements: pa.DataType) -> "Step":
+        """The step, with the type of each output's elements."""
+        pairs = zip(self.outputs, elements, strict=True)
+        return replace(self, outputs=tuple(replace(one, type=pa.list_(of)) for one, of in pairs))
 
 
 Earlier = Mapping[str, Field]
 """The columns that earlier stages write, by their names in lower case."""
+
+
+def written_as(name: str, written: Mapping[str, T]) -> T | None:
+    """The entry of the column that a Param names, among those in lower case that stages write."""
+    return written.get(name.lower()) or written.get(".".join(name_parts(name.lower())))
 
 
 def step_of(stage: str, transform: Transform, source: Field, output: Field) -> Step:
