@@ -9,6 +9,7 @@ from spark_dist.errors import SparkDistError
 from spark_dist.saved_format import Staging
 from spark_dist.serving.column_types import schema
 from spark_dist.serving.folder import SavedStage
+from spark_dist.serving.forking import make_forks_safe
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.stages import read_folder
 
@@ -30,6 +31,7 @@ def load(
         UnsupportedError: A stage cannot run without Spark. The message names it.
         SparkDistError: The folder is not a whole model.
     """
+    make_forks_safe()
     folder, declared = local_folder(path), schema.declared_types(column_types or {})
     steps = read_folder(folder)
     recorded = schema.recorded_types(SavedStage(folder, {}))

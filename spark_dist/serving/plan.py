@@ -85,13 +85,13 @@ class Plan:
         made = ((number, at) for number in order for at in range(len(steps[number].outputs)))
         places: list[_Place] = [*self.inputs, *made]
         positions = {place: position for position, place in enumerate(places)}
-        self._calls = [_Call(steps[n], tuple(positions[one] for one in sources[n])) for n in order]
+        self.calls = [_Call(steps[n], tuple(positions[one] for one in sources[n])) for n in order]
         self._results = [positions[place] for place in results]
-        reads = (call.reads for call in self._calls for _ in call.step.outputs)
+        reads = (call.reads for call in self.calls for _ in call.step.outputs)
         self.sources = dict(enumerate(reads, len(self.inputs)))
         """For the position of each column that a step makes, those of the step's inputs."""
-        self.drops_rows = any(call.step.valid_rows for call in self._calls)
-        self._edges = _edges_of_untyped(self.inputs, self._calls)
+        self.drops_rows = any(call.step.valid_rows for call in self.calls)
+        self._edges = _edges_of_untyped(self.inputs, self.calls)
 
     def run(
         self, rows: Rows, unseen: UnseenValues | None = None
@@ -106,7 +106,7 @@ class Plan:
             columns, kept = [rows.read(field) for field in self.inputs], None
             if not rows.has_types:
                 self._refuse_unclear_numbers(columns)
-            for call in self._calls:
+            for call in self.calls:
                 step = call.step
                 try:
                     given = _arguments(call, columns)

@@ -17,6 +17,7 @@ import spark_dist.regression
 from spark_dist import serving
 from spark_dist.cli import main
 from spark_dist.errors import DataError, SettingError, SparkDistError
+from spark_dist.lightgbm import LightGBMRegressor
 from spark_dist.serving import text_cells
 from spark_dist.serving.column_types import spark_types
 from tests.serving.typed_table import FIRST_ID, ROWS, TYPES
@@ -198,11 +199,17 @@ def test_nested_fields_and_arrays_have_their_types(spark, tmp_path):
     assert_serves_as_spark(model, frame, tmp_path, rows=rows)
 
 
-def test_without_a_schema_a_float_on_a_trees_threshold_is_refused(spark, tmp_path):
+@pytest.mark.parametrize("library", ["mllib", "lightgbm"])
+def test_without_a_schema_a_float_on_a_trees_threshold_is_refused(spark, tmp_path, library):
+    spark.conf.set("spark.dist.driverData", "1m")
     frame = spark.createDataFrame([(one, one) for one in SIZES], "size float, label double")
-    stages = [f.VectorAssembler(inputCols=["size"], outputCol="features"), DecisionTreeRegressor()]
+    last = DecisionTreeRegressor()
+    if library == "lightgbm":
+        last = LightGBMRegressor(minDataInLeaf=1, passThroughArgs="min_data_in_bin=1")
+    stages = [f.VectorAssembler(inputCols=["size"], outputCol="features"), last]
     model = Pipeline(stages=stages).fit(frame.where("int(round(label * 20)) % 2 = 0"))
     path = saved(model, tmp_path)
+    shutil.rmtree(path / "input_schema", ignore_errors=True)
     rows, expected = [{"size": one} for one in SIZES], model.transform(frame).toPandas()
     with pytest.raises(DataError, match=r"column 'size' holds 2\.05, .*column_types"):
         serving.load(path).predict(rows)

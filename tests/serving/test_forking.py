@@ -45,7 +45,7 @@ def estimator_of(library):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("library", ["xgboost", "lightgbm"])
+@pytest.mark.parametrize("library", ["xgboost", "lightgbm", "torch"])
 def test_a_child_scores_as_its_parent(spark, tmp_path, library):
     spark.conf.set("spark.dist.driverData", "1m")
     frame = frame_of(spark, records(300).dropna(subset="x"))

@@ -104,7 +104,7 @@ def _is_numeric(field: Field) -> bool:
 def _labels_of(plan: Plan) -> dict[Field, Sequence[str]]:
     """The labels of each input of categories: its own, or those of the indexers that read it."""
     labels = {field: dict.fromkeys(field.labels) for field in plan.inputs if field.labels}
-    for call in plan._calls:
+    for call in plan.calls:
         if (at := call.reads[0]) < len(plan.inputs) and plan.inputs[at].kind.endswith("label"):
             known = labels.setdefault(plan.inputs[at], {})
             known.update(dict.fromkeys(call.step.outputs[0].labels))

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from spark_dist.algorithms.features.base import refuse, refuse_nulls
 from spark_dist.algorithms.features.text import HashingTF, Vocabulary
-from spark_dist.algorithms.word2vec.word_vectors import mean_vectors
-from spark_dist.engines.tables import Tokens, Vectors
+from spark_dist.algorithms.word2vec.word_vectors import document_vectors
+from spark_dist.engines.tables import Tokens
 from spark_dist.serving.columns import Column, Labels
 from spark_dist.serving.conversion import tokens_of
 from spark_dist.serving.folder import SavedStage, matrix_of_lists
@@ -119,6 +119,6 @@ def word2vec(stage: SavedStage) -> Iterator[Step]:
 
     def apply(column: Tokens) -> list[Column]:
         refuse_nulls(column)
-        return [Vectors.of(mean_vectors(vectors, index.of(column), column.starts))]
+        return [document_vectors(vectors, index.of(column), column)]
 
     yield Step(stage.name, (Field(name, "tokens"),), (Field(output, "vector"),), apply)

@@ -1,6 +1,7 @@
 """The LightGBM models, scored by LightGBM."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -10,9 +11,9 @@ from spark_dist.algorithms.outputs import Outputs
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.extras import import_extra
+from spark_dist.serving.column_types import readings
 from spark_dist.serving.columns import Column, Kind, Labels, numbers
 from spark_dist.serving.folder import SavedStage
-from spark_dist.serving.forking import make_forks_safe
 from spark_dist.serving.stages.models.base import Features, decision_of
 from spark_dist.serving.steps import Cells, Field, Step
 
@@ -24,12 +25,12 @@ class _Booster(Features):
     """A saved booster and its features. A null, or an unseen string, is a missing value."""
 
     def __init__(self, stage: SavedStage) -> None:
-        make_forks_safe()
         text, facts = stage.lines("model"), stage.metadata["facts"]
         if outputs.model_digest(text) != facts["sha256"]:  # LightGBM can crash on a damaged one
             raise stage.damaged("model")
         self.booster = import_extra("lightgbm").Booster(model_str=text)
         super().__init__(stage, self.booster.num_feature())
+        self.edges = _edges(text)
         if names := stage.texts("featuresCols"):
             self.use_plain_columns(names, "keep")
         strings = zip(facts["strings"], self.booster.pandas_categorical or (), strict=True)
@@ -70,6 +71,13 @@ class _Booster(Features):
     def explanations(self) -> Iterator[Step]:
         yield self.vector_step("leafPredictionCol", outputs.leaves)
         yield self.vector_step("featuresShapCol", outputs.shap_values)
+
+
+def _edges(text: str) -> np.ndarray:
+    """Those of the model's thresholds that may have been learned from floats."""
+    thresholds = " ".join(re.findall(r"^threshold=(.*)$", text, re.MULTILINE)).split()
+    halfway = np.nextafter(np.array(thresholds, float), -np.inf)  # LightGBM adds one ulp
+    return readings.above(readings.above(readings.from_floats(halfway)))
 
 
 def classifier(stage: SavedStage) -> Iterator[Step]:

@@ -10,7 +10,6 @@ from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.extras import import_extra
 from spark_dist.serving.columns import Column, Kind, arrays, numbers
 from spark_dist.serving.folder import SavedStage
-from spark_dist.serving.forking import make_forks_safe
 from spark_dist.serving.stages.models.base import Features
 from spark_dist.serving.steps import Field, Step
 
@@ -21,7 +20,6 @@ class _Booster:
     """A saved booster. As in `xgboost.spark`, a sparse vector's absent values are zeros."""
 
     def __init__(self, stage: SavedStage) -> None:
-        make_forks_safe()
         self._library, self._stage = import_extra("xgboost"), stage
         text = stage.lines("model").replace("\n", "")  # it is saved in pieces, one on each line
         self._booster = self._library.Booster(model_file=bytearray(text.encode()))
