@@ -2,13 +2,13 @@
 
 import copy
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from spark_dist.algorithms.neural import modules
-from spark_dist.algorithms.neural.losses import summed_loss
+from spark_dist.algorithms.neural.losses import BatchLoss, Loss
 from spark_dist.algorithms.neural.options import Options, Weights
 from spark_dist.algorithms.neural.shuffle import Examples
 from spark_dist.collective import Group
@@ -39,9 +39,7 @@ class Replica:
     def __init__(
         self, module: nn.Module, options: Options, group: Group, device: torch.device
     ) -> None:
-        if isinstance(options.loss, nn.Module):  # it may hold the classes' weights
-            options = replace(options, loss=copy.deepcopy(options.loss).to(device, torch.float32))
-        self.module = module.to(device)
+        self.module, self._loss = module.to(device), Loss(options, group, device)
         self._options, self._group, self._device = options, group, device
         self._parameters = [one for one in module.parameters() if one.requires_grad]
         if not self._parameters:
@@ -58,14 +56,14 @@ class Replica:
         *self._gradients, self._reached = self._flat.split([*sizes, len(sizes)])
 
     def step(self, batch: Examples, batch_weight: float, share_done: float) -> Tensor:
-        """Takes one step on all ranks' rows, of `batch_weight`. Returns this rank's summed loss."""
+        """Takes one step on all ranks' rows, of `batch_weight`. Returns this rank's `tally`."""
         if self._options.schedule == "cosine":
             for settings, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
                 settings["lr"] = rate * (1 + math.cos(math.pi * share_done)) / 2
         for parameter in self._parameters:
             parameter.grad = None
         loss = self.loss(batch)
-        scaled = self._scaler.scale(loss / batch_weight)
+        scaled = self._scaler.scale(loss.summed / batch_weight)
         if len(batch.targets):
             if not scaled.requires_grad:
                 raise SettingError("loss has no gradient: it or the model detaches its result")
@@ -77,15 +75,15 @@ class Replica:
             self._sum_gradients()
         self._scaler.step(self._optimizer)  # an overflow is in the sum, so all ranks skip it
         self._scaler.update()
-        return loss.detach()
+        return loss.tally
 
-    def loss(self, batch: Examples) -> Tensor:
-        if not len(batch.targets):
-            return torch.zeros((), device=self._device)
-        labels, weights = torch.from_numpy(batch.targets).to(self._device).unbind(dim=1)
+    def loss(self, batch: Examples) -> BatchLoss:
+        targets = torch.from_numpy(batch.targets).to(self._device)
+        if not len(targets):
+            return self._loss(None, targets)
         with torch.autocast(self._device.type, self._half, enabled=self._half is not None):
             outputs = modules.forward(self.module, modules.as_input(batch.features, self._device))
-        return summed_loss(self._options, outputs, labels, weights)
+        return self._loss(outputs, targets)
 
     def share_buffers(self) -> None:
         """Gives every rank rank 0's buffers, such as batch normalization's running means."""

@@ -78,11 +78,14 @@ def fit(
             random = np.random.default_rng([options.seed % 2**64, group.rank, epoch + 1])
             torch.manual_seed(int(random.integers(2**63)))  # for dropout
             batches = shuffled.batches(options.batch_size, random)
-            sums = [_train_epoch(replica, batches, training, options, epoch) / training.weight]
+            tallies = [_train_epoch(replica, batches, training, options, epoch)]
             if options.validates:
                 batches = held_out.batches(options.batch_size, random)
-                sums.append(_validate(replica, batches) / validation.weight)
-            losses = group.all_reduce(np.array(sums)).tolist()
+                tallies.append(_validate(replica, batches))
+            sums, weights = group.all_reduce(torch.stack(tallies).numpy()).T
+            if not weights.all():
+                raise DataError("loss gives no weight to any training row, or any validation row")
+            losses = (sums / weights).tolist()
             state = replica.state()
             result = _after_epoch(result, state, losses)
             _report(result, epoch, progress)
@@ -139,31 +142,31 @@ def _classes(rows: Rows, group: Group, options: Options) -> int:
 
 def _train_epoch(
     replica: Replica, batches: Iterable[Examples], part: _Part, options: Options, epoch: int
-) -> float:
-    """Returns the summed loss of this rank's rows."""
+) -> torch.Tensor:
+    """Returns this rank's tally of the loss, as `BatchLoss` describes it."""
     steps = math.ceil(sum(part.counts) / options.batch_size)
     replica.module.train()
     # The expected weight of a batch, and not its own, keeps the gradient unbiased.
-    losses = (
+    tallies = (
         replica.step(batch, part.weight / steps, (epoch + step / steps) / options.epochs)
         for step, batch in enumerate(batches)
     )
-    total = _total(losses)
+    total = _total(tallies)
     replica.share_buffers()
     return total
 
 
-def _validate(replica: Replica, batches: Iterable[Examples]) -> float:
+def _validate(replica: Replica, batches: Iterable[Examples]) -> torch.Tensor:
     replica.module.eval()
     with torch.no_grad():
-        return _total(map(replica.loss, batches))
+        return _total(replica.loss(batch).tally for batch in batches)
 
 
-def _total(losses: Iterator[torch.Tensor]) -> float:
+def _total(tallies: Iterator[torch.Tensor]) -> torch.Tensor:
     """Their sum in float64. They are read a few at a time, since each read waits for the device."""
-    total = 0.0
-    while some := list(itertools.islice(losses, 256)):
-        total += float(torch.stack(some).sum())
+    total = torch.zeros(2, dtype=torch.float64)
+    while some := list(itertools.islice(tallies, 256)):
+        total += torch.stack(some).cpu().double().sum(dim=0)
     return total
 
 

@@ -213,6 +213,61 @@ def test_own_losses_and_optimizers_equal_the_named_ones(name, own):
     assert named.training_loss[-1] < named.training_loss[0]
 
 
+CLASS_WEIGHTS = torch.tensor([0.0, 1.0, 9.0])
+
+
+def _by_hand(outputs, labels):
+    each = nn.functional.cross_entropy(outputs, labels, reduction="none")
+    return each @ CLASS_WEIGHTS[labels] / CLASS_WEIGHTS[labels].sum()
+
+
+BY_CLASS = {
+    "module": nn.CrossEntropyLoss(CLASS_WEIGHTS, label_smoothing=0.1),
+    "ignored class": nn.CrossEntropyLoss(ignore_index=1),
+    "function": lambda x, y: nn.functional.nll_loss(x.log_softmax(1), y, CLASS_WEIGHTS),
+}
+
+
+@pytest.mark.parametrize(
+    ("loss", "count", "rows"),
+    [(loss, 3, slice(None)) for loss in (*BY_CLASS.values(), _by_hand)]
+    + [(BY_CLASS["module"], 4, slice(None, None, 50))],  # a rank has no row, and one no weight
+)
+def test_a_class_weighted_loss_has_the_gradient_of_all_rows(loss, count, rows):
+    start = small()
+    module, losses = copy.deepcopy(start), []
+    plain = torch.optim.SGD(module.parameters(), 0.1, 0.9)
+    for _ in range(4):
+        plain.zero_grad()
+        value = loss(module(torch.tensor(X[rows]).float()), torch.tensor(Y[rows]).long())
+        value.backward()
+        plain.step()
+        losses.append(value.item())
+    options = {"optimizer": "sgd", "learning_rate": 0.1, "batch_size": 150}
+    found = fit(X[rows], Y[rows], model=start, loss=loss, ranks=count, **options)
+    assert_close(found.weights, dict(module.state_dict()))
+    assert_allclose(found.training_loss, losses, rtol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("name", BY_CLASS)
+def test_a_class_weighted_loss_is_reported_for_all_rows_and_not_by_batch(name, count):
+    module, loss, held_out = small(), BY_CLASS[name], np.arange(150) % 3 == 0
+    found = fit(
+        model=module,
+        loss=loss,
+        optimizer=lambda given: torch.optim.SGD(given, 0.0),  # so that every batch meets one model
+        columns={"validation": held_out},
+        validates=True,
+        batch_size=25,
+        epochs=1,
+        ranks=count,
+    )
+    outputs, labels = module(torch.tensor(X).float()), torch.tensor(Y).long()
+    expected = [loss(outputs[rows], labels[rows]).item() for rows in (~held_out, held_out)]
+    assert_allclose([*found.training_loss, *found.validation_loss], expected, rtol=1e-5)
+
+
 def test_one_logit_for_two_classes_from_token_ids():
     class Tokens(nn.Module):
         def __init__(self):
@@ -245,6 +300,7 @@ _OTHER = small()
         ({"loss": lambda outputs, _: outputs}, SettingError, "one number for each"),
         ({"x": X * 1e30, "model": nn.Linear(4, 3), "optimizer": "sgd"}, SettingError, "diverged"),
         ({"loss": lambda outputs, _: outputs.detach().mean()}, SettingError, "has no gradient"),
+        ({"loss": nn.CrossEntropyLoss(torch.zeros(3))}, DataError, "loss gives no weight"),
         ({"thresholds": 2}, SettingError, "2 values for 3 classes"),
         ({"classes": 2}, DataError, "holds 2, but its metadata declares 2"),
         ({"w": 0 * W}, DataError, "no rows of positive weight"),
