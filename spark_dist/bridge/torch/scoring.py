@@ -1,5 +1,7 @@
 """Scores a frame's rows with a PyTorch module, in batches, on the executors."""
 
+import contextlib
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,6 +21,7 @@ from spark_dist.engines import DEVICE_KINDS, Device, HostBlock
 from spark_dist.engines.matrix import HostMatrix
 
 _NUMBERS = T.ArrayType(T.DoubleType())
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -41,23 +44,30 @@ class Scorer:
         columns = Columns(self.features)
 
         def score(batches: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-            device = self._device()
-            module = self.module.to(device).eval()
+            module, device = self._placed()
             for batch in batches:
                 rows = batch_matrix(batch, self.width, columns).astype(np.float32)
                 check_values(HostBlock(rows), columns)
-                yield self._scores(module, rows, device)
+                try:
+                    scores = self._scores(module, rows, device)
+                except torch.cuda.OutOfMemoryError:
+                    module, device = self.module, _CPU
+                    scores = self._scores(module, rows, device)
+                yield scores
 
         inputs = feature_struct(frame, self.features)
         return F.pandas_udf(score, T.StructType(fields))(inputs)  # type: ignore[call-overload]
 
-    def _device(self) -> torch.device:
-        """The one that Spark gave this task, if any."""
+    def _placed(self) -> tuple[torch.nn.Module, torch.device]:
+        """The module on the device that Spark gave this task, if that works, or else on the CPU."""
+        self.module.eval()
         handed = context.resources() if (context := TaskContext.get()) else {}
         for kind in DEVICE_KINDS:
             if kind in handed and self.device in ("auto", kind):
-                return Device(kind, handed[kind].addresses[0]).torch_device()
-        return torch.device("cpu")
+                with contextlib.suppress(RuntimeError):  # it is missing, does not start, or is full
+                    device = Device(kind, handed[kind].addresses[0]).torch_device()
+                    return copy.deepcopy(self.module).to(device), device
+        return self.module, _CPU
 
     def _scores(
         self, module: torch.nn.Module, rows: HostMatrix, device: torch.device
