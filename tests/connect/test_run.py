@@ -75,6 +75,18 @@ def test_a_rank_that_dies(spark):
         assert spark_dist.run(die_once, retries=1) == [2, 2]
 
 
+def vanish_once(ctx):
+    ctx.group.barrier()
+    if not (ctx.rank or ctx.attempt):
+        faults.vanish()
+    return ctx.group.all_reduce(ctx.attempt)
+
+
+def test_a_rank_whose_loss_spark_does_not_report(spark):
+    with pytest.warns(RecoveryWarning, match="rank 0 went away"):
+        assert spark_dist.run(vanish_once, retries=1) == [2, 2]
+
+
 def test_too_many_ranks(spark):
     with pytest.raises(SettingError, match=r"3 workers .* only 2"):
         spark_dist.run(lambda ctx: None, num_workers=3)
@@ -150,6 +162,8 @@ def test_a_client_that_executors_cannot_reach(spark):
         assert spark_dist.run(lambda ctx: ctx.group.all_reduce(1)) == [2, 2]
         with pytest.raises(RankError, match=r"rank 1 on .*ZeroDivisionError"):
             spark_dist.run(lambda ctx: 1 / 0 if ctx.rank else time.sleep(3600))
+        with pytest.warns(RecoveryWarning, match="rank 0 went away"):
+            assert spark_dist.run(vanish_once, retries=1) == [2, 2]
     assert launcher._out_of_reach.pop(spark) is not None
 
 

@@ -1,6 +1,7 @@
 """Estimators whose ranks do something untoward in the middle of a fit."""
 
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -11,6 +12,7 @@ import psutil
 import pytest
 
 from spark_dist.cluster.control.channel import Inbox
+from spark_dist.collective.transport.links import Links
 from tests.support.cases import ours
 
 
@@ -29,6 +31,13 @@ def kill_worker():
 
 def stop_worker():
     os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def vanish():
+    """The rank's peers lose it, and Spark says nothing: a deleted pod looks so for a while."""
+    for links in (one for one in gc.get_objects() if type(one) is Links):
+        links.close()
+    time.sleep(1000)
 
 
 def kill_executor():

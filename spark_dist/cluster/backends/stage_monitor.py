@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from spark_dist.cluster.control import output
 from spark_dist.cluster.control.channel import Inbox
 from spark_dist.cluster.control.elastic_tracker import Deal, ElasticTracker
-from spark_dist.cluster.control.failures import GRACE_SECONDS, Failure, first_cause
+from spark_dist.cluster.control.failures import GRACE_SECONDS, Failure, root_error
 from spark_dist.cluster.executor.task import Outcome
 from spark_dist.cluster.planning.plan import Plan
 from spark_dist.cluster.settings import Settings
@@ -85,6 +85,7 @@ class StageMonitor:
         self._ranks: dict[int, int] = {}
         self._hosts: dict[int, str] = {}
         self._failures: list[Failure] = []
+        self._returned: set[int] = set()
         self._failed_at = math.inf
         self._turn = contextlib.ExitStack()
         self.credentials = Credentials.new(encrypted=settings.encrypted())
@@ -127,10 +128,12 @@ class StageMonitor:
             explained = job.explain(error) if isinstance(error, Exception) else None
             raise self._explain(explained or error) from None
         results = job.future.result()
-        if failures := [result for result in results if isinstance(result, Failure)]:
-            self._check_members()
-            raise first_cause(self._failures + failures).as_error(self._hosts)
         outcomes = [result for result in results if isinstance(result, Outcome)]
+        if failures := [result for result in results if isinstance(result, Failure)]:
+            self._failures += failures
+            self._returned.update(outcome.rank for outcome in outcomes)
+            self._check_members()
+            raise self._root_error()
         if len(outcomes) != (size := self._group_size()):
             raise RankLost(f"{len(outcomes)} of {size} ranks returned a result")
         return sorted(outcomes, key=lambda outcome: outcome.rank)
@@ -181,7 +184,7 @@ class StageMonitor:
     def _check_ranks(self, now: float) -> None:
         self._check_members()
         if now > self._failed_at + GRACE_SECONDS:
-            raise first_cause(self._failures).as_error(self._hosts)
+            raise self._root_error()
         for task, heartbeat in self.inbox.last_heartbeat.copy().items():
             if now > heartbeat + self._silence + GRACE_SECONDS:
                 raise self._blame(task, RankLost, f"has not responded for {self._silence:g} s")
@@ -194,9 +197,17 @@ class StageMonitor:
             if task is not None:
                 raise self._blame(task, RankLost, "ended without a result")
 
+    def _root_error(self) -> SparkDistError:
+        tracker = self.inbox.elastic
+        size = len(tracker.members) if tracker else self._plan.ranks
+        return root_error(self._failures.copy(), self._hosts, self._returned.copy(), size)
+
     def _explain(self, error: BaseException) -> BaseException:
-        if self._failures and not first_cause(self._failures).is_symptom:
-            return first_cause(self._failures).as_error(self._hosts)
+        if self._failures:
+            own = self._root_error()
+            # Of a lost rank, Spark knows more than its peers do.
+            if not (isinstance(own, RankLost) and all(one.is_symptom for one in self._failures)):
+                return own
         if isinstance(error, RankError) and error.rank is not None and error.host is None:
             return self._blame(error.rank, type(error), str(error), error.traceback)
         return error
@@ -214,6 +225,8 @@ class StageMonitor:
             self._on_update("progress", ("train",))  # any wait for slots is over
         elif kind == "output":
             output.show(self._ranks[task], *value)
+        elif kind == "returned":
+            self._returned.add(value)
         elif kind == "failure":
             self._failures.append(value)
             self._failed_at = min(self._failed_at, time.monotonic())

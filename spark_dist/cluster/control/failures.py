@@ -3,7 +3,7 @@
 import re
 import socket
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from spark_dist.collective import CollectiveError, CollectiveTimeout, PeerLost, PeerSilent
@@ -43,6 +43,7 @@ _KNOWN: tuple[type[Exception], ...] = (
 _PEER_LOST_MESSAGE = re.compile(
     r"closed by (remote )?peer|reset by peer|Broken pipe|ncclRemoteError|recvValue"
 )
+_BACKEND_NAME = re.compile("gloo|nccl|hccl", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,11 +72,13 @@ class Failure:
 
     @property
     def is_symptom(self) -> bool:
-        return self.kind == PeerLost.__name__ or bool(_PEER_LOST_MESSAGE.search(self.message))
+        """Whether it says only that another process went away."""
+        return self.kind == PeerLost.__name__
 
     def as_error(
-        self, hosts: Mapping[int, str] | None = None, role: str = "rank"
+        self, hosts: Mapping[int, str] | None = None, role: str = "rank", peer_lost: bool = True
     ) -> SparkDistError:
+        """The driver's error. A symptom is a `RankLost`, unless it is known that no peer was."""
         where = f"{role} {self.rank} on {self.host}"
         if self.kind == WorkingMemoryError.__name__:
             return WorkingMemoryError(f"{where}: {self.message}", needed=self.needed)
@@ -83,14 +86,15 @@ class Failure:
             return _TYPES[self.kind](
                 f"{where}: {self.message}", self.rank, self.host, self.traceback
             )
+        is_loss = self.kind == PeerSilent.__name__ or (self.is_symptom and peer_lost)
+        kind = RankLost if is_loss else RankError
         if self.peer is None:
             text = f"{where} failed with {self.kind}: {self.message}\n\n{self.traceback}"
-            return RankError(text, self.rank, self.host, self.traceback)
+            return kind(text, self.rank, self.host, self.traceback)
         host = (hosts or {}).get(self.peer)
         text = (
             f"rank {self.peer}{f' on {host}' if host else ''}: {self.message}\n\n{self.traceback}"
         )
-        kind = RankLost if self.kind == PeerSilent.__name__ else RankError
         return kind(text, self.peer, host, self.traceback)
 
 
@@ -99,9 +103,32 @@ def _kind_of(error: BaseException) -> str:
     for known in _KNOWN:
         if isinstance(error, known):
             return known.__name__
+    if _is_torchs_lost_peer(error):
+        return PeerLost.__name__
     kind = type(error)
     is_namesake = any(kind.__name__ == known.__name__ for known in _KNOWN)
     return f"{kind.__module__}.{kind.__name__}" if is_namesake else kind.__name__
+
+
+def _is_torchs_lost_peer(error: BaseException) -> bool:
+    """A user's own broken connection has the same words, but another type and no backend's name."""
+    is_torchs = type(error).__module__.startswith("torch") or (
+        isinstance(error, RuntimeError) and _BACKEND_NAME.search(str(error))
+    )
+    return bool(is_torchs and _PEER_LOST_MESSAGE.search(str(error)))
+
+
+def root_error(
+    failures: Sequence[Failure], hosts: Mapping[int, str], returned: Set[int], size: int
+) -> SparkDistError:
+    """The one error of a stage of `size` ranks, of which those that `returned` had no error.
+
+    Where every failure is a symptom, a rank was lost, whether or not Spark has noticed yet. The
+    exception is a rank that returned while others still waited for it, as it would do again.
+    """
+    blamed = {failure.peer for failure in failures if failure.peer is not None}
+    gone = (blamed or set(range(size))) - {failure.rank for failure in failures}
+    return first_cause(failures).as_error(hosts, peer_lost=not (gone and gone <= returned))
 
 
 def first_cause(failures: Sequence[Failure]) -> Failure:

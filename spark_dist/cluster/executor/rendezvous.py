@@ -233,6 +233,8 @@ class BarrierRendezvous(Rendezvous):
                     gone = texts.index("")
                     raise PeerLost(f"rank {gone} failed before the ranks met", gone)
                 peers.set_result([PeerInfo(*json.loads(text)) for text in texts])
+            except (EOFError, ConnectionError) as error:  # from Spark's allGather
+                peers.set_exception(PeerLost(f"its executor stopped answering ({error!r})"))
             except BaseException as error:
                 peers.set_exception(error)
 

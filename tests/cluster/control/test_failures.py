@@ -46,7 +46,11 @@ def assert_ends(pid):
 
 @pytest.mark.parametrize(
     ("name", "rank", "action"),
-    [("KMeans", 1, faults.kill_worker), ("LogisticRegression", 0, faults.stop_worker)],
+    [
+        ("KMeans", 1, faults.kill_worker),
+        ("LogisticRegression", 0, faults.stop_worker),
+        ("KMeans", 0, faults.vanish),
+    ],
 )
 def test_a_fit_resumes_after_a_lost_worker(spark, tmp_path, name, rank, action):
     spark.conf.set("spark.dist.silenceTimeout", "2")
@@ -95,12 +99,12 @@ def test_run_is_retried_only_when_asked(spark):
         assert spark_dist.run(work, num_workers=1, retries=1) == [1]
 
 
-@pytest.mark.parametrize("error", [DataError, ZeroDivisionError])
+@pytest.mark.parametrize("error", [DataError, ZeroDivisionError, BrokenPipeError])
 def test_errors_in_data_or_code_are_not_retried(spark, tmp_path, error):
     def fail():
         with open(tmp_path / "failures", "a") as file:
             file.write("x")
-        raise error("the real cause")
+        raise error("the real cause: Broken pipe")
 
     with pytest.raises((DataError, RankError), match=r"rank 1 on .*the real cause") as raised:
         faults.sabotaged("KMeans", fail, call=2, numWorkers=2).fit(dataset(spark, "digits"))
