@@ -20,7 +20,8 @@ _ENCRYPTION = (
     "spark.authenticate.enableSaslEncryption",
     "spark.ssl.rpc.enabled",
 )
-_UNAUTHENTICATED = ("gloo", "nccl", "hccl", "xgboost")
+UNAUTHENTICATED = ("gloo", "nccl", "hccl", "xgboost")
+"""The libraries whose own sockets check no peer."""
 
 
 def one_of(name: str, value: object, choices: Sequence[str]) -> str:
@@ -63,7 +64,7 @@ def _port_range(name: str, text: str) -> range:
 
 
 def _libraries(name: str, text: str) -> tuple[str, ...]:
-    return tuple(one_of(name, part.strip(), _UNAUTHENTICATED) for part in text.split(","))
+    return tuple(one_of(name, part.strip(), UNAUTHENTICATED) for part in text.split(","))
 
 
 def _as_given(name: str, text: str) -> str:
@@ -208,12 +209,19 @@ class Settings:
 
     def encrypted(self) -> bool:
         """Whether Spark encrypts its own traffic."""
-        return any(self._conf.get(name, "false").lower() == "true" for name in _ENCRYPTION)
+        return any(map(self._is_on, _ENCRYPTION))
+
+    def encrypts_files(self) -> bool:
+        """Whether Spark encrypts what it writes to local disks."""
+        return self._is_on("spark.io.encryption.enabled")
 
     def may_open_sockets(self, library: str) -> bool:
         """Whether `spark.authenticate` lets a library open sockets that check no peer."""
-        authenticates = self._conf.get("spark.authenticate", "false").lower() == "true"
+        authenticates = self._is_on("spark.authenticate")
         return not authenticates or library in self._value("allowUnauthenticated")
+
+    def _is_on(self, name: str) -> bool:
+        return self._conf.get(name, "false").strip().lower() == "true"
 
     def result_bytes(self) -> float:
         name = "spark.driver.maxResultSize"

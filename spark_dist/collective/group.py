@@ -101,6 +101,10 @@ class Group(Reductions, Movements, Objects, Messages):
         name = self._agree_on(f"new_group({chosen})")
         return self._subgroup(chosen, name) if self.rank in chosen else None
 
+    def named_group(self, ranks: Sequence[int], name: str) -> "Group":
+        """As `new_group`, but only those `ranks` call it, with a name that no other group has."""
+        return self._subgroup(ranks, (self._route.channel.id, name))
+
     def split(self, color: object, key: int = 0) -> "Group | None":
         """The members that pass an equal `color`, ordered by `key`, then rank. None stays out."""
         own = color, operator.index(key)

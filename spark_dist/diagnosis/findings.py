@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from spark_dist.cluster.planning import containers
+from spark_dist.cluster.planning.hardware import barred_backends
 from spark_dist.cluster.planning.plan import capacity, eventual_capacity, ranks_worth_having
 from spark_dist.cluster.planning.route import OLDEST_SPARK
 from spark_dist.cluster.settings import misspelt
@@ -43,8 +44,10 @@ def examine(fit: FitPlan) -> Iterator[Finding]:
         return
     yield from _cores(fit)
     yield from _memory(fit)
-    if fit.settings.encrypted() and fit.device == "gpu" and fit.plan.ranks > 1:
-        yield Finding("NCCL cannot encrypt, so GPUs will exchange data over slower TLS sockets.")
+    refusal = barred_backends(fit.plan.ranks, fit.settings).get("nccl")
+    if refusal and fit.device == "gpu" and fit.plan.ranks > 1:
+        # No remedy: corrected flags must not give up a protection.
+        yield Finding(f"GPUs will exchange data over the slower tcp backend: {refusal}")
 
 
 def _declarations(fit: FitPlan, kind: str) -> Iterator[Finding]:
@@ -139,9 +142,10 @@ def _memory(fit: FitPlan) -> Iterator[Finding]:
         return
     slots = max(capacity(fit.cluster, fit.device).values())
     effects = [f"runs {fit.ranks_here} rank(s) in place of {slots}"] * (
-        containers.ranks_with_room(given) < slots and fit.ranks_here < slots
+        fit.cluster.ranks_with_room < slots and fit.ranks_here < slots
     )
-    if fit.data_bytes and given < containers.overhead_for(fit.ranks_here, _rows_here(fit)):
+    unspilled = containers.overhead_for(fit.ranks_here, fit.cluster.worker_bytes, _rows_here(fit))
+    if fit.data_bytes and given < unspilled:
         effects.append("spills rows to disk")
     yield Finding(
         f"An executor has {given >> 20:,} MiB outside the JVM's heap, and needs about "
@@ -161,7 +165,7 @@ def _overhead_needed(fit: FitPlan) -> int:
         ranks = fit.ranks_here
     elif fit.data_bytes is not None:
         ranks = min(ranks, max(1, ranks_worth_having(fit.device, fit.data_bytes)))
-    return containers.overhead_for(ranks, _rows_here(fit))
+    return containers.overhead_for(ranks, fit.cluster.worker_bytes, _rows_here(fit))
 
 
 def _more_overhead(fit: FitPlan) -> dict[str, str | None]:

@@ -12,7 +12,7 @@ from spark_dist.cluster.planning.assignment import assign_blocks
 from spark_dist.cluster.planning.hardware import device_and_engine
 from spark_dist.cluster.planning.plan import Cluster, Plan, default_capacity, ranks_worth_having
 from spark_dist.cluster.planning.route import DataSize, Requirements, choose_route
-from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.settings import UNAUTHENTICATED, Settings
 from spark_dist.errors import SettingError, UnsupportedError
 
 MOST_EXECUTORS = 10_000
@@ -35,6 +35,7 @@ class FitPlan:
         self.device, self.engine = device_and_engine(
             cluster, settings.choice("device"), settings.choice("engine")
         )
+        cluster = replace(cluster, worker_bytes=containers.worker_bytes(self.engine))
         self.executor = max(cluster.executors, key=lambda executor: executor.cores)
         self.cluster = self._grown(cluster) if cluster.dynamic_allocation else cluster
         self.has_container = cluster.container_bytes is not None
@@ -91,7 +92,24 @@ class FitPlan:
         }
         if self.plan:
             topics |= {"Training": self._training(self.plan), "Memory": self._memory()}
+        if security := self._security():
+            topics["Security"] = security
         return topics
+
+    def _security(self) -> str:
+        settings = self.settings
+        barred = [name for name in UNAUTHENTICATED if not settings.may_open_sockets(name)]
+        effects = []
+        if settings.encrypted():
+            effects.append("ranks talk over TLS, and never by " + ", ".join(UNAUTHENTICATED))
+        elif barred:
+            effects.append(
+                f"spark.authenticate bars the sockets of {', '.join(barred)} "
+                "(see spark.dist.allowUnauthenticated)"
+            )
+        if settings.encrypts_files():
+            effects.append("spilled rows are encrypted, and the checkpoint folder is not used")
+        return "; ".join(effects)
 
     def _count_threads(self, plan: Plan) -> None:
         """On the executor with most ranks."""

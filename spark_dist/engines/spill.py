@@ -3,10 +3,11 @@
 import math
 import os
 import resource
+import secrets
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 import psutil
@@ -17,6 +18,10 @@ from spark_dist.engines.budget import Budget
 from spark_dist.engines.matrix import Array, Matrix, arrays_of, bytes_of
 from spark_dist.errors import SettingError
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers import Cipher
+
+_CIPHER_CHUNK_BYTES = 1 << 18
 # The fraction of a device's free memory that rows may use. The rest is for temporary arrays.
 _DEVICE_SHARE = 0.6
 
@@ -25,21 +30,34 @@ BYTES_PER_ROW = 64
 
 
 class SpillFile:
-    """A temporary file of spilled arrays. Being unnamed, it is freed however the process ends."""
+    """A temporary file of spilled arrays. Being unnamed, it is freed however the process ends.
+
+    An encrypted one has a key of its own, which never leaves this process's memory.
+    """
+
+    _encrypts = False
+
+    @classmethod
+    def encrypt_all(cls) -> None:
+        """Encrypts every later file of this process: Spark's setting holds for an application."""
+        SpillFile._encrypts = True
 
     def __init__(self, folder: str | None) -> None:
         self._folder = folder
+        self._key = secrets.token_bytes(32) if self._encrypts else None
         self._file: BinaryIO | None = None
         self.nbytes = 0
 
     def write(self, array: np.ndarray) -> Callable[[], np.ndarray]:
         """Append the array, and return a function that reads it back."""
         start, shape, dtype = self.nbytes, array.shape, array.dtype
+        cipher = _new_cipher(self._key) if self._key else None
         try:
             file = self._file = self._file or tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
-            left = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-            while len(left):
-                left = left[file.write(left.data) :]
+            plain = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            for left in _encrypted(plain, cipher) if cipher else [plain]:
+                while len(left):
+                    left = left[file.write(left.data) :]
         except OSError as error:
             raise SettingError(
                 f"cannot spill rows to {self._folder or tempfile.gettempdir()} after "
@@ -55,6 +73,8 @@ class SpillFile:
                 if not (count := os.preadv(file.fileno(), [raw[done:].data], start + done)):
                     raise OSError("the file of spilled rows was cut short")
                 done += count
+            if cipher:
+                _decrypt(raw, cipher)
             return found
 
         return read
@@ -62,6 +82,30 @@ class SpillFile:
     def close(self) -> None:
         if self._file:
             self._file.close()
+
+
+def _new_cipher(key: bytes) -> "Cipher":
+    """AES in counter mode, as for Spark's own files. Each array gets a random first counter."""
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    return Cipher(algorithms.AES(key), modes.CTR(secrets.token_bytes(16)))
+
+
+def _chunks(data: np.ndarray) -> Iterator[np.ndarray]:
+    """Views of the bytes, so that an array is never in memory twice."""
+    starts = range(0, len(data), _CIPHER_CHUNK_BYTES)
+    return (data[start : start + _CIPHER_CHUNK_BYTES] for start in starts)
+
+
+def _encrypted(data: np.ndarray, cipher: "Cipher") -> Iterator[np.ndarray]:
+    encryptor = cipher.encryptor()
+    return (np.frombuffer(encryptor.update(chunk.data), np.uint8) for chunk in _chunks(data))
+
+
+def _decrypt(data: np.ndarray, cipher: "Cipher") -> None:
+    decryptor = cipher.decryptor()
+    for chunk in _chunks(data):
+        chunk.data[:] = decryptor.update(chunk.data)
 
 
 def room_under_cap() -> float:

@@ -16,6 +16,17 @@ YARN = {**GPU, "spark.master": "yarn", "spark.executor.resource.gpu.discoveryScr
 TASK_GPUS = "spark.task.resource.gpu.amount"
 
 
+def test_security_settings_are_explained_and_never_corrected():
+    plain = {**GPU, TASK_GPUS: "0.0833"}
+    secure = {**plain, "spark.authenticate": "true", "spark.io.encryption.enabled": "true"}
+    found = diagnosis.of_settings(secure)
+    assert "add nccl to spark.dist.allowUnauthenticated" in found.findings[0].text
+    assert "spilled rows are encrypted" in found.plan["Security"] and not found.corrections
+    allowed = diagnosis.of_settings({**secure, "spark.dist.allowUnauthenticated": "nccl"})
+    assert "of gloo, hccl, xgboost " in allowed.plan["Security"] and not allowed.findings
+    assert "Security" not in diagnosis.of_settings(plain).plan
+
+
 def test_twelve_cores_and_one_gpu(capsys):
     flags = "--master spark://master:7077 --executor-cores 12 --deploy-mode client"
     confs = f"--conf spark.executor.resource.gpu.amount=1 --conf {TASK_GPUS}=1"
@@ -40,7 +51,7 @@ def test_twelve_cores_and_one_gpu(capsys):
             {TASK_GPUS: "0.3333"},
         ),
         (
-            {**YARN, "spark.executor.cores": "1", "spark.executor.memoryOverhead": "1g"},
+            {**YARN, "spark.executor.cores": "1", "spark.executor.memoryOverhead": "2g"},
             "3.5.0",
             True,
             {TASK_GPUS: "1"},

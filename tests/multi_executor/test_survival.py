@@ -9,6 +9,7 @@ import urllib.request
 import numpy as np
 import psutil
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from pyspark.ml.linalg import Vectors
 
@@ -17,9 +18,11 @@ from spark_dist.collective import RankTable
 from spark_dist.errors import PerformanceWarning, RecoveryWarning, SettingError
 from spark_dist.feature import PCA
 from spark_dist.neighbors import NearestNeighbors
+from spark_dist.torch import TorchClassifier
 from tests.support import faults, sessions
 from tests.support.cases import CASES, ours, outputs
 from tests.support.frames import dataset, frame_of
+from tests.support.spills import spill_files
 
 pytestmark = pytest.mark.slow
 
@@ -41,6 +44,7 @@ def session(tmp_path_factory):
         "spark.authenticate": "true",
         "spark.authenticate.secret": "for this test only",
         "spark.network.crypto.enabled": "true",
+        "spark.io.encryption.enabled": "true",
     }
     return sessions.shared("local-cluster[2,2,1024]", **settings)
 
@@ -56,6 +60,8 @@ def test_ranks_get_npus_and_torchruns_variables(spark, tmp_path):
         ctx.rank_table().write(tmp_path / str(ctx.rank))
         return str(ctx.device), os.environ["LOCAL_RANK"], ctx.group.backend, ctx.devices
 
+    assert spark_dist.run(work, num_workers=1)[0][2] == "tcp"
+    spark.conf.set("spark.dist.allowUnauthenticated", "hccl")
     found = spark_dist.run(work, num_workers=1)
     assert found[0][:3] in (("npu:4", "1", "hccl"), ("npu:6", "2", "hccl"))
     assert RankTable.read(tmp_path / "0").entries == (("127.0.0.1", int(found[0][0][-1]), ""),)
@@ -75,15 +81,35 @@ def test_real_npus_are_needed_only_to_compute_on(spark):
         assert ours("KMeans").fit(frame).fitReport.ranks[0].device.kind == "cpu"
 
 
+def test_a_pytorch_model_whose_fit_moved_to_the_cpus_scores_there(spark):
+    frame = dataset(spark, "iris").coalesce(1)
+    with pytest.warns(PerformanceWarning, match="training on CPUs.*torch_npu"):
+        model = TorchClassifier(epochs=1, numWorkers=1).fit(frame)
+    rows = model.transform(frame).collect()
+    x, found = (np.array([row[name] for row in rows]) for name in ("features", "rawPrediction"))
+    assert_allclose(found, model.getModule()(torch.tensor(x).float()).detach(), atol=1e-5)
+
+
 def test_traffic_is_encrypted_when_sparks_is(spark):
     def work(ctx):
         ctx.group.barrier()
         return {isinstance(link, ssl.SSLSocket) for link in ctx.group._world.links.opened.values()}
 
-    with pytest.raises(SettingError, match="gloo backend cannot encrypt"):
-        spark_dist.run(work, num_workers=2, backend="gloo")
+    with pytest.warns(UserWarning, match="gloo backend cannot encrypt"):
+        assert spark_dist.run(work, num_workers=2, device="cpu", backend="gloo") == [{True}] * 2
     with pytest.warns(UserWarning, match="hccl backend cannot encrypt"):
         assert spark_dist.run(work, num_workers=2) == [{True}] * 2
+
+
+def test_spilled_rows_are_encrypted_when_sparks_files_are(spark):
+    def work(ctx):
+        texts = {text for batch in ctx.batches() for text in batch["text"].to_pylist()}
+        written = spill_files()
+        return texts, len(written) > 6000, b"secret" in written
+
+    spark.conf.set("spark.dist.hostMemory", "1k")
+    frame = spark.range(1000).selectExpr("'secret' AS text")
+    assert spark_dist.run(work, frame, num_workers=1) == [({"secret"}, True, False)]
 
 
 def test_the_secret_is_in_no_log_and_no_page(spark, capfd):
@@ -147,7 +173,8 @@ def test_models_survive_lost_executors(spark, backup, lost, tmp_path):
     nearest.clear(nearest.numWorkers)
     expected = outputs(als, frame), outputs(nearest, frame, "neighbors")
 
-    jvms = psutil.Process(context._gateway.proc.pid).children(recursive=True)
+    children = psutil.Process(context._gateway.proc.pid).children()
+    jvms = [one for one in children if one.name() == "java"]  # a dead worker has no command line
     executors = [one for one in jvms if "CoarseGrainedExecutorBackend" in " ".join(one.cmdline())]
     assert len(executors) == 2
     for executor in executors[:lost]:

@@ -130,7 +130,9 @@ class _ClassWeightWatch(TorchFunctionMode):
         if func in (functional.cross_entropy, functional.nll_loss):
             scores, labels = args
             if kwargs["reduction"] == "mean" and not labels.is_floating_point():
-                weighing = {name: kwargs[name] for name in ("weight", "ignore_index")}
+                weight, ignored = kwargs["weight"], int(kwargs["ignore_index"])
                 ones = torch.ones_like(scores)  # as if every row's loss were 1
-                self.divisor = functional.nll_loss(-ones, labels, reduction="sum", **weighing)
+                self.divisor = functional.nll_loss(
+                    -ones, labels, weight, ignore_index=ignored, reduction="sum"
+                )
         return func(*args, **kwargs)

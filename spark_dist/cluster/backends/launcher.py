@@ -1,5 +1,6 @@
 """The launch of a training stage, and its retry after a lost rank. Runs on the driver."""
 
+import re
 import warnings
 import weakref
 from abc import ABC, abstractmethod
@@ -35,11 +36,12 @@ from spark_dist.cluster.report import RankReport
 from spark_dist.cluster.settings import Settings
 from spark_dist.collective import Deadlines
 from spark_dist.engines import WorkingMemoryError
-from spark_dist.errors import RankError, RankLost, RecoveryWarning, UnsupportedError
+from spark_dist.errors import RankError, RankLost, RecoveryWarning, SettingError, UnsupportedError
 from spark_dist.snapshots import Saved
 
 # How long a barrier stage waits for its slots before its ranks run as ordinary tasks instead.
 STALL_SECONDS = 0.5
+_UNMAPPED = re.compile(r"([\w.+-]+): failed to map segment from shared object")
 
 _profiles: "weakref.WeakKeyDictionary[object, dict[tuple[int, str], ResourceProfile]]" = (
     weakref.WeakKeyDictionary()
@@ -142,6 +144,21 @@ class Launcher(ABC):
                     RecoveryWarning,
                     stacklevel=2,
                 )
+            except RankError as error:
+                self._check_libraries_loaded(error)
+                raise
+
+    def _check_libraries_loaded(self, error: RankError) -> None:
+        """Raises if the cause is that the cap on address space left no room for a library."""
+        if self._settings.python_cap() and (found := _UNMAPPED.search(str(error))):
+            raise SettingError(
+                "spark.executor.pyspark.memory leaves a Python worker too little address space "
+                f"to load {found[1]}. PyTorch's CUDA build alone maps over 3 GiB, even on CPUs. "
+                "Unset it, and add as much to spark.executor.memoryOverhead.",
+                error.rank,
+                error.host,
+                error.traceback,
+            ) from None
 
     def _with_more_room(self, plan: Plan, shortage: WorkingMemoryError) -> Plan:
         """The plan of a second try, with fewer rows in memory and one CPU rank on an executor."""
@@ -241,6 +258,7 @@ def memory_limits(settings: Settings, cluster: Cluster) -> MemoryLimits:
         device=settings.size("deviceMemory"),
         allowance=containers.python_room(cluster.container_bytes),
         heap=0 if cluster.is_local else settings.heap_bytes(),
+        encrypts_spills=settings.encrypts_files(),
     )
 
 

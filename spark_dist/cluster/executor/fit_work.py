@@ -29,6 +29,10 @@ class FitWork(Work[Rows, tuple[object, Curves]]):
     sharded: bool = False
     progress: Callable[..., None] | None = None
 
+    def prepare(self, device: Device) -> None:
+        if self.engine == "torch":
+            device.torch_device()
+
     def load(self, resources: TaskResources, blocks: Iterable[block_format.Packed]) -> Rows:
         tables = []
 

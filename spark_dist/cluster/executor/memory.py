@@ -10,7 +10,7 @@ import psutil
 
 from spark_dist.cluster.executor.cgroups import folders_of, read
 from spark_dist.cluster.planning.containers import JVM_OVERHEAD_BYTES, LEAST_ROOM, ROWS_SHARE
-from spark_dist.engines import Budget
+from spark_dist.engines import Budget, SpillFile
 from spark_dist.engines.spill import BYTES_PER_ROW, room_under_cap
 
 
@@ -25,6 +25,7 @@ class MemoryLimits:
         heap: The size to which the executor's JVM may grow its heap.
         budget_scale: Shrinks the automatic budget after a task was killed.
         reserved: Working memory that the algorithm is known to need.
+        encrypts_spills: Whether what does not fit is encrypted on disk.
     """
 
     host: int | None = None
@@ -33,14 +34,18 @@ class MemoryLimits:
     heap: int = 0
     budget_scale: float = 1.0
     reserved: int = 0
+    encrypts_spills: bool = False
 
     def budget(
         self, ranks_on_host: int, rows: int, number: int = 0, ranks_on_executor: int = 0
     ) -> Budget:
         """The memory budget of task `number`, whose `rows` have yet to be loaded.
 
-        The counts of ranks on its host and on its executor include the task itself.
+        The counts of ranks on its host and on its executor include the task itself. Only a task
+        with a budget spills, so this is also where encryption is turned on.
         """
+        if self.encrypts_spills:
+            SpillFile.encrypt_all()
         resident = psutil.Process().memory_info().rss
         free = free_bytes(ranks_on_host, heap=self.heap)
         allowed = min(free, self.allowance / (ranks_on_executor or ranks_on_host) - resident)

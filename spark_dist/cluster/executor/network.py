@@ -61,14 +61,19 @@ class Network:
         )
 
 
-def library_variables(address: str) -> dict[str, str]:
-    """The variables that point Gloo, NCCL and HCCL at this address, but for any that are set."""
+def library_variables(address: str, ports: range = range(0)) -> dict[str, str]:
+    """The variables that point Gloo, NCCL and HCCL at this address, but for any that are set.
+
+    Only HCCL can be told its ports.
+    """
     interface = interface_of(address)
     networks = {
         "GLOO_SOCKET_IFNAME": interface,
         "NCCL_SOCKET_IFNAME": interface and f"={interface}",  # or eth1 would match eth10 too
         "HCCL_IF_IP": address,
     }
+    if ports and "HCCL_IF_BASE_PORT" not in os.environ:
+        networks["HCCL_HOST_SOCKET_PORT_RANGE"] = f"{ports[0]}-{ports[-1]}"
     return {name: value for name, value in networks.items() if value and name not in os.environ}
 
 

@@ -31,7 +31,7 @@ from spark_dist.cluster.executor.work import RankInfo, TaskResources, Work
 from spark_dist.cluster.executor.worker import environment, retire_if_on_device
 from spark_dist.cluster.planning.plan import Plan
 from spark_dist.cluster.report import Stopwatch
-from spark_dist.collective import Deadlines, Group
+from spark_dist.collective import Deadlines, Group, PeerLost
 from spark_dist.engines import Device
 from spark_dist.snapshots import Saved
 
@@ -106,9 +106,12 @@ class RankTask:
             outbox = Outbox(self.rendezvous.driver, self.rendezvous.credentials, index)
             outbox.queue("hello", (rendezvous.rank, socket.gethostname()))
             if result is None:
-                blocks = client.read(rendezvous.share.runs) if client else items
+                blocks = client.read(rendezvous.share.runs) if client else _from_executor(items)
                 placement = _AmongRanks(self, rendezvous, outbox)
-                result = self._encoded(run_on_executor(self.work, placement, blocks, cleanup))
+                outcome = run_on_executor(self.work, placement, blocks, cleanup)
+                if isinstance(outcome, Outcome):
+                    outbox.queue("returned", outcome.rank)
+                result = self._encoded(outcome)
             if isinstance(result, Failure):
                 outbox.queue("failure", result)
             outbox.close()
@@ -124,6 +127,14 @@ class RankTask:
             return itertools.chain(shards, encode(replace(outcome, value=value)))
         except Exception as error:  # an unpicklable value is this rank's failure
             return Failure.of(error, outcome.rank)
+
+
+def _from_executor(blocks: Iterable[Packed]) -> Iterator[Packed]:
+    """A task's input. The worker may outlive its executor for long enough to see it cut short."""
+    try:
+        yield from blocks
+    except (EOFError, ConnectionError) as error:
+        raise PeerLost(f"its executor stopped sending its blocks ({error!r})") from error
 
 
 @dataclass(frozen=True)
@@ -147,7 +158,9 @@ class _AmongRanks:
             cleanup.enter_context(environment(device.required_environment()))
         if task.backend != "tcp":
             address = rendezvous.endpoint.address[0] if rendezvous.endpoint else "127.0.0.1"
-            cleanup.enter_context(environment(library_variables(address)))
+            ports = task.rendezvous.network.ports
+            cleanup.enter_context(environment(library_variables(address, ports)))
+        task.work.prepare(device)
         budget = task.memory.budget(
             ranks_on_host=len(rendezvous.local_ranks) * task.concurrent_fits,
             rows=rendezvous.share.rows,

@@ -10,7 +10,7 @@ from spark_dist.cluster.data.block_format import Packed
 from spark_dist.cluster.data.table_format import RawColumns
 from spark_dist.cluster.executor.fit_work import run_fit
 from spark_dist.cluster.executor.work import RankInfo, TaskResources, Work
-from spark_dist.engines import create_engine
+from spark_dist.engines import Device, create_engine
 from spark_dist.engines.tables import Table, Workspace
 
 
@@ -23,6 +23,10 @@ class TableWork(Work[Table, tuple[object, Curves]]):
     engine: str
     progress: Callable[..., None] | None = None
     sharded = False
+
+    def prepare(self, device: Device) -> None:
+        if self.engine == "torch":
+            device.torch_device()
 
     def load(self, resources: TaskResources, blocks: Iterable[Packed]) -> Table:
         host, engine = (

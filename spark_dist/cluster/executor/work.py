@@ -77,6 +77,9 @@ class Work(ABC, Generic[Loaded, Value]):
     In a barrier stage, loading overlaps the rendezvous.
     """
 
+    def prepare(self, device: Device) -> None:
+        """Imports its large libraries, so that the memory budget counts them."""
+
     @abstractmethod
     def load(self, resources: TaskResources, blocks: Iterable[Packed]) -> Loaded: ...
 

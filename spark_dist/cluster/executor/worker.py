@@ -29,10 +29,15 @@ def retire_if_on_device() -> None:
     """
     maps = Path("/proc/self/maps")  # XGBoost and LightGBM start a GPU without PyTorch
     if has_device_context() or (maps.exists() and _DRIVERS.search(maps.read_bytes())):
-        from pyspark.serializers import SpecialLengths  # benchmarks use this module without Spark
+        retire()
 
-        # A worker that does not recognize the end of its input tells Spark not to reuse it.
-        SpecialLengths.END_OF_STREAM = -(2**31)
+
+def retire() -> None:
+    """Makes this worker exit after its task."""
+    from pyspark.serializers import SpecialLengths  # benchmarks use this module without Spark
+
+    # A worker that does not recognize the end of its input tells Spark not to reuse it.
+    SpecialLengths.END_OF_STREAM = -(2**31)
 
 
 def peak_memory() -> int:

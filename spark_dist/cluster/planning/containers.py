@@ -10,6 +10,8 @@ JVM_OVERHEAD_BYTES = 250 << 20
 """What the JVM itself takes outside its heap: classes, compiled code, threads and buffers."""
 WORKER_BYTES = 200 << 20
 """A Python worker with its libraries and compiled kernels, before any rows."""
+TORCH_WORKER_BYTES = 800 << 20
+"""The same with PyTorch. Its CUDA build takes 640 MiB to train a tiny module, even on CPUs."""
 STREAMING_WORKER_BYTES = 110 << 20
 """A Python worker that only sums the rows as they pass."""
 ROWS_SHARE = 0.6
@@ -27,22 +29,26 @@ def python_room(container_bytes: int | None) -> float:
     return math.inf if container_bytes is None else container_bytes - JVM_OVERHEAD_BYTES
 
 
-def has_room_for_a_rank(container_bytes: int | None, rows: float = 0) -> bool:
-    needed = WORKER_BYTES + max(LEAST_ROOM, _RESIDENT_BYTES_PER_ROW * rows)
+def worker_bytes(engine: str) -> int:
+    return TORCH_WORKER_BYTES if engine == "torch" else WORKER_BYTES
+
+
+def has_room_for_a_rank(container_bytes: int | None, worker: int, rows: float = 0) -> bool:
+    needed = worker + max(LEAST_ROOM, _RESIDENT_BYTES_PER_ROW * rows)
     return python_room(container_bytes) >= needed
 
 
-def ranks_with_room(container_bytes: int | None) -> float:
+def ranks_with_room(container_bytes: int | None, worker: int) -> float:
     """The most ranks that are worth running on an executor. At least 1."""
     if container_bytes is None:
         return math.inf
-    return max(1, python_room(container_bytes) // (WORKER_BYTES + _ROOM_PER_RANK))
+    return max(1, python_room(container_bytes) // (worker + _ROOM_PER_RANK))
 
 
-def overhead_for(ranks: int, data_bytes: float = 0) -> int:
+def overhead_for(ranks: int, worker: int, data_bytes: float = 0) -> int:
     """The bytes beyond the heap in which an executor's ranks keep all these rows in memory."""
     rows = max(ranks * _ROOM_PER_RANK, data_bytes / ROWS_SHARE)
-    return int(JVM_OVERHEAD_BYTES + ranks * WORKER_BYTES + rows)
+    return int(JVM_OVERHEAD_BYTES + ranks * worker + rows)
 
 
 def as_gibibytes(nbytes: float) -> str:

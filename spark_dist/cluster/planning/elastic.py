@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from spark_dist.cluster.planning.containers import ranks_with_room
 from spark_dist.cluster.planning.plan import (
     Cluster,
     Plan,
@@ -113,6 +112,7 @@ def replanned(
     plan: Plan, cluster: Cluster, wanted: int, *, deals_late: bool, elastic: bool
 ) -> Plan:
     """The plan of a retry on the cluster as it is now, with at most `wanted` ranks."""
+    cluster = replace(cluster, worker_bytes=plan.cluster.worker_bytes)
     slots = (capacity if plan.explicit else default_capacity)(cluster, plan.device)
     ranks = min(wanted, sum(slots.values())) or 1
     if not elastic:
@@ -126,7 +126,7 @@ def replanned(
 
 def _most_on_executor(cluster: Cluster, device: str, deals_late: bool) -> float:
     """The limit that memory sets. A task that brings its own blocks cannot be turned away."""
-    return ranks_with_room(cluster.container_bytes) if deals_late and device == "cpu" else math.inf
+    return cluster.ranks_with_room if deals_late and device == "cpu" else math.inf
 
 
 def wait_seconds(quorum: Quorum, ranks: int) -> float:

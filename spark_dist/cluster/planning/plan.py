@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from spark_dist.cluster.planning.containers import ranks_with_room
+from spark_dist.cluster.planning.containers import WORKER_BYTES, ranks_with_room
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import SettingError
 
@@ -42,6 +42,7 @@ class Cluster:
     `task_devices` and `task_cpus` are what the application's ordinary tasks ask for.
     `most_executors` is how many the application may come to have. `container_bytes` is an
     executor's memory beyond the JVM's heap, where YARN or Kubernetes enforces it.
+    `worker_bytes` is what a Python worker takes of that with the libraries that a fit needs.
     """
 
     master: str
@@ -53,6 +54,12 @@ class Cluster:
     fixed_threads: int | None = None
     most_executors: float = 0
     container_bytes: int | None = None
+    worker_bytes: int = WORKER_BYTES
+
+    @property
+    def ranks_with_room(self) -> float:
+        """The most CPU ranks that an executor's container has memory for."""
+        return ranks_with_room(self.container_bytes, self.worker_bytes)
 
     @property
     def is_local(self) -> bool:
@@ -183,7 +190,7 @@ def eventual_capacity(cluster: Cluster, device: str) -> float:
 
 def default_capacity(cluster: Cluster, device: str) -> dict[str, int]:
     """As `capacity`, but no more CPU ranks than an executor's container has memory for."""
-    most = ranks_with_room(cluster.container_bytes) if device == "cpu" else math.inf
+    most = cluster.ranks_with_room if device == "cpu" else math.inf
     return {name: int(min(slots, most)) for name, slots in capacity(cluster, device).items()}
 
 

@@ -122,6 +122,7 @@ def choose_route(
         most = min(fit.num_workers, eventual_capacity(cluster, fit.device))
         fit = replace(fit, num_workers=max(1, int(most)))
     check_request(cluster, fit.device, fit.num_workers)
+    cluster = replace(cluster, worker_bytes=containers.worker_bytes(fit.engine))
     is_plain = (fit.device, fit.engine, fit.num_workers) == ("cpu", "numpy", None)
     may_suit_driver = is_plain and fit.driver_bytes > 0 and not fit.sharded
     if is_plain:
@@ -225,17 +226,21 @@ def _without_tracker(
 def _check_container(cluster: Cluster, fit: Requirements, data: DataSize) -> None:
     is_ours_to_judge = fit.checks_container and fit.has_fallback and not fit.num_workers
     rows = data.rows / len(cluster.executors)
-    if is_ours_to_judge and not containers.has_room_for_a_rank(cluster.container_bytes, rows):
+    # PyTorch's size depends on its build, so it is a reason for advice, but not for a refusal.
+    has_room = containers.has_room_for_a_rank(
+        cluster.container_bytes, containers.WORKER_BYTES, rows
+    )
+    if is_ours_to_judge and not has_room:
         raise UnsupportedError(_shortage(cluster, fit, data.nbytes, "too little for a rank"))
 
 
 def _container_advice(cluster: Cluster, fit: Requirements, data: DataSize) -> str:
     if cluster.container_bytes is None or not fit.checks_container or data.nbytes is None:
         return ""
-    if not containers.has_room_for_a_rank(cluster.container_bytes):
+    if not containers.has_room_for_a_rank(cluster.container_bytes, cluster.worker_bytes):
         return _shortage(cluster, fit, data.nbytes, "so its container may be killed")
     ranks = max(default_capacity(cluster, fit.device).values())
-    room = containers.python_room(cluster.container_bytes) - ranks * containers.WORKER_BYTES
+    room = containers.python_room(cluster.container_bytes) - ranks * cluster.worker_bytes
     is_narrowed = ranks < max(capacity(cluster, fit.device).values()) and not fit.num_workers
     if is_narrowed and data.nbytes / len(cluster.executors) > containers.ROWS_SHARE * room:
         effect = f"so it runs only {ranks} rank(s), and their rows spill to disk"
@@ -245,7 +250,8 @@ def _container_advice(cluster: Cluster, fit: Requirements, data: DataSize) -> st
 
 def _shortage(cluster: Cluster, fit: Requirements, data_bytes: int | None, effect: str) -> str:
     ranks = max(capacity(cluster, fit.device).values())
-    needed = containers.overhead_for(ranks, (data_bytes or 0) / len(cluster.executors))
+    rows = (data_bytes or 0) / len(cluster.executors)
+    needed = containers.overhead_for(ranks, cluster.worker_bytes, rows)
     return (
         f"an executor has {(cluster.container_bytes or 0) >> 20:,} MiB outside the JVM's heap, "
         f"{effect}. Set spark.executor.memoryOverhead={containers.as_gibibytes(needed)}."

@@ -48,6 +48,7 @@ from spark_dist.cluster.routes.partials import TreeAggregation
 from spark_dist.cluster.routes.rerouting import first_that_starts
 from spark_dist.cluster.routes.rounds import Rounds
 from spark_dist.cluster.settings import Settings, misspelt, settings_of
+from spark_dist.engines import SpillFile
 from spark_dist.errors import (
     DataError,
     DeviceTooSmall,
@@ -309,6 +310,8 @@ class _Training:
         return width
 
     def _on_driver(self, store: BlockStore, work: FitWork | TableWork) -> _Trained:
+        if self._settings.encrypts_files():
+            SpillFile.encrypt_all()
         outcome = fit_on_driver(work, store.collect(), self._display.update)
         result, curves = outcome.value
         return _Trained(result, outcome.reports, curves)
@@ -337,7 +340,7 @@ class _Training:
         self, store: BlockStore, work: FitWork | TableWork, choice: RouteChoice
     ) -> _Trained:
         request, settings, plan = self._request, self._settings, choice.plan
-        backend = collective_backend_of_fit(plan, work.engine, settings.encrypted())
+        backend = collective_backend_of_fit(plan, work.engine, settings)
         backend = "tcp" if backend in self._faults else backend
         keep = partial(durable, level=request.shard_storage, backed_up=request.backs_up_shards)
         options = LaunchOptions(

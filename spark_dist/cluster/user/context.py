@@ -20,7 +20,7 @@ from spark_dist.cluster.user.checkpoint import Checkpoint
 from spark_dist.cluster.user.reports import Report
 from spark_dist.collective import RankTable
 from spark_dist.collective.buffers import is_tensor
-from spark_dist.engines import SpillFile
+from spark_dist.engines import Device, SpillFile
 from spark_dist.errors import SettingError
 
 if TYPE_CHECKING:
@@ -122,21 +122,22 @@ class Context(RankInfo):
 class UserWork(Work[_Frames, tuple[Value, list[Report]]]):
     """The `Work` of `spark_dist.run`: calls the user's function on an executor.
 
-    `named` is the torch backend that the user asked for by name, if any. `frames` are the names
-    of the further frames. `run` returns the function's value and all that it reported.
+    `frames` are the names of the further frames. `run` returns the function's value and all that
+    it reported.
     """
 
     function: Callable[[Context], Value]
-    named: str | None
-    ports: range
+    options: torchrun.TorchrunOptions
     frames: tuple[str, ...] = ()
+
+    def prepare(self, device: Device) -> None:
+        if self.options.named:
+            torchrun.prepare(self.options.named, device)
 
     def load(self, resources: TaskResources, blocks: Iterable[Packed]) -> _Frames:
         # Numba ignores OMP_NUM_THREADS, so it can be limited only if it is loaded beforehand.
         with contextlib.suppress(ImportError):
             importlib.import_module("numba")
-        if self.named:
-            torchrun.prepare(self.named, resources.device)
         file = resources.cleanup.enter_context(
             contextlib.closing(SpillFile(resources.budget.folder))
         )
@@ -167,12 +168,7 @@ class UserWork(Work[_Frames, tuple[Value, list[Report]]]):
             reports.append(one)
             outbox.queue("report", one)
 
-        if rank_info.group.backend != "tcp":
-            resources.cleanup.enter_context(
-                torchrun.launched(rank_info, self.ports, named=bool(self.named))
-            )
-        else:
-            resources.cleanup.callback(torchrun.reset_torch, rank_info.device, sys.excepthook)
+        resources.cleanup.enter_context(torchrun.launched(rank_info, self.options))
         checkpoint = Checkpoint(rank_info.rank, outbox, resources.saved)
         context = Context(**vars(rank_info), checkpoint=checkpoint, _frames=loaded, _report=report)
         with output.forwarded(outbox):

@@ -13,7 +13,11 @@ from spark_dist.cluster.backends.factory import backend_of
 from spark_dist.cluster.backends.launcher import Launched, LaunchOptions
 from spark_dist.cluster.control.progress import ProgressDisplay
 from spark_dist.cluster.planning.elastic import Patience
-from spark_dist.cluster.planning.hardware import collective_backend
+from spark_dist.cluster.planning.hardware import (
+    barred_backends,
+    check_backend_suits,
+    collective_backend,
+)
 from spark_dist.cluster.planning.route import (
     DataSize,
     Requirements,
@@ -26,6 +30,7 @@ from spark_dist.cluster.routes.rerouting import first_that_starts
 from spark_dist.cluster.settings import CHOICES, not_negative, one_of, positive
 from spark_dist.cluster.user.context import Context, UserWork, marker_column
 from spark_dist.cluster.user.reports import Report, ReportLog
+from spark_dist.cluster.user.torchrun import TorchrunOptions
 from spark_dist.collective import BACKENDS
 from spark_dist.errors import DataError
 
@@ -59,7 +64,7 @@ def run(
         num_workers: By default one for each free device or, on CPUs, for each free task slot.
         device: The Spark resource that each rank owns: auto, cpu, gpu or npu.
         backend: tcp, gloo, nccl or hccl. With auto, tensors on devices use the device's own, and
-            all else sockets. Under any but tcp, `init_process_group` works as under torchrun.
+            all else sockets. Under each, `init_process_group` works as under torchrun.
         timeout: Seconds that a collective waits for a live peer; `spark.dist.timeout` by default.
         retries: How often to call `fn` again after a rank has died, on fewer ranks if need be.
         on_report: Called on the driver, in a background thread, for each `ctx.report`.
@@ -80,18 +85,20 @@ def run(
     if num_workers is not None:
         num_workers = positive("num_workers", num_workers, int)
 
+    named = None if backend in ("auto", "tcp") else backend
+
     cluster = spark_backend.discover_cluster(device, num_workers)
     needs = Requirements(
         device=cluster.device_kind(device),
+        engine="torch" if named else "numpy",  # for its memory
         num_workers=num_workers,
         patience=Patience(settings.worker_wait(deadlines.timeout), insists=True),
         has_fallback=False,
         allow_rounds=False,
     )
     first = choose_route(cluster, needs, DataSize())  # refuses before the ETL, where it can
-    collective_backend(backend, first.plan, encrypted=False)
-    named = None if backend in ("auto", "tcp") else backend
-    work = UserWork(fn, named, settings.ports("ports"), tuple(frames or ()))
+    check_backend_suits(backend, first.plan.device)
+    ports = settings.ports("ports")
     name = f"run({getattr(fn, '__name__', type(fn).__name__)})"
     log = ReportLog(ProgressDisplay(name, settings.choice("progress") == "true"), on_report)
     stopwatch = Stopwatch()
@@ -109,16 +116,19 @@ def run(
             return choose_route(now, needs, DataSize(), setbacks)
 
         def follow(choice: RouteChoice) -> tuple[str, Launched[tuple[T, list[Report]]]]:
+            plan = choice.plan
+            torchrun = TorchrunOptions(named, ports, barred_backends(plan.ranks, settings))
+            work = UserWork(fn, torchrun, tuple(frames or ()))
             options = LaunchOptions(
-                collective_backend=collective_backend(backend, choice.plan, settings.encrypted()),
+                collective_backend=collective_backend(backend, plan, settings),
                 deadlines=deadlines,
                 retries=retries,
                 waits_for_slots=choice.waits_for_slots,
                 on_report=log.add,
             )
-            with spark_backend.named_jobs(f"{name}: {choice.plan.ranks} ranks"):
+            with spark_backend.named_jobs(f"{name}: {plan.ranks} ranks"):
                 launcher = spark_backend.launcher(store, options)
-                return options.collective_backend, launcher.launch(choice.plan, work)
+                return options.collective_backend, launcher.launch(plan, work)
 
         with stopwatch.phase("train"):
             choice, (used, done) = first_that_starts(choose, follow)

@@ -6,26 +6,32 @@ import os
 import socket
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from datetime import timedelta
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 
+from spark_dist.cluster.executor.network import library_variables
 from spark_dist.cluster.executor.work import RankInfo
-from spark_dist.cluster.executor.worker import environment
+from spark_dist.cluster.executor.worker import environment, retire
+from spark_dist.cluster.planning.hardware import torch_backend
+from spark_dist.cluster.user.master_store import MasterStore
+from spark_dist.cluster.user.process_groups import ProcessGroups
 from spark_dist.collective import RankTable, is_available
 from spark_dist.collective.rank_table import own_entry
-from spark_dist.collective.transport.handshake import listen
 from spark_dist.engines import DEVICE_KINDS, Device
 from spark_dist.errors import SettingError
 
-if TYPE_CHECKING:
-    from torch.distributed import Store
 
-_STORE_SECONDS = 300
-# Rank 0 keeps the store up this long for ranks that may still be reading it.
-_LINGER_SECONDS = 10.0
-_DONE = "spark_dist/done"
+@dataclass(frozen=True)
+class TorchrunOptions:
+    """How a user's function may start torch.distributed.
+
+    `named` is the torch backend that the user asked for by name, if any. `barred` has the torch
+    backends whose own sockets Spark's security settings forbid, each with the reason.
+    """
+
+    named: str | None
+    ports: range
+    barred: Mapping[str, str]
 
 
 def prepare(backend: str, device: Device) -> None:
@@ -38,15 +44,35 @@ def prepare(backend: str, device: Device) -> None:
 
 
 @contextlib.contextmanager
-def launched(rank_info: RankInfo, ports: range, *, named: bool) -> Iterator[None]:
-    """Provides torchrun's environment for the duration of the block.
+def launched(rank_info: RankInfo, options: TorchrunOptions) -> Iterator[None]:
+    """Provides torchrun's environment for the duration of the block. All ranks call it."""
+    store = MasterStore(rank_info, options.ports)
+    variables = _variables(rank_info) | library_variables(
+        rank_info.hosts[rank_info.rank], options.ports
+    )
+    with contextlib.ExitStack() as cleanup:
+        if rank_info.device.kind == "npu" and "RANK_TABLE_FILE" in os.environ:
+            # The site's table numbers its own ranks, not this job's.
+            file = cleanup.enter_context(tempfile.NamedTemporaryFile(suffix=".json"))
+            rank_table(rank_info).write(file.name)
+            variables["RANK_TABLE_FILE"] = file.name
+        usable = {"gloo", torch_backend(rank_info.device.kind)} - set(options.barred)
+        if options.named in usable:
+            store.open()
+        elif usable:
+            store.choose_port()
+        groups = ProcessGroups(rank_info, store if usable else None, options.barred)
+        cleanup.enter_context(groups.wrapping_torch())
+        cleanup.callback(store.close)
+        cleanup.enter_context(environment(variables | store.variables()))
+        cleanup.callback(_reset_torch, rank_info.device, sys.excepthook)
+        yield
 
-    Without a `named` backend torch is not loaded, so `init_process_group` serves the store.
-    """
+
+def _variables(rank_info: RankInfo) -> dict[str, object]:
     address, hosts = rank_info.hosts[rank_info.rank], list(dict.fromkeys(rank_info.hosts))
-    port, store = _master(rank_info, ports, named)
     index = rank_info.device.index
-    variables = {
+    variables: dict[str, object] = {
         **dict.fromkeys(("RANK", "ROLE_RANK"), rank_info.rank),
         **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), rank_info.world_size),
         # Programs choose their device by it, and Spark's choice need not start at 0.
@@ -56,23 +82,13 @@ def launched(rank_info: RankInfo, ports: range, *, named: bool) -> Iterator[None
         "GROUP_WORLD_SIZE": len(hosts),
         "ROLE_NAME": "default",
         "MASTER_ADDR": rank_info.hosts[0],
-        "MASTER_PORT": port,
-        "TORCHELASTIC_RUN_ID": f"spark_dist_{port}",
         "TORCHELASTIC_RESTART_COUNT": rank_info.attempt,
         "TORCHELASTIC_MAX_RESTARTS": rank_info.attempt,
-        "TORCHELASTIC_USE_AGENT_STORE": named,
     }
-    with contextlib.ExitStack() as cleanup:
-        if rank_info.device.kind == "npu" and "RANK_TABLE_FILE" in os.environ:
-            # The site's table numbers its own ranks, not this job's.
-            file = cleanup.enter_context(tempfile.NamedTemporaryFile(suffix=".json"))
-            rank_table(rank_info).write(file.name)
-            variables["RANK_TABLE_FILE"] = file.name
-        cleanup.enter_context(environment(variables))
-        if store is not None:
-            cleanup.callback(_leave_store, store, rank_info)
-        cleanup.callback(reset_torch, rank_info.device, sys.excepthook)
-        yield
+    if rank_info.device.kind == "cpu" and rank_info.world_size > 1:
+        # Without it, Hugging Face's libraries ignore the other ranks unless they find a GPU.
+        variables["ACCELERATE_USE_CPU"] = os.environ.get("ACCELERATE_USE_CPU", "true")
+    return variables
 
 
 def rank_table(rank_info: RankInfo) -> RankTable:
@@ -85,34 +101,12 @@ def rank_table(rank_info: RankInfo) -> RankTable:
     return RankTable.of_job(rank_info.group.all_gather_object(own))
 
 
-def _master(rank_info: RankInfo, ports: range, named: bool) -> tuple[int, "Store | None"]:
-    port, store, timeout = 0, None, timedelta(seconds=_STORE_SECONDS)
-    if rank_info.rank == 0:
-        with listen(rank_info.hosts[0], ports) as server:
-            port = server.getsockname()[1]
-            if named:
-                from spark_dist.collective.backends.torch_backend import serve_store
-
-                store = serve_store(server, timeout)
-    (port,) = rank_info.group.broadcast_object_list([port])
-    if named and rank_info.rank:
-        store = sys.modules["torch.distributed"].TCPStore(rank_info.hosts[0], port, timeout=timeout)
-    return port, store
-
-
-def _leave_store(store: "Store", rank_info: RankInfo) -> None:
-    deadline = time.monotonic() + _LINGER_SECONDS
-    with contextlib.suppress(RuntimeError):  # rank 0 has gone already
-        done = store.add(_DONE, 1)
-        while rank_info.rank == 0 and done < rank_info.world_size and time.monotonic() < deadline:
-            time.sleep(0.005)
-            done = store.add(_DONE, 0)
-
-
-def reset_torch(device: Device, excepthook: Callable[..., object]) -> None:
+def _reset_torch(device: Device, excepthook: Callable[..., object]) -> None:
     sys.excepthook = excepthook  # init_process_group wraps it each time
     if (torch := sys.modules.get("torch")) is None:
         return
+    if "accelerate" in sys.modules:  # it keeps its rank and its device for the process's life
+        retire()
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
     gc.collect()  # a model in a cycle keeps its process group's sockets, and device memory

@@ -101,9 +101,13 @@ class TorchBackend:
         seconds = min(SET_UP_SECONDS, channel.links.deadlines.timeout)
         port = np.zeros(1, np.int64)
         if channel.rank == 0:
-            self._store = serve_store(listen(channel.hosts[0]), timedelta(seconds=seconds))
-            port[0] = self._store.port
+            with contextlib.suppress(OSError):
+                server = listen(channel.hosts[0], channel.links.ports)
+                self._store = serve_store(server, timedelta(seconds=seconds))
+                port[0] = self._store.port
         self._tcp.broadcast(call, port, 0)
+        if not port[0]:
+            return f"{call} failed on rank {channel.members[0]}: none of spark.dist.ports is free"
         trial: Future[None] = Future()
         abandoned, deadline = threading.Event(), time.monotonic() + seconds
         arguments = int(port[0]), seconds, device, trial, abandoned
@@ -194,6 +198,8 @@ class TorchBackend:
             options._devices = [_native.ProcessGroupGloo.create_device(hostname=host)]
             return _native.ProcessGroupGloo(*store_rank_size, options)
         if self._name == "nccl":
+            if not torch.cuda.is_available():  # torch would abort the process
+                raise CollectiveError("PyTorch sees no GPU")
             options = _native.ProcessGroupNCCL.Options()
             options._timeout = timeout
             return _native.ProcessGroupNCCL(*store_rank_size, options)

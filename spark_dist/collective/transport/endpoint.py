@@ -28,7 +28,7 @@ class Endpoint:
         self._arrived = threading.Condition()
         self._closed = False
         self._listener = Listener(host, credentials, self._admit, ports)
-        self.address = self._listener.address
+        self.address, self.ports = self._listener.address, ports
 
     def call(self, address: Address, channel: int, rank: int, timeout: float) -> socket.socket:
         """Open a data connection, as `rank`."""

@@ -40,6 +40,7 @@ class Links:
         deadlines: Deadlines,
     ) -> None:
         self.rank, self.addresses, self.deadlines = rank, addresses, deadlines
+        self.ports = endpoint.ports if endpoint else ()
         self.activity = Activity()
         self.failure: BaseException | None = None
         self.opened: dict[tuple[int, int], socket.socket] = {}

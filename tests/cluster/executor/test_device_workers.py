@@ -139,18 +139,24 @@ def test_mllib_does_not_take_a_fit_that_asks_for_a_gpu(spark, monkeypatch):
         estimator.fit(dataset(spark, "breast_cancer"))
 
 
-@pytest.mark.skipif(is_available("nccl"), reason="needs NCCL to fail")
-def test_a_fit_passes_its_interface_to_nccl_and_falls_back_to_tcp(with_gpus, monkeypatch):
+@pytest.mark.skipif(is_available("hccl"), reason="needs HCCL to fail")
+def test_a_fit_passes_its_interface_to_the_backend_and_falls_back_to_tcp(with_gpus, monkeypatch):
     def fit(rows, group, **_):
         return os.environ.get("NCCL_SOCKET_IFNAME"), group.backend, group.all_reduce(np.ones(1))
 
-    monkeypatch.setattr(training, "collective_backend_of_fit", lambda *_: "nccl")
+    monkeypatch.setattr(training, "collective_backend_of_fit", lambda *_: "hccl")
     with_gpus.conf.set("spark.dist.interface", loopback := socket.if_indextoname(1))
     settings = {"device": "gpu", "engine": "numpy", "numWorkers": 2}
-    with pytest.warns(PerformanceWarning, match="could not connect by nccl"):
+    with pytest.warns(PerformanceWarning, match="could not connect by hccl"):
         found, report = train(with_gpus, fit, **settings)
     assert found == (f"={loopback}", "tcp", 2) and report.backend == "tcp"
     assert train(with_gpus, fit, **settings)[0] == (None, "tcp", 2)  # it is not tried again
+
+
+def test_hccl_keeps_to_the_ports():
+    name = "HCCL_HOST_SOCKET_PORT_RANGE"
+    assert library_variables("127.0.0.1", range(40000, 40100))[name] == "40000-40099"
+    assert name not in library_variables("127.0.0.1")
 
 
 def test_a_users_own_interface_is_kept(monkeypatch):

@@ -149,6 +149,18 @@ def test_a_small_container_gets_fewer_wider_ranks(overhead, ranks, cpus, advised
     assert ("spark.executor.memoryOverhead=9g" in choice.advice) == advised
 
 
+def test_a_container_holds_fewer_ranks_that_load_pytorch():
+    cluster, fit = (
+        replace(YARN, container_bytes=2400 * MEGABYTE),
+        replace(ITERATIVE, engine="torch"),
+    )
+    plan = choose_route(cluster, fit, LARGE).plan
+    assert (choose_route(cluster, ITERATIVE, LARGE).plan.ranks, plan.ranks) == (8, 4)
+    assert replanned(plan, cluster, 8, deals_late=True, elastic=False).ranks == 4
+    small = replace(YARN, container_bytes=819 * MEGABYTE)
+    assert "may be killed" in choose_route(small, fit, SMALL).advice
+
+
 def test_a_container_without_room_for_a_rank_leaves_the_fit_to_mllib():
     tight, small = (replace(YARN, container_bytes=size * MEGABYTE) for size in (384, 819))
     for cluster, fit, data in (

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import spark_dist
-from spark_dist.errors import RankError, SettingError
+from spark_dist.errors import RankError, RankLost, SettingError
 from tests.support.frames import dataset
 
 
@@ -71,8 +71,9 @@ def fail(how):
     ],
 )
 def test_the_first_real_cause_is_shown(spark, how, text):
-    with pytest.raises(RankError, match=text):
+    with pytest.raises(RankError, match=text) as raised:
         spark_dist.run(fail(how), num_workers=2)
+    assert isinstance(raised.value, RankLost) == (how == "kill")
     assert spark_dist.run(lambda ctx: ctx.rank, num_workers=1) == [0]
 
 

@@ -14,7 +14,7 @@ from pyspark.sql import functions as F
 from torch.testing import assert_close
 
 import spark_dist
-from spark_dist.errors import DataError, RankError
+from spark_dist.errors import DataError, RankError, SettingError
 from tests.support.frames import arrays, dataset
 
 
@@ -35,7 +35,11 @@ def train(batches, wrap=lambda model: model):
 def test_ddp_gives_the_single_process_result_and_leaves_nothing(spark):
     def work(ctx):
         assert not dist.is_initialized()
-        dist.init_process_group("gloo")
+        dist.init_process_group()
+        listening = [c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"]
+        assert {address.ip for address in listening} == {"127.0.0.1"}
+        assert int(os.environ["MASTER_PORT"]) in range(29610, 29630)
+        assert os.environ["ACCELERATE_USE_CPU"] == "true"
         assert (dist.get_rank(), dist.get_world_size()) == (ctx.rank, 2)
         assert (os.environ["LOCAL_RANK"], os.environ["LOCAL_WORLD_SIZE"]) == (str(ctx.rank), "2")
         loader = ctx.loader("features", "label", batch_size=16, dtype=torch.float64)
@@ -52,14 +56,42 @@ def test_ddp_gives_the_single_process_result_and_leaves_nothing(spark):
 
     x, y = (torch.tensor(values).split(32) for values in arrays("iris")[:2])
     expected = train(list(zip(x, y, strict=True)))
-    for _ in range(2):
+    spark.conf.set("spark.dist.ports", "29610-29629")
+    for backend in ("auto", "gloo", "auto"):
         found = spark_dist.run(
-            work, dataset(spark, "iris", "mixed", 1), num_workers=2, backend="gloo"
+            work, dataset(spark, "iris", "mixed", 1), num_workers=2, backend=backend
         )
         assert_close(found, [expected] * 2, rtol=1e-10, atol=1e-12)
     assert set(spark.sparkContext.parallelize(range(16), 16).map(leftovers).collect()) == {
         (False, False, 0)
     }
+
+
+def test_a_second_process_group_starts_afresh(spark):
+    def work(ctx):
+        for _ in range(2):
+            dist.init_process_group("gloo")
+            dist.all_reduce(total := torch.ones(1))
+            dist.destroy_process_group()
+        return total.item()
+
+    assert spark_dist.run(work, num_workers=2) == [2, 2]
+
+
+def test_a_rank_may_be_a_group_of_its_own(spark):
+    def work(ctx):
+        os.environ.update(RANK="0", WORLD_SIZE="1")
+        if ctx.rank:
+            dist.init_process_group("gloo")
+            return dist.get_world_size()
+
+    assert spark_dist.run(work, num_workers=2) == [None, 1]
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs NCCL to fail")
+def test_nccl_without_a_gpu_is_an_error_and_not_a_dead_worker(spark):
+    with pytest.raises(SettingError, match="nccl backend needs a GPU"):
+        spark_dist.run(lambda ctx: dist.init_process_group("nccl"), num_workers=1)
 
 
 def test_the_real_cause_is_shown_and_not_gloos_echo(spark):

@@ -2,11 +2,12 @@
 
 import threading
 import types
+from functools import partial
 
 import pytest
 import torch
 
-from spark_dist.collective import CollectiveError, is_available
+from spark_dist.collective import CollectiveError
 from spark_dist.collective.backends import torch_backend
 from spark_dist.collective.backends.torch_backend import TorchBackend
 from tests.support.ranks import on_ranks, outcomes
@@ -54,8 +55,25 @@ def test_one_ranks_error_ends_the_wait_of_all(firewall, monkeypatch):
     assert on_ranks(connect_and_add, 3, backend="gloo") == [(fault, "tcp", [3, 3])] * 3
 
 
-@pytest.mark.skipif(is_available("nccl"), reason="needs a build of PyTorch without NCCL")
-def test_a_build_without_the_backend_falls_back():
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs NCCL to fail")
+def test_nccl_without_a_gpu_falls_back():
+    for fault, *rest in on_ranks(connect_and_add, 2, backend="nccl"):
+        assert "nccl" in fault and rest == ["tcp", [2, 2]]
+
+
+def test_the_store_keeps_to_the_ranks_ports():
+    def port_of_store(ports, group):
+        group._world.links.ports = ports or [group._world.links.addresses[0][1]]
+        return group.connect_backend() or group._route.torch_backend()._store.port
+
+    ports = range(29630, 29640)
+    assert set(on_ranks(partial(port_of_store, ports), 2, backend="gloo")) < set(ports)
+    fault = "gloo set-up failed on rank 0: none of spark.dist.ports is free"
+    assert on_ranks(partial(port_of_store, None), 2, backend="gloo") == [fault] * 2
+
+
+def test_a_build_without_the_backend_falls_back(monkeypatch):
+    monkeypatch.setattr(torch_backend, "is_available", lambda name: False)
     fault = "the nccl backend needs a build of PyTorch that has it"
     assert on_ranks(connect_and_add, 2, backend="nccl") == [(fault, "tcp", [2, 2])] * 2
 

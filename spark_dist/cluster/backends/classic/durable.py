@@ -15,6 +15,9 @@ from spark_dist.errors import RankLost
 
 
 def checkpoint_folder(spark: SparkSession) -> str | None:
+    """Where tables may be checkpointed, if anywhere."""
+    if Settings(spark.conf).encrypts_files():  # Spark encrypts cached blocks, but not this folder
+        return None
     if is_remote(spark):
         return spark.conf.get("spark.checkpoint.dir", None)
     return spark.sparkContext.getCheckpointDir()
