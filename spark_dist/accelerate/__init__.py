@@ -3,7 +3,8 @@
 import atexit
 import sys
 
-from spark_dist.accelerate import hook, mismatch
+from spark_dist import import_hook
+from spark_dist.accelerate import mismatch
 from spark_dist.accelerate.ledger import LEDGER, Summary
 
 
@@ -19,14 +20,14 @@ def install(*, summary: bool = True) -> None:
     atexit.unregister(_print_summary)
     if summary:
         atexit.register(_print_summary)
-    hook.after_import("pyspark.ml", _take_over)
-    hook.after_import("xgboost.spark", _take_over)
+    import_hook.after_import("pyspark.ml", _take_over)
+    import_hook.after_import("xgboost.spark", _take_over)
 
 
 def uninstall() -> None:
     """Leaves later fits to MLlib."""
     atexit.unregister(_print_summary)
-    hook.cancel()
+    import_hook.cancel()
     if swap := sys.modules.get("spark_dist.accelerate.swap"):
         swap.give_back()
 

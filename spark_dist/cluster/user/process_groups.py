@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from urllib.parse import parse_qsl, urlparse
 
+from spark_dist import import_hook
 from spark_dist.cluster.executor.work import RankInfo
-from spark_dist.cluster.user import import_hook
 from spark_dist.cluster.user.master_store import MasterStore
 from spark_dist.collective import Group
 from spark_dist.errors import PerformanceWarning, SettingError
