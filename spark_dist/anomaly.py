@@ -17,8 +17,9 @@ from spark_dist.bridge.native.base import Native, NativeEstimator, NativeModel
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.data.checks import Columns
-from spark_dist.cluster.data.columns import quote, require_new_columns
+from spark_dist.cluster.data.columns import require_new_columns
 from spark_dist.cluster.routes.training import Source, train
+from spark_dist.column_names import quote
 from spark_dist.errors import SettingError
 
 __all__ = ["IsolationForest", "IsolationForestModel"]

@@ -48,9 +48,9 @@ class _OnePassEvaluator(SavedAsStock):
                 raise DataError(f"column '{name}' must hold vectors of probabilities")
             takes_vectors = key == "predicted" and param != "predictionCol"
             if kind == "vector" and takes_vectors:
-                selected.append(found.quoted)
+                selected.append(found.sql)
             else:
-                selected.append(f"double({finder.number(name).quoted})")
+                selected.append(f"double({finder.number(name).sql})")
             columns.append(RawColumn(key, name, kind))
         evaluation = Evaluation(metric, names)
         work = Aggregation(

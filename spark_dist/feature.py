@@ -27,6 +27,7 @@ from spark_dist.cluster.data.columns import Finder
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.routes.training import FitRequest, train
 from spark_dist.cluster.settings import Settings
+from spark_dist.column_names import is_plain
 from spark_dist.errors import DataError, SettingError, UnsupportedError
 
 __all__ = [
@@ -136,7 +137,7 @@ class Word2Vec(AcceleratedEstimator, mllib.Word2Vec):
             raise DataError(
                 f"column '{name}' must hold arrays of strings, not {kind.simpleString()}"
             )
-        if kind_of(kind) != "tokens" or name not in dataset.columns or "." in name or "`" in name:
+        if kind_of(kind) != "tokens" or name not in dataset.columns or not is_plain(name):
             raise UnsupportedError(f"column '{name}' has a collation, or its name is not plain")
         super()._check(dataset)
 

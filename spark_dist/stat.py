@@ -79,7 +79,7 @@ class ChiSquareTest(mllib.ChiSquareTest):
         )
         summarize = partial(chi_square.Contingency.of_batch, names=(featuresCol, labelCol))
         work = Aggregation(RawColumns(columns), summarize, chi_square.Contingency.merge)
-        selected = dataset.selectExpr(features.quoted, f"double({label.quoted})")
+        selected = dataset.selectExpr(features.sql, f"double({label.sql})")
         result = aggregate(selected, "ChiSquareTest", work).test()
         return _test_frame(dataset.sparkSession, result, flatten)
 

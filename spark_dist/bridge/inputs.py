@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 from spark_dist.bridge.params import plain_columns, value_of
 from spark_dist.bridge.persistence.conversions import Conversion, vector_sql
 from spark_dist.cluster.data.columns import Finder, Found, is_vector
+from spark_dist.column_names import is_plain, quote
 
 
 def helper_column(owner: Params, param: str) -> str:
@@ -49,7 +50,7 @@ class Inputs:
             if not (takes_arrays and is_readable and _is_plain(name, found)):
                 self._add(self._features_param, _as_vector(name, found), vector_sql(found.quoted))
         elif not _is_plain(name, found):
-            self._add(self._features_param, found.column, found.quoted)
+            self._add(self._features_param, found.column, found.sql)
 
     def add_offset(self) -> None:
         self.add_numbers("offsetCol")
@@ -62,7 +63,7 @@ class Inputs:
             if name := value_of(self._owner, param):
                 found = self._finder.number(name)
                 if found.type == T.BooleanType() or not _is_plain(name, found):
-                    self._add(param, found.column.cast("double"), f"double({found.quoted})")
+                    self._add(param, found.column.cast("double"), f"double({found.sql})")
 
     def column(self, param: str) -> str:
         """The name under which MLlib finds this Param's column; empty if it is not set."""
@@ -92,7 +93,7 @@ class Inputs:
 
 
 def _is_plain(name: str, found: Found) -> bool:
-    return found.quoted == f"`{name}`" and "." not in name
+    return is_plain(name) and found.quoted == quote(name)
 
 
 def _as_vector(name: str, found: Found) -> Column:

@@ -14,8 +14,8 @@ from scipy import stats
 from spark_dist.algorithms.linear import linear_regression
 from spark_dist.algorithms.selection.training_scores import TrainingScores
 from spark_dist.bridge.inputs import Inputs
-from spark_dist.cluster.data.columns import quote
 from spark_dist.cluster.report import table
+from spark_dist.column_names import quote
 
 _KNOWN_METRICS = (
     "accuracy",

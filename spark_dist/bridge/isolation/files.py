@@ -13,7 +13,7 @@ from spark_dist.errors import SparkDistError
 
 _PART = "trees"
 _SCHEMA = (
-    "treeID int, feature array<int>, threshold array<double>, left array<int>, size array<int>"
+    "treeID int, feature array<int>, threshold array<double>, `left` array<int>, size array<int>"
 )
 
 

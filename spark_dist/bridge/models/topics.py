@@ -24,9 +24,10 @@ from spark_dist.bridge.models.formats import SavedModel, saved_rows
 from spark_dist.bridge.params import has_jvm, value_of
 from spark_dist.cluster.backends.classic.jvm import java_session
 from spark_dist.cluster.backends.classic.store import estimated_bytes
-from spark_dist.cluster.data.columns import Finder, is_vector, quote
+from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.routes.aggregation import Aggregation, aggregate
+from spark_dist.column_names import quote
 from spark_dist.errors import DataError
 
 # From this many bytes of input times topics, batches repay the start of Python on the executors.
@@ -103,9 +104,9 @@ def corpus_bound(model: TopicModel, frame: DataFrame, column: str) -> likelihood
     """The bound on the frame's log likelihood, in one pass over it."""
     found = Finder(frame).features(column)
     if is_vector(found.type):
-        sql, raw = found.quoted, RawColumn(0, column, "vector")
+        sql, raw = found.sql, RawColumn(0, column, "vector")
     else:
-        sql, raw = f"CAST({found.quoted} AS array<double>)", RawColumn(0, column, "array")
+        sql, raw = f"CAST({found.sql} AS array<double>)", RawColumn(0, column, "array")
     work = Aggregation(
         RawColumns((raw,)), partial(likelihood.of_batch, model), likelihood.Bound.merge
     )

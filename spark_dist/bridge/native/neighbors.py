@@ -12,8 +12,9 @@ from spark_dist.algorithms.neighbors import exact
 from spark_dist.bridge.native import params as declare
 from spark_dist.bridge.native.base import KEY, Native, NativeModel
 from spark_dist.cluster.backends.classic.durable import pinned
-from spark_dist.cluster.data.columns import Finder, Found, quote
+from spark_dist.cluster.data.columns import Finder, Found, matching
 from spark_dist.cluster.routes.training import Source
+from spark_dist.column_names import quote
 from spark_dist.errors import DataError, SettingError
 
 MAX_NEIGHBORS = 10_000
@@ -103,7 +104,7 @@ class NeighborModel(NeighborParams, NativeModel):
 
         `threshold` is the largest distance to keep, or the least inner product.
         """
-        if distCol.lower() in ("query", "item"):
+        if matching(dataset, distCol, ("query", "item")):
             raise SettingError(f"the output column '{distCol}' already exists")
         keys, gaps = f"{KEY}_keys", f"{KEY}_distances"
         query = _as_struct(dataset, dataset.columns).alias("query")
@@ -140,7 +141,8 @@ class NeighborModel(NeighborParams, NativeModel):
         listed = F.collect_list(F.struct("place", "id"))
         ordered = F.array_sort(listed, lambda one, other: one["place"] - other["place"])
         ids = named.groupBy("key").agg(ordered["id"].alias("ids")).hint("merge")
-        none = F.array().cast(ids.schema["ids"].dataType)
+        # A setting can make `F.array()` one of strings, which some ids cannot be cast from.
+        none = F.array_repeat(F.lit(None).cast(kind), 0)
         return table.join(ids, "key", "left").select("key", F.coalesce("ids", none), "distances")
 
 

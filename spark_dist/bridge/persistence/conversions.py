@@ -17,10 +17,10 @@ from pyspark.ml.feature import SQLTransformer, VectorAssembler
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import types as T
 
+from spark_dist.column_names import as_sql, is_plain, quote, sql_string
 from spark_dist.saved_format import CONVERSIONS_MARK, PARAMS_MARK
 
-_IS_SPARK_3 = pyspark.__version__.startswith("3.")
-SQL_MAKES_VECTORS = not _IS_SPARK_3
+SQL_MAKES_VECTORS = not pyspark.__version__.startswith("3.")
 """Before Spark 4.0, SQL has no way to name the type of a vector."""
 
 
@@ -31,27 +31,28 @@ class Conversion(NamedTuple):
     sql: str
 
 
-def vector_sql(quoted: str) -> str:
+def vector_sql(path: str) -> str:
     """An expression for a column of arrays, or of vectors, as vectors.
 
     SQL can make a vector only by parsing JSON, in which doubles are exact. Where it cannot, the
     column is passed on as it is, so that stock Spark still scores vectors.
     """
+    column = as_sql(path)
     if not SQL_MAKES_VECTORS:
-        return quoted
-    text = f"to_json(named_struct('v', {quoted}))"
+        return column
+    text = f"to_json(named_struct('v', {column}))"
 
     def parsed_as(element: str) -> str:
         return f"CAST(from_json({text}, 'v array<{element}>').v AS array<double>)"
 
     doubles = (
-        f"CASE typeof({quoted}) WHEN 'array<float>' THEN {parsed_as('float')} "
+        f"CASE typeof({column}) WHEN 'array<float>' THEN {parsed_as('float')} "
         f"WHEN 'array<boolean>' THEN {parsed_as('boolean')} ELSE {parsed_as('double')} END"
     )
-    message = f"column {quoted} holds a null".encode().hex()
+    message = sql_string(f"column {path} holds a null")
     as_json = (
-        f"CASE WHEN typeof({quoted}) NOT LIKE 'array%' THEN {text} "
-        f"WHEN {text} LIKE '%null%' THEN raise_error(string(X'{message}')) "
+        f"CASE WHEN typeof({column}) NOT LIKE 'array%' THEN {text} "
+        f"WHEN {text} LIKE '%null%' THEN raise_error({message}) "
         f"ELSE to_json(named_struct('v', named_struct('type', 1, 'values', {doubles}))) END"
     )
     return f"from_json({as_json}, '{T.StructType().add('v', VectorUDT()).json()}').v"
@@ -59,9 +60,7 @@ def vector_sql(quoted: str) -> str:
 
 def converter(conversions: Mapping[str, Conversion], outputs: Mapping[str, str]) -> SQLTransformer:
     """The stage that adds a column for each Param. A comment in it records the conversions."""
-    added = ", ".join(
-        f"{one.sql} AS `{outputs[param].replace('`', '``')}`" for param, one in conversions.items()
-    )
+    added = ", ".join(f"{one.sql} AS {quote(outputs[param])}" for param, one in conversions.items())
     comment = CONVERSIONS_MARK + urllib.parse.quote(json.dumps(conversions))
     return SQLTransformer(statement=f"{comment}\nSELECT *, {added} FROM __THIS__")
 
@@ -74,16 +73,16 @@ def with_recorded_params(stock: Transformer, params: Mapping[str, str]) -> Pipel
 
 def assembling_stages(paths: list[str], output: str) -> list[Transformer]:
     """The stages that make a vector of these columns, which may be quoted or nested."""
-    # Before Spark 4.0, the assembler takes only plain names.
-    quoted = [path for path in paths if _IS_SPARK_3 and "`" in path]
-    aliases = {path: f"{output}_{index}" for index, path in enumerate(quoted)}
-    assembler = VectorAssembler(
-        inputCols=[aliases.get(path, path) for path in paths], outputCol=output
-    )
-    if not aliases:
-        return [assembler]
-    added = ", ".join(f"{path} AS `{alias}`" for path, alias in aliases.items())
-    return [SQLTransformer(statement=f"SELECT *, {added} FROM __THIS__"), assembler]
+    # The assembler takes no quoted name before Spark 4.0, and later may read one as a pattern.
+    inputs = [path if is_plain(path) else f"{output}_{at}" for at, path in enumerate(paths)]
+    # Serving knows a helper column by what follows the model's uid in its name.
+    param, conversions, aliases = output.rpartition("_")[2], {}, {}
+    for at, path in enumerate(paths):
+        if not is_plain(path):
+            key = f"{param}_{at}"
+            conversions[key], aliases[key] = Conversion(path, as_sql(path)), inputs[at]
+    assembler = VectorAssembler(inputCols=inputs, outputCol=output)
+    return [converter(conversions, aliases), assembler] if aliases else [assembler]
 
 
 def recorded_conversions(stage: Transformer) -> dict[str, Conversion]:

@@ -12,8 +12,9 @@ from pyspark.sql import types as T
 from spark_dist.algorithms.features.base import Attributes
 from spark_dist.algorithms.pipeline.steps import Ref
 from spark_dist.bridge import metadata
-from spark_dist.cluster.data.columns import Finder, Found, is_vector, quote
+from spark_dist.cluster.data.columns import Finder, Found, is_vector, matching
 from spark_dist.cluster.data.table_format import ColumnKind, RawColumn, RawColumns
+from spark_dist.column_names import is_plain, quote
 from spark_dist.errors import UnsupportedError
 
 VECTOR = VectorUDT()
@@ -59,7 +60,9 @@ class Scope:
         """Reads this frame from now on. It has all the columns of the one before."""
         self.frame = frame
         self._fields = {field.name: field for field in frame.schema}
-        self._folded = [field.name.lower() for field in frame.schema]
+        self._spellings: dict[str, list[str]] = {}
+        for field in frame.schema:
+            self._spellings.setdefault(field.name.lower(), []).append(field.name)
 
     def copy(self) -> "Scope":
         copied = copy.copy(self)
@@ -68,17 +71,17 @@ class Scope:
 
     def is_derived(self, name: str) -> bool:
         """Whether Spark might take the name for a stage's output, or for a part of one."""
-        first = name.replace("`", "").partition(".")[0].lower()
-        return any(own.lower() in (name.lower(), first) for own in self._derived)
+        first = name.replace("`", "").partition(".")[0]
+        return any(matching(self.frame, one, self._derived) for one in {name, first})
 
     def is_taken(self, name: str) -> bool:
-        return name.lower() in self._folded or self.is_derived(name)
+        return bool(self._in_frame(name)) or self.is_derived(name)
 
     def field(self, name: str) -> T.StructField:
         if name in self._derived:
             return self._derived[name].field
         _require_plain(name)
-        if name not in self._fields or self._folded.count(name.lower()) > 1:
+        if self._in_frame(name) != [name]:
             raise Unfusable(f"the frame has no single column with the exact name '{name}'")
         return self._fields[name]
 
@@ -139,12 +142,15 @@ class Scope:
     def read_fold(self, name: str) -> Ref:
         return self._read_raw(Finder(self.frame).number(name), name, "number", with_metadata=False)
 
+    def _in_frame(self, name: str) -> list[str]:
+        return matching(self.frame, name, self._spellings.get(name.lower(), ()))
+
     def _read_raw(self, found: Found, name: str, kind: ColumnKind, with_metadata: bool) -> Ref:
         with_metadata = with_metadata and bool(metadata.attribute_of(found.field))
         # The same for every scope of this frame, so that a search's pipelines share their columns.
         ref = Ref(name, -1 - 2 * get_args(ColumnKind).index(kind) - with_metadata)
         if ref not in self.raw:
-            sql = f"CAST({found.quoted} AS {_CASTS[kind]})" if kind in _CASTS else found.quoted
+            sql = f"CAST({found.sql} AS {_CASTS[kind]})" if kind in _CASTS else found.sql
             attributes = _attributes(found.field, kind) if with_metadata else Attributes()
             self.raw[ref] = Raw(kind, sql, attributes)
         return ref
@@ -179,8 +185,8 @@ def kind_of(data_type: T.DataType) -> ColumnKind | None:
 
 
 def _require_plain(name: str) -> None:
-    if not name or "." in name or "`" in name:
-        raise Unfusable(f"the column name '{name}' is empty, or has a dot or a backtick")
+    if not is_plain(name):
+        raise Unfusable(f"the column name '{name}' is empty or a star, or has a dot or a backtick")
 
 
 def _attributes(field: T.StructField, kind: ColumnKind) -> Attributes:

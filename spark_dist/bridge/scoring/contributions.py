@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from spark_dist.algorithms.trees.contributions import Explainer
 from spark_dist.bridge.models import tree_tables
 from spark_dist.bridge.params import P, has_jvm, value_of
-from spark_dist.cluster.data.columns import Finder
+from spark_dist.cluster.data.columns import Finder, matching
 from spark_dist.errors import SettingError
 
 # Spark hands over 10,000 rows at a time, and Arrow cannot hold much more of them.
@@ -41,7 +41,7 @@ def with_contributions(stock: Any, frame: DataFrame, name: str) -> DataFrame:
     if not has_jvm(stock):
         raise SettingError("contributionsCol is not available over Spark Connect")
     classifies, width = stock.hasParam("rawPredictionCol"), stock.numFeatures
-    if name in frame.columns:
+    if matching(frame, name, frame.columns):
         raise SettingError(f"contributionsCol is '{name}', and that column already exists")
     if (values := (width + 1) * (stock.numClasses if classifies else 1)) > MAX_VALUES:
         raise SettingError(

@@ -12,7 +12,8 @@ from spark_dist.algorithms.kmeans.nearest_center import center_distances
 from spark_dist.algorithms.mixture.em_step import LogDensity, Mixture
 from spark_dist.bridge.params import P, value_of
 from spark_dist.bridge.scoring.batches import batch_column
-from spark_dist.cluster.data.columns import quote, require_new_columns
+from spark_dist.cluster.data.columns import require_new_columns
+from spark_dist.column_names import quote
 from spark_dist.engines.matrix import by_density
 
 

@@ -1,6 +1,7 @@
 """Column resolution, on the driver: from users' column names to the columns that packers read."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pyspark.sql import Column, DataFrame
@@ -8,7 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.cluster.data.checks import Columns, RowColumn
-from spark_dist.column_names import name_parts
+from spark_dist.column_names import as_sql, name_parts, quote
 from spark_dist.errors import DataError, SettingError
 
 VECTOR_STRUCT = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"
@@ -24,7 +25,11 @@ SQL_TYPES: dict[str, T.DataType] = {
 
 @dataclass(frozen=True)
 class Found:
-    """A resolved column of a frame. `quoted` refers to it safely, whatever its name contains."""
+    """A resolved column of a frame. `quoted` is its path, as the frame spells it.
+
+    Refer to it by `column`, or in SQL text by `sql`. No name or setting changes what those mean,
+    which is not so of `frame[quoted]`, or of `quoted` in SQL text.
+    """
 
     quoted: str
     field: T.StructField
@@ -34,12 +39,26 @@ class Found:
         return F.col(self.quoted)
 
     @property
+    def sql(self) -> str:
+        return as_sql(self.quoted)
+
+    @property
     def type(self) -> T.DataType:
         return self.field.dataType
 
 
-def quote(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
+def matching(frame: DataFrame, name: str, names: Iterable[str]) -> list[str]:
+    """Those of `names` that the frame's session takes for `name`.
+
+    Case is ignored unless `spark.sql.caseSensitive` is set, which is read only if it matters.
+    """
+    folded = name.lower()
+    alike = [one for one in names if one.lower() == folded]
+    exact = [one for one in alike if one == name]
+    if alike == exact:
+        return exact
+    setting = str(frame.sparkSession.conf.get("spark.sql.caseSensitive"))
+    return exact if setting.strip().lower() == "true" else alike
 
 
 def is_vector(data_type: T.DataType) -> bool:
@@ -105,29 +124,28 @@ class Finder:
         return found
 
     def _walk(self, parts: list[str], name: str) -> Found | None:
-        exact = self._frame.sparkSession.conf.get("spark.sql.caseSensitive") == "true"
-        fold = str if exact else str.lower
         within: T.DataType = self._frame.schema
         path = []
         for part in parts:
-            fields = within.fields if isinstance(within, T.StructType) else []
-            matches = [field for field in fields if fold(field.name) == fold(part)]
+            struct = within if isinstance(within, T.StructType) else T.StructType()
+            matches = matching(self._frame, part, struct.names)
             if len(matches) > 1:
                 raise DataError(f"column '{name}' is ambiguous: the frame has it more than once")
             if not matches:
                 return None
-            path.append(quote(matches[0].name))
-            within = matches[0].dataType
-        return Found(".".join(path), matches[0])
+            field = struct[matches[0]]
+            path.append(quote(field.name))
+            within = field.dataType
+        return Found(".".join(path), field)
 
 
 def require_new_columns(frame: DataFrame, *names: str) -> None:
     """Refuses output columns that the frame has, or that have the same name."""
-    taken = [name.lower() for name in frame.columns]
+    taken = list(frame.columns)
     for name in names:
-        if name.lower() in taken:
+        if matching(frame, name, taken):
             raise SettingError(f"the output column '{name}' already exists")
-        taken.append(name.lower())
+        taken.append(name)
 
 
 def features_of(finder: Finder, features: str | tuple[str, ...]) -> Column:

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.cluster.data import block_format
-from spark_dist.cluster.data.columns import is_vector, quote
+from spark_dist.cluster.data.columns import is_vector
 from spark_dist.cluster.data.table_format import RawColumns
 
 if TYPE_CHECKING:
@@ -39,25 +39,26 @@ def features_by_arrow(selected: DataFrame, size: block_format.BlockSize) -> Arro
 def table_by_arrow(frame: DataFrame, raw: RawColumns) -> ArrowPacking:
     from spark_dist.cluster.data.arrow_table_packer import pack_table
 
-    plain = frame.toDF(*(f"c{index}" for index in range(len(raw.columns))))
-    unwrapped = (
-        F.unwrap_udt(field.name).alias(field.name) if is_vector(field.dataType) else field.name
-        for field in plain.schema
-    )
     kinds = [column.kind for column in raw.columns]
-    return ArrowPacking(plain.select(*unwrapped), lambda batches: pack_table(batches, kinds))
+    return ArrowPacking(_by_position(frame), lambda batches: pack_table(batches, kinds))
 
 
 def rows_by_arrow(frame: DataFrame) -> ArrowPacking:
     """Whole rows as Arrow. Vectors and other user-defined types travel as their structs."""
     from spark_dist.cluster.data.arrow_packer import pack_whole
 
-    for field in frame.schema:
-        if isinstance(field.dataType, T.UserDefinedType):
-            frame = frame.withColumn(field.name, F.unwrap_udt(F.col(quote(field.name))))
-    # mapInArrow looks columns up by name, which fails on dots and duplicates.
-    names = frame.columns
-    plain = frame.toDF(*(f"c{index}" for index in range(len(names))))
+    names, plain = frame.columns, _by_position(frame)
     return ArrowPacking(
         plain, lambda batches: pack_whole(batch.rename_columns(names) for batch in batches)
     )
+
+
+def _by_position(frame: DataFrame) -> DataFrame:
+    """The columns as c0, c1 and so on, with user-defined types as their structs.
+
+    mapInArrow looks columns up by name, which fails on dots and duplicates.
+    """
+    kinds = {f"c{index}": field.dataType for index, field in enumerate(frame.schema)}
+    wrapped = [name for name, kind in kinds.items() if isinstance(kind, T.UserDefinedType)]
+    plain = frame.toDF(*kinds)
+    return plain.withColumns({name: F.unwrap_udt(name) for name in wrapped}) if wrapped else plain

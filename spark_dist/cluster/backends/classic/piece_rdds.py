@@ -47,6 +47,6 @@ def cached_as_frame(spark: SparkSession, stage: RDD) -> DataFrame:
 def _parsed(spark: SparkSession, arrays: JavaObject) -> DataFrame:
     binary = java_names().org.apache.spark.sql.Encoders.BINARY()
     return DataFrame(java_session(spark).createDataset(arrays, binary).toDF(), spark).selectExpr(
-        f"int(string(substring(value, 1, {_DIGITS}))) AS table",
+        f"int(string(substring(value, 1, {_DIGITS}))) AS `table`",
         f"substring(value, {_DIGITS + 1}) AS block",
     )

@@ -67,7 +67,7 @@ class FramePartitions(Partitions[Item]):
     def output(self, barrier: bool = False, profile: ResourceProfile | None = None) -> DataFrame:
         """A row of `table` and `block` for each `Piece`; other items are for `items_of`."""
         write = VersionChecked(functools.partial(_as_batches, self.read))
-        return self.frame.mapInArrow(write, "table int, block binary", barrier, profile)
+        return self.frame.mapInArrow(write, "`table` int, block binary", barrier, profile)
 
 
 def of_blocks(frame: DataFrame, count: int) -> FramePartitions[Packed]:
