@@ -1,6 +1,10 @@
-"""What every registered estimator must do."""
+"""What every registered estimator must do.
+
+`SPARK_DIST_TEST_SQL=strict` or `legacy` runs these tests under that set of SQL settings.
+"""
 
 import inspect
+import os
 
 import numpy as np
 import pytest
@@ -16,11 +20,19 @@ from spark_dist.bridge.params import PYTHON_PARAMS, value_of
 from spark_dist.bridge.registry import estimators
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.errors import DataError
+from tests.support import sql_settings
 from tests.support.cases import CASES, WITHOUT_FEATURES, ours, outputs, stock, storage_of
 from tests.support.frames import arrays, dataset, frame_of
 from tests.support.serving import assert_same_column, assert_serves_as_spark, records_of
 
 _fitted = {}
+
+
+@pytest.fixture
+def spark(spark):
+    chosen = os.environ.get("SPARK_DIST_TEST_SQL")
+    with sql_settings.applied(spark, sql_settings.SETS[chosen] if chosen else {}):
+        yield spark
 
 
 @pytest.fixture(params=list(estimators()))
@@ -31,6 +43,22 @@ def name(request):
 with_features = pytest.mark.parametrize(
     "name", [name for name in estimators() if name not in WITHOUT_FEATURES]
 )
+
+
+def one_for_each(trait, but=()):
+    """For a test of shared code: an estimator for each value that `trait` has among them."""
+    first = {trait(one): name for name, one in reversed(estimators().items()) if name not in but}
+    return pytest.mark.parametrize("name", sorted(first.values()))
+
+
+def way_of_scoring(estimator):
+    model = estimator.model_class
+    return model._transform, model._score, model.features_param, model.takes_arrays
+
+
+def way_of_packing(estimator):
+    has_one_pass = estimator._one_pass, hasattr(estimator.algorithm, "from_moments")
+    return estimator._columns, estimator._request, estimator.spec.inputs, has_one_pass
 
 
 @pytest.fixture
@@ -118,6 +146,7 @@ def test_layout_does_not_change_the_model(spark, name, model, params, storage, p
         assert (report.route, len(report.ranks)) == ("barrier", params["numWorkers"])
 
 
+@one_for_each(way_of_packing)
 def test_the_arrow_route_gives_the_same_model(spark, name, model):
     spark.conf.set("spark.dist.packer", "arrow")
     other = ours(name).fit(dataset(spark, CASES[name].data, "mixed", 4))
@@ -125,8 +154,20 @@ def test_the_arrow_route_gives_the_same_model(spark, name, model):
     assert_same_model(name, other, model)
 
 
-def test_the_same_fit_gives_the_same_bits(name, frame, model):
-    assert_array_equal(CASES[name].numbers(ours(name).fit(frame)), CASES[name].numbers(model))
+def test_the_same_rows_give_the_same_bits_whatever_the_names_and_settings(
+    spark, name, frame, model
+):
+    estimator, names = ours(name), {column: f"{column} (${{env:HOME}})" for column in frame.columns}
+    for param, value in estimator.extractParamMap().items():
+        if param.name.endswith("Col") and value in names:
+            estimator.set(param, names[value])
+    expected = outputs(model, frame, CASES[name].output)
+    with sql_settings.applied(spark, sql_settings.STRICT):
+        twins = {other.upper(): F.lit(0) for other in names.values()}
+        renamed = frame.toDF(*names.values()).withColumns({"id": F.col(names["id"]), **twins})
+        other = estimator.fit(renamed)
+        assert_array_equal(CASES[name].numbers(other), CASES[name].numbers(model))
+        assert_array_equal(outputs(other, renamed, CASES[name].output), expected)
 
 
 @with_features
@@ -139,33 +180,40 @@ def test_ranks_without_rows_add_nothing(spark, name):
     assert_same_model(name, many, one)
 
 
-@with_features
-def test_arrays_and_plain_columns(name, frame, model, tmp_path):
-    case = CASES[name]
-    names = [f"x.{index}" for index in range(arrays(case.data)[0].shape[1])]
+def other_forms(name, frame):
+    """The frame with arrays and with plain columns, each with the Params that read it."""
+    names = [f"x.{index}" for index in range(arrays(CASES[name].data)[0].shape[1])]
     as_arrays = frame.withColumn("features", vector_to_array("features"))
     plain = as_arrays.select(
         "id", "label", "weight", *(F.col("features")[i].alias(n) for i, n in enumerate(names))
     )
-    for rows, params in (
-        (as_arrays, {}),
-        (
-            plain,
-            {"featuresCols": names, "inputCol": None} if name == "PCA" else {"featuresCols": names},
-        ),
-    ):
+    unset = {"inputCol": None} if name == "PCA" else {}
+    return (as_arrays, {}), (plain, {"featuresCols": names, **unset})
+
+
+@with_features
+def test_arrays_and_plain_columns(name, frame, model):
+    output, added = CASES[name].output, model.transform(frame).columns[len(frame.columns) :]
+    expected = outputs(model, frame, output)
+    for rows, params in other_forms(name, frame):
         other = ours(name, **params).fit(rows)
         assert_same_model(name, other, model, rtol=1e-12)
-        added = model.transform(frame).columns[len(frame.columns) :]
         assert other.transform(rows).columns == rows.columns + added
-        scored = outputs(other, rows, case.output)
-        assert_allclose(scored, outputs(model, frame, case.output))
-        PipelineModel([other]).write().overwrite().save(str(tmp_path / "pipeline"))
+        assert_allclose(outputs(other, rows, output), expected)
+
+
+@one_for_each(way_of_scoring, but=WITHOUT_FEATURES)
+def test_a_saved_pipeline_reads_arrays_and_plain_columns(name, frame, tmp_path):
+    output = CASES[name].output
+    for rows, params in other_forms(name, frame):
+        model = ours(name, **params).fit(rows)
+        scored = outputs(model, rows, output)
+        PipelineModel([model]).write().overwrite().save(str(tmp_path / "pipeline"))
         loaded = PipelineModel.load(str(tmp_path / "pipeline"))
-        assert_array_equal(outputs(loaded, rows, case.output), scored)
+        assert_array_equal(outputs(loaded, rows, output), scored)
         served = serving.load(tmp_path / "pipeline").predict(records_of(rows))
-        assert list(served.columns) == added
-        assert_same_column(served[case.output], scored, case.output)
+        assert rows.columns + list(served.columns) == model.transform(rows).columns
+        assert_same_column(served[output], scored, output)
 
 
 def test_the_model_is_mllibs(name, frame, model):
@@ -195,15 +243,19 @@ def test_transform_is_lazy(frame, model):
     assert model.transform(doomed).schema == model.transform(frame).schema
 
 
-def test_transform_of_a_stream(spark, name, frame, model, tmp_path):
+@one_for_each(way_of_scoring)
+def test_transform_of_a_stream(spark, frame, model, tmp_path):
     frame.write.parquet(str(tmp_path / "in"))
     scored = model.transform(spark.readStream.schema(frame.schema).parquet(str(tmp_path / "in")))
     writer = scored.writeStream.option("checkpointLocation", str(tmp_path / "checkpoint"))
     writer.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
     streamed = spark.read.parquet(str(tmp_path / "out"))
     assert sorted(streamed.collect()) == sorted(model.transform(frame).collect())
+
+
+def test_a_stream_is_not_fitted(spark, name, frame, tmp_path):
     with pytest.raises(DataError, match="not a stream"):
-        ours(name).fit(scored.select(frame.columns))
+        ours(name).fit(spark.readStream.schema(frame.schema).parquet(str(tmp_path)))
 
 
 def test_a_saved_model_loads_as_ours_and_as_mllibs(name, frame, model, tmp_path):
@@ -259,15 +311,14 @@ def test_none_is_what_mllib_makes_of_it_or_the_default(spark, name):
         assert value_of(estimator, param.name) == expected, param.name
 
 
-def test_the_defaults_of_pysparks_signature_fit(name, frame):
+def test_the_defaults_of_pysparks_signature_fit(name, frame, model):
     signature = inspect.signature(stock_class(estimators()[name])).parameters
     nones = {key: None for key, one in signature.items() if one.default is None}
     estimator = estimators()[name](**{**nones, **CASES[name].params})
     zeros = dict.fromkeys({"seed", "topicConcentration"} & nones.keys(), 0)
     estimator.setParams(**dict.fromkeys(zeros))
-    assert_array_equal(
-        *map(CASES[name].numbers, (estimator.fit(frame), ours(name, **zeros).fit(frame)))
-    )
+    expected = ours(name, **zeros).fit(frame) if zeros else model
+    assert_array_equal(*map(CASES[name].numbers, (estimator.fit(frame), expected)))
 
 
 def test_an_empty_frame(name, frame):
