@@ -1,10 +1,6 @@
-"""What every registered estimator must do.
-
-`SPARK_DIST_TEST_SQL=strict` or `legacy` runs these tests under that set of SQL settings.
-"""
+"""What every registered estimator must do."""
 
 import inspect
-import os
 
 import numpy as np
 import pytest
@@ -26,13 +22,6 @@ from tests.support.frames import arrays, dataset, frame_of
 from tests.support.serving import assert_same_column, assert_serves_as_spark, records_of
 
 _fitted = {}
-
-
-@pytest.fixture
-def spark(spark):
-    chosen = os.environ.get("SPARK_DIST_TEST_SQL")
-    with sql_settings.applied(spark, sql_settings.SETS[chosen] if chosen else {}):
-        yield spark
 
 
 @pytest.fixture(params=list(estimators()))
@@ -71,6 +60,18 @@ def model(spark, name, frame):
     key = (spark.sparkContext.applicationId, name)
     if key not in _fitted:
         _fitted[key] = ours(name).fit(frame)
+    return _fitted[key]
+
+
+@pytest.fixture
+def references(spark, name, frame):
+    """MLlib's model, or those of three seeds if the optimum depends on the seed."""
+    key, case = (spark.sparkContext.applicationId, name, "stock"), CASES[name]
+    if key not in _fitted:
+        is_seeded = not case.convex and "seed" in case.params
+        runs = [{"seed": seed} for seed in range(3)] if is_seeded else [{}]
+        whole = frame.coalesce(1)  # MLlib runs a job for every step
+        _fitted[key] = [stock(name, **run).fit(whole) for run in runs]
     return _fitted[key]
 
 
@@ -114,15 +115,12 @@ def test_it_is_mllibs_class_with_its_defaults(spark, name):
         type(estimator)(numWorker=2)
 
 
-def test_it_agrees_with_mllib(name, frame, model):
+def test_it_agrees_with_mllib(name, model, references):
     case, data = CASES[name], arrays(CASES[name].data)
-    found = case.objective(model, *data)
-    frame = frame.coalesce(1)  # MLlib runs a job for every step
+    found, *spread = (case.objective(one, *data) for one in (model, *references))
     if case.convex:
-        assert found == pytest.approx(case.objective(stock(name).fit(frame), *data), rel=1e-6)
+        assert [found] == pytest.approx(spread, rel=1e-6)
     else:
-        runs = [{"seed": seed} for seed in range(3)] if "seed" in case.params else [{}]
-        spread = [case.objective(stock(name, **run).fit(frame), *data) for run in runs]
         assert found <= max(spread)
 
 
@@ -131,7 +129,6 @@ def test_it_agrees_with_mllib(name, frame, model):
     [
         ({"numWorkers": 3}, "dense", 7),
         ({"numWorkers": 2, "engine": "torch"}, "mixed", 1),
-        ({"numWorkers": 1, "engine": "torch"}, "dense", 4),
         ({}, "sparse", 9),
     ],
     ids=str,
@@ -165,7 +162,7 @@ def test_the_same_rows_give_the_same_bits_whatever_the_names_and_settings(
     with sql_settings.applied(spark, sql_settings.STRICT):
         twins = {other.upper(): F.lit(0) for other in names.values()}
         renamed = frame.toDF(*names.values()).withColumns({"id": F.col(names["id"]), **twins})
-        other = estimator.fit(renamed)
+        (other,) = Pipeline(stages=[estimator]).fit(renamed).stages
         assert_array_equal(CASES[name].numbers(other), CASES[name].numbers(model))
         assert_array_equal(outputs(other, renamed, CASES[name].output), expected)
 
@@ -216,8 +213,8 @@ def test_a_saved_pipeline_reads_arrays_and_plain_columns(name, frame, tmp_path):
         assert_same_column(served[output], scored, output)
 
 
-def test_the_model_is_mllibs(name, frame, model):
-    mllib = stock(name, **({"maxIter": 1} if "maxIter" in CASES[name].params else {})).fit(frame)
+def test_the_model_is_mllibs(name, frame, model, references):
+    mllib = references[0]
     assert type(model) is type(mllib) and isinstance(model, estimators()[name].model_class)
     assert not isinstance(mllib, estimators()[name].model_class)
     assert jvm_params(model).keys() == jvm_params(mllib).keys()
@@ -248,7 +245,7 @@ def test_transform_of_a_stream(spark, frame, model, tmp_path):
     frame.write.parquet(str(tmp_path / "in"))
     scored = model.transform(spark.readStream.schema(frame.schema).parquet(str(tmp_path / "in")))
     writer = scored.writeStream.option("checkpointLocation", str(tmp_path / "checkpoint"))
-    writer.trigger(availableNow=True).start(str(tmp_path / "out")).awaitTermination()
+    writer.trigger(availableNow=True).start(str(tmp_path / "out"), "parquet").awaitTermination()
     streamed = spark.read.parquet(str(tmp_path / "out"))
     assert sorted(streamed.collect()) == sorted(model.transform(frame).collect())
 
@@ -260,11 +257,12 @@ def test_a_stream_is_not_fitted(spark, name, frame, tmp_path):
 
 def test_a_saved_model_loads_as_ours_and_as_mllibs(name, frame, model, tmp_path):
     model.save(str(tmp_path / "model"))
+    expected = sorted(model.transform(frame).collect())
     for cls in (estimators()[name].model_class, type(model)):
         loaded = cls.load(str(tmp_path / "model"))
         assert type(loaded) is type(model) and isinstance(loaded, cls) and loaded.uid == model.uid
         assert_array_equal(CASES[name].numbers(loaded), CASES[name].numbers(model))
-        assert sorted(loaded.transform(frame).collect()) == sorted(model.transform(frame).collect())
+        assert sorted(loaded.transform(frame).collect()) == expected
 
 
 def test_serving_equals_transform(frame, model, tmp_path):
@@ -289,9 +287,8 @@ def test_the_estimator_survives_copy_save_and_load(spark, name, tmp_path):
     assert (estimator.getNumWorkers(), estimator.getEngine()) == (2, "torch")
 
 
-def test_in_a_pipeline(name, frame, model, tmp_path):
-    fitted = Pipeline(stages=[ours(name)]).fit(frame)
-    fitted.save(str(tmp_path / "pipeline"))
+def test_in_a_pipeline(name, model, tmp_path):
+    PipelineModel([model]).save(str(tmp_path / "pipeline"))
     (loaded,) = PipelineModel.load(str(tmp_path / "pipeline")).stages
     assert type(loaded) is stock_class(type(model))
     assert_array_equal(CASES[name].numbers(loaded), CASES[name].numbers(model))

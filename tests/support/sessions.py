@@ -9,6 +9,8 @@ import time
 
 from pyspark import TaskContext
 
+from tests.support import sql_settings
+
 _current = {}
 # The optimizing compiler never pays here. OpenBLAS's threaded LU overflows Java's default stack.
 SHORT_LIVED = (
@@ -38,6 +40,8 @@ def settings_for(master):
     }
     if os.environ.get("SPARK_DIST_TEST_DEFAULTS"):
         base = {name: value for name, value in base.items() if not name.startswith(_TUNING)}
+    if chosen := os.environ.get("SPARK_DIST_TEST_SQL"):
+        base |= sql_settings.SETS[chosen]
     if master.startswith("local["):
         base["spark.python.daemon.module"] = "tests.support.daemon"
     return base

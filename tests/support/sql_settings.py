@@ -1,6 +1,6 @@
-"""Sets of the SQL settings that change names, casts, case or Arrow's batches.
+"""Sets of the SQL settings that change names, casts, case, saved files or Arrow's batches.
 
-A release of Spark ignores those that it lacks.
+A release of Spark ignores those that it lacks. `SPARK_DIST_TEST_SQL` names a set for every test.
 """
 
 import contextlib
@@ -25,13 +25,16 @@ STRICT = _settings("""
     session.timeZone=Asia/Kathmandu
     timestampType=TIMESTAMP_NTZ
     datetime.java8API.enabled=true
+    parquet.compression.codec=zstd
     execution.arrow.useLargeVarTypes=true
+    execution.arrow.compression.codec=zstd
     execution.arrow.maxRecordsPerBatch=37
     execution.arrow.pyspark.enabled=true
     execution.arrow.pyspark.validateSchema.enabled=true
     execution.pandas.convertToArrowArraySafely=true
     execution.pandas.structHandlingMode=row
     execution.pythonUDF.pandas.preferIntExtensionDtype=true
+    execution.pythonUDF.mapInBatch.legacy.acceptAnyIterable.enabled=false
 """)
 LEGACY = _settings("""
     parser.quotedRegexColumnNames=true
@@ -42,9 +45,14 @@ LEGACY = _settings("""
     session.timeZone=America/St_Johns
     jsonGenerator.ignoreNullFields=false
     function.concatBinaryAsString=true
+    sources.default=json
+    files.maxRecordsPerFile=50
+    parquet.compression.codec=lz4
     parquet.binaryAsString=true
     parquet.writeLegacyFormat=true
     legacy.sizeOfNull=true
+    legacy.doLooseUpcast=true
+    legacy.raiseErrorWithoutErrorClass=true
     legacy.identifierClause=true
     legacy.allowNegativeScaleOfDecimal=true
     legacy.castComplexTypesToString.enabled=true
