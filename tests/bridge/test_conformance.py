@@ -40,6 +40,11 @@ def one_for_each(trait, but=()):
     return pytest.mark.parametrize("name", sorted(first.values()))
 
 
+def way_of_converting(estimator):
+    model = estimator.model_class
+    return model._as_pipeline, model._to_java, model.write, model.features_param, model.takes_arrays
+
+
 def way_of_scoring(estimator):
     model = estimator.model_class
     return model._transform, model._score, model.features_param, model.takes_arrays
@@ -199,7 +204,7 @@ def test_arrays_and_plain_columns(name, frame, model):
         assert_allclose(outputs(other, rows, output), expected)
 
 
-@one_for_each(way_of_scoring, but=WITHOUT_FEATURES)
+@one_for_each(way_of_converting, but=WITHOUT_FEATURES)
 def test_a_saved_pipeline_reads_arrays_and_plain_columns(name, frame, tmp_path):
     output = CASES[name].output
     for rows, params in other_forms(name, frame):

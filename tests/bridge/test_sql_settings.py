@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from pyspark import ml
-from pyspark.ml import evaluation, feature, regression, tuning
+from pyspark.ml import classification, evaluation, feature, regression, tuning
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.util import JavaMLReader
 from pyspark.sql import functions as F
@@ -17,6 +17,7 @@ from spark_dist import serving
 from spark_dist.anomaly import IsolationForest, IsolationForestModel
 from spark_dist.bridge.persistence.conversions import SQL_MAKES_VECTORS
 from spark_dist.bridge.scoring.recommending import recommend
+from spark_dist.classification import LogisticRegression
 from spark_dist.clustering import LDA, KMeans
 from spark_dist.column_names import as_sql, quote
 from spark_dist.errors import DataError, SettingError
@@ -117,6 +118,18 @@ def test_evaluators_and_statistics(frame):
     (found,) = ChiSquareTest.test(frame, "x [all]", "a+").collect()
     tables = (crosstab(column, VALUES[:, 0]).count for column in VALUES.T)
     assert_allclose(found.statistics, [chi2_contingency(one).statistic for one in tables])
+
+
+@strict_only
+def test_a_summary_is_stocks(spark, frame):
+    names = {"featuresCol": "x [all]", "labelCol": "class?", "predictionCol": "p (x)"}
+    rows = frame.select("x [all]", (F.col("a+") - 1).alias("class?"))
+    found, expected = (
+        one(regParam=0.5, **names).fit(rows).summary
+        for one in (LogisticRegression, classification.LogisticRegression)
+    )
+    assert_allclose(found.precisionByLabel, expected.precisionByLabel)
+    assert found.predictions.columns == expected.predictions.columns
 
 
 @strict_only
