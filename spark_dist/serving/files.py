@@ -19,6 +19,7 @@ from spark_dist.serving.csv_files import CsvDialect, is_csv
 from spark_dist.serving.csv_files.model_inputs import ModelInputs, column_name
 from spark_dist.serving.parquet_files import read_parquet
 from spark_dist.serving.predictor import Predictor, Scored
+from spark_dist.serving.steps import Fold
 
 
 @dataclass
@@ -64,7 +65,7 @@ def score_file(
                 except DataError as error:
                     place = _first_fault(predictor, batch, error, report.read)
                     raise DataError(f"{source}: {place}") from None
-                scored = _joined(batch.rows, added)
+                scored = _joined(batch.rows, added, predictor.fold)
                 scored = _as_text(scored) if is_csv(target) else scored
                 report.read += len(batch.rows)
                 report.written += len(scored)
@@ -118,11 +119,11 @@ def _first_fault(predictor: Predictor, batch: _Batch, error: DataError, earlier_
     return f"line {batch.lines[good]:,}: {error}"
 
 
-def _joined(rows: pa.Table, added: pd.DataFrame) -> pa.Table:
+def _joined(rows: pa.Table, added: pd.DataFrame, fold: Fold) -> pa.Table:
     # The metadata of Spark and of pandas describes the old columns only.
     result = rows.take(added.index.to_numpy()).replace_schema_metadata()
-    replaced = {name.lower() for name in added.columns}
-    result = result.drop_columns([one for one in result.column_names if one.lower() in replaced])
+    replaced = set(map(fold, added.columns))
+    result = result.drop_columns([one for one in result.column_names if fold(one) in replaced])
     for name, values in added.items():
         result = result.append_column(name, _for_arrow(values))
     return result

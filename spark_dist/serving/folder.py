@@ -12,6 +12,7 @@ from scipy import sparse
 
 from spark_dist.errors import SparkDistError, UnsupportedError
 from spark_dist.saved_format import (
+    INPUT_SCHEMA,
     MANIFEST,
     MODEL_EXTRAS,
     NESTED_MODEL,
@@ -19,7 +20,7 @@ from spark_dist.saved_format import (
     check_manifest,
     check_version,
 )
-from spark_dist.serving.steps import Earlier
+from spark_dist.serving.steps import Earlier, Fold
 
 _OLDEST_SPARK = (3, 0)
 _CHECKSUM_MAGIC = b"crc\0"
@@ -28,7 +29,7 @@ _CHECKSUM_MAGIC = b"crc\0"
 class SavedStage:
     """A saved stage. A Param that is asked for must have a value, unless a default is given."""
 
-    def __init__(self, path: Path, earlier: Earlier) -> None:
+    def __init__(self, path: Path, earlier: Earlier, fold: Fold = str.lower) -> None:
         self.path, self.earlier = path, earlier
         self.metadata = self._json("metadata")
         if VERSION_KEY in self.metadata:
@@ -45,6 +46,8 @@ class SavedStage:
         if (path / MANIFEST).exists():
             files = {file.relative_to(path).as_posix() for file in path.glob("*/*")}
             check_manifest(self._json(MANIFEST), files, str(path))
+        is_exact = (path / INPUT_SCHEMA).exists() and self._json(INPUT_SCHEMA).get("caseSensitive")
+        self.fold: Fold = str if is_exact else fold
         self.set_params = dict(self.metadata["paramMap"])
         if (path / MODEL_EXTRAS).exists():
             extras = self._json(MODEL_EXTRAS)
@@ -56,7 +59,7 @@ class SavedStage:
         """The stage that is saved in a folder of this one."""
         if not (path := self.path.joinpath(*names)).is_dir():
             raise self.missing("/".join(names))
-        return SavedStage(path, self.earlier)
+        return SavedStage(path, self.earlier, self.fold)
 
     def unwrapped(self) -> "SavedStage":
         """MLlib's model, if this is the Python stage in which spark_dist saved it."""

@@ -34,8 +34,9 @@ def load(
     make_forks_safe()
     folder, declared = local_folder(path), schema.declared_types(column_types or {})
     steps = read_folder(folder)
-    recorded = schema.recorded_types(SavedStage(folder, {}))
-    return Predictor(list(schema.typed(steps, declared, recorded)), columns)
+    root = SavedStage(folder, {})
+    typed = schema.typed(steps, declared, schema.recorded_types(root), root.fold)
+    return Predictor(list(typed), columns, root.fold)
 
 
 def local_folder(path: str | os.PathLike[str]) -> Path:

@@ -12,7 +12,7 @@ from spark_dist.serving import conversion
 from spark_dist.serving.column_types import readings
 from spark_dist.serving.columns import Column, Kind, Labels
 from spark_dist.serving.rows import Rows
-from spark_dist.serving.steps import Field, Step, written_as
+from spark_dist.serving.steps import Field, Fold, Step, written_as
 from spark_dist.serving.unseen import UnseenValues
 
 _TYPES: dict[Kind, type | tuple[type, ...]] = {
@@ -46,16 +46,22 @@ class Plan:
     """
 
     def __init__(
-        self, steps: Sequence[Step], wanted: Sequence[str] | None, skipped: Collection[int] = ()
+        self,
+        steps: Sequence[Step],
+        wanted: Sequence[str] | None,
+        fold: Fold,
+        skipped: Collection[int] = (),
     ) -> None:
         written: dict[str, tuple[int, int]] = {}
         sources: dict[int, list[_Place]] = {}
         for number, step in enumerate(steps):
             if number not in skipped:
-                sources[number] = [written_as(one.name, written) or one for one in step.inputs]
+                sources[number] = [
+                    written_as(one.name, written, fold) or one for one in step.inputs
+                ]
                 named = ((at, field) for at, field in enumerate(step.outputs) if field.name)
-                written |= {field.name.lower(): (number, at) for at, field in named}
-        results = _results(steps, written, wanted)
+                written |= {fold(field.name): (number, at) for at, field in named}
+        results = _results(steps, written, wanted, fold)
         self.outputs = [steps[number].outputs[at] for number, at in results]
 
         needed = {number for number, _ in results}
@@ -155,16 +161,19 @@ def _edges_of_untyped(inputs: Sequence[Field], calls: Sequence[_Call]) -> dict[i
 
 
 def _results(
-    steps: Sequence[Step], written: dict[str, tuple[int, int]], wanted: Sequence[str] | None
+    steps: Sequence[Step],
+    written: dict[str, tuple[int, int]],
+    wanted: Sequence[str] | None,
+    fold: Fold,
 ) -> list[tuple[int, int]]:
     shown = {name: place for name, place in written.items() if not steps[place[0]].is_internal}
     if wanted is None:
         return list(shown.values())
     for name in wanted:
-        if name.lower() not in shown:
+        if fold(name) not in shown:
             known = ", ".join(steps[number].outputs[at].name for number, at in shown.values())
             raise SettingError(f"the model has no output column '{name}'. It has: {known}")
-    return list(dict.fromkeys(shown[name.lower()] for name in wanted))
+    return list(dict.fromkeys(shown[fold(name)] for name in wanted))
 
 
 def _arguments(call: _Call, columns: list[Column]) -> list[Column]:

@@ -13,7 +13,7 @@ from spark_dist.errors import SettingError
 from spark_dist.serving.columns import Column, Kind, Labels, numbers
 from spark_dist.serving.plan import Plan
 from spark_dist.serving.rows import Given, Rows, rows_of
-from spark_dist.serving.steps import Step
+from spark_dist.serving.steps import Fold, Step
 from spark_dist.serving.unseen import UnseenValues
 from spark_dist.serving.vector_array import VectorArray
 
@@ -37,12 +37,12 @@ class Scored(NamedTuple):
 class Predictor:
     """A saved model or pipeline, ready to score rows. Several threads may use it at once."""
 
-    def __init__(self, steps: Sequence[Step], columns: Sequence[str] | None) -> None:
+    def __init__(self, steps: Sequence[Step], columns: Sequence[str] | None, fold: Fold) -> None:
         if isinstance(columns, str):
             raise SettingError(f"columns must be a list of names, such as [{columns!r}]")
         wanted = None if columns is None else list(columns)
-        self._plan_without = functools.lru_cache(functools.partial(Plan, steps, wanted))
-        self.plan = self._plan_without(())
+        self._plan_without = functools.lru_cache(functools.partial(Plan, steps, wanted, fold))
+        self.fold, self.plan = fold, self._plan_without(())
         self.least_plan = self._plan_without(tuple(self.plan.optional))
 
     @property

@@ -75,13 +75,15 @@ class Step:
         return replace(self, outputs=tuple(replace(one, type=pa.list_(of)) for one, of in pairs))
 
 
+Fold = Callable[[str], str]
+"""Gives a name as Spark compared it in the fit: in lower case, unless case was significant."""
 Earlier = Mapping[str, Field]
-"""The columns that earlier stages write, by their names in lower case."""
+"""The columns that earlier stages write, by their folded names."""
 
 
-def written_as(name: str, written: Mapping[str, T]) -> T | None:
-    """The entry of the column that a Param names, among those in lower case that stages write."""
-    return written.get(name.lower()) or written.get(".".join(name_parts(name.lower())))
+def written_as(name: str, written: Mapping[str, T], fold: Fold) -> T | None:
+    """The entry of the column that a Param names, among the folded ones that stages write."""
+    return written.get(fold(name)) or written.get(".".join(name_parts(fold(name))))
 
 
 def step_of(stage: str, transform: Transform, source: Field, output: Field) -> Step:

@@ -29,7 +29,7 @@ from spark_dist.stat import ChiSquareTest
 from spark_dist.tuning import TrainValidationSplit
 from tests.support import sql_settings
 from tests.support.cases import outputs
-from tests.support.serving import records_of
+from tests.support.serving import assert_serves_as_spark, records_of
 
 # As a pattern, each name of the first line matches another column, or none, or is malformed.
 NAMES = ["a+", "a.a", "price (€)", "it's\\", "*", "w`x"]
@@ -166,15 +166,17 @@ def test_a_forest_is_saved(spark, frame, tmp_path):
 
 
 @strict_only
-def test_names_that_differ_in_case_are_other_columns(spark, frame):
-    rows = frame.select("id", LABEL, F.col("a+").alias("x"), F.col("aaa").alias("X"))
+def test_names_that_differ_in_case_are_other_columns(spark, frame, tmp_path):
+    rows = frame.select("id", LABEL, F.col("aaa").alias("X"))
     stages = [
+        feature.Binarizer(threshold=1.5, inputCol="X", outputCol="x"),
         feature.VectorAssembler(inputCols=["X", "x"], outputCol="v"),
         feature.MaxAbsScaler(inputCol="v", outputCol="V"),
         regression.LinearRegression(featuresCol="V", labelCol=LABEL),
     ]
-    found, expected = (one(stages=stages).fit(rows).stages[-1] for one in (Pipeline, ml.Pipeline))
-    assert_allclose(found.coefficients, expected.coefficients)
+    found, expected = (one(stages=stages).fit(rows) for one in (Pipeline, ml.Pipeline))
+    assert_allclose(*(one.stages[-1].coefficients for one in (found, expected)))
+    assert_serves_as_spark(found, rows, tmp_path)
     model = KMeans(k=2, featuresCols=["X"], distanceCol="ID").fit(rows)
     centers = np.ravel(model.clusterCenters())
     assert_allclose(

@@ -35,6 +35,7 @@ from spark_dist.clustering import DBSCAN, DBSCANModel
 from spark_dist.errors import DataError, FallbackWarning, SettingError, UnsupportedError
 from spark_dist.neighbors import NearestNeighbors
 from spark_dist.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
+from tests.support import sql_settings
 from tests.support.cases import CASES, ours, outputs, stock, storage_of
 from tests.support.frames import arrays, dataset, frame_of
 from tests.support.pipelines import messy
@@ -65,6 +66,18 @@ def test_nothing_is_left_in_the_scratch_folder(spark, tmp_path):
     spark.conf.set("spark.dist.scratchDir", str(tmp_path))
     model = ours("LogisticRegression", numWorkers=3).fit(dataset(spark, "breast_cancer"))
     assert len(model.fitReport.ranks) == 3 and not list(tmp_path.iterdir())
+
+
+def test_names_under_strict_sql_settings(spark, tmp_path):
+    frame, names = dataset(spark, "diabetes"), {"featuresCol": "unit price", "labelCol": "y (net)"}
+    expected = outputs(stock("LinearRegression", regParam=0.0).fit(frame), frame)
+    with sql_settings.applied(spark, sql_settings.STRICT):
+        rows = frame.withColumn("features", vector_to_array("features"))
+        rows = rows.toDF("id", *names.values(), "weight")
+        model = ours("LinearRegression", regParam=0.0, numWorkers=2, **names).fit(rows)
+        PipelineModel([model]).save(str(tmp_path / "model"))
+        for one in (model, PipelineModel.load(str(tmp_path / "model"))):
+            assert_allclose(outputs(one, rows), expected, rtol=1e-6)
 
 
 def test_a_scratch_folder_that_does_not_work(spark, tmp_path):

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from spark_dist.bridge.boosters.lightgbm_model import LightGBMModel
 from spark_dist.bridge.params import value_of
-from spark_dist.cluster.data.columns import quote
+from spark_dist.column_names import quote
 from spark_dist.errors import SettingError
 
 if TYPE_CHECKING:

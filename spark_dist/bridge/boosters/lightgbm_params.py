@@ -30,6 +30,7 @@ from spark_dist.bridge.native.params import (
     whole,
 )
 from spark_dist.bridge.params import value_of
+from spark_dist.cluster.data.columns import matching
 from spark_dist.errors import SettingError
 
 _NATIVE_NAMES = {
@@ -268,12 +269,12 @@ class LightGBMParams(
 
     def _output_columns(self, dataset: DataFrame) -> dict[str, str]:
         """The names of the columns that scoring adds to the frame, by Param."""
-        taken, found = {name.lower() for name in dataset.columns}, {}
+        taken, found = list(dataset.columns), {}
         for param in _OUTPUTS:
             if name := value_of(self, param):
-                if name.lower() in taken:
+                if matching(dataset, name, taken):
                     raise SettingError(f"{param} is '{name}', and that column already exists")
-                taken.add(name.lower())
+                taken.append(name)
                 found[param] = name
         return found
 

@@ -15,9 +15,9 @@ from spark_dist.algorithms.neural.options import ModuleSource
 from spark_dist.bridge.torch.files import Fitted, SavedWithoutPickle
 from spark_dist.bridge.torch.params import TorchParams
 from spark_dist.bridge.torch.scoring import Scorer
-from spark_dist.cluster.data.columns import quote
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings
+from spark_dist.column_names import quote
 from spark_dist.errors import SettingError
 
 M = TypeVar("M", bound="TorchModel")

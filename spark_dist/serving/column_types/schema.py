@@ -13,7 +13,7 @@ from spark_dist.saved_format import INPUT_SCHEMA, check_version
 from spark_dist.serving.column_types import spark_types
 from spark_dist.serving.columns import Kind
 from spark_dist.serving.folder import SavedStage
-from spark_dist.serving.steps import Field, Step, written_as
+from spark_dist.serving.steps import Field, Fold, Step, written_as
 
 _OUTPUT_TYPES: dict[Kind, pa.DataType] = {
     "number": pa.float64(),
@@ -59,7 +59,10 @@ def declared_types(column_types: Mapping[str, str | SparkType]) -> dict[str, pa.
 
 
 def typed(
-    steps: Sequence[Step], declared: Mapping[str, pa.DataType], recorded: Mapping[str, pa.DataType]
+    steps: Sequence[Step],
+    declared: Mapping[str, pa.DataType],
+    recorded: Mapping[str, pa.DataType],
+    fold: Fold,
 ) -> Iterator[Step]:
     """The steps with their fields' types.
 
@@ -70,7 +73,7 @@ def typed(
     written: dict[str, Field] = {}
 
     def input_of(step: Step, field: Field) -> Field:
-        if earlier := written_as(field.name, written):
+        if earlier := written_as(field.name, written, fold):
             return _with_type(field, earlier.type) or field
         if (kind := _find(field.name, declared)) is None:
             found = (_with_type(field, _find(field.name, one)) for one in (recorded, saved))
@@ -91,7 +94,7 @@ def typed(
         if step.for_type:
             outputs = (replace(outputs[0], type=first.type),)
             apply = apply if first.type is None else step.for_type(first.type)
-        written |= {one.name.lower(): one for one in outputs}
+        written |= {fold(one.name): one for one in outputs}
         yield replace(step, inputs=inputs, outputs=outputs, apply=apply)
 
 

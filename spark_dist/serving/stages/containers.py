@@ -44,7 +44,7 @@ def pipeline(stage: SavedStage) -> Iterator[Step]:
             inputs = (replace(one, name=originals.get(one.name, one.name)) for one in step.inputs)
             is_internal = step.is_internal or step.outputs[0].name in helpers
             yield replace(step, inputs=tuple(inputs), is_internal=is_internal)
-            earlier |= {field.name.lower(): field for field in step.outputs}
+            earlier |= {stage.fold(field.name): field for field in step.outputs}
 
 
 def _stages(pipeline: SavedStage) -> list[SavedStage]:

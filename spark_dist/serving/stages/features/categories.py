@@ -63,7 +63,7 @@ def string_indexer(stage: SavedStage) -> Iterator[Step]:
 
 def index_to_string(stage: SavedStage) -> Iterator[Step]:
     ((name, output),) = stage.column_pairs()
-    source = stage.earlier.get(name.lower())
+    source = stage.earlier.get(stage.fold(name))
     if not (labels := stage.texts("labels") or (source.labels if source else ())):
         raise unsupported(stage, f"it has no labels, and column '{name}' brings none. Set labels.")
     lookup = LabelLookup(pa.array(labels, pa.large_string()))

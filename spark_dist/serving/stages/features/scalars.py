@@ -98,7 +98,7 @@ def binarizer(stage: SavedStage) -> Iterator[Step]:
     every = stage.numbers("thresholds") if has_several else [stage.number("threshold")] * len(pairs)
     for (name, output), threshold in zip(pairs, every, strict=True):
         of_numbers = Binarizer(threshold, keeps_nulls=stage.version < _BINARIZES_NULLS)
-        known = stage.earlier.get(name.lower())
+        known = stage.earlier.get(stage.fold(name))
         written = Field(output, known.kind if known else "number or vector")
         of_vectors = VectorBinarizer(threshold, spark_version=stage.version)
         apply = functools.partial(_binarize, of_numbers, of_vectors)
