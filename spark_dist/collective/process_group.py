@@ -22,21 +22,19 @@ from torch._C._distributed_c10d import (
     _create_work_from_future,
 )
 
+from spark_dist.collective.backends.base import STAND_IN
 from spark_dist.collective.group import Group
 from spark_dist.collective.world import Work
-
-BACKEND = "spark_dist"
-"""The name by which torch knows it."""
 
 Tensors = list[Tensor]
 _OPS = {"sum": "SUM", "avg": "AVG", "prod": "PRODUCT", "min": "MIN", "max": "MAX"}
 
 
 def register() -> None:
-    """Makes `BACKEND` a backend whose options are a ready `GroupAdapter`."""
-    if BACKEND not in dist.Backend.backend_list:
+    """Makes `STAND_IN` a backend whose options are a ready `GroupAdapter`."""
+    if STAND_IN not in dist.Backend.backend_list:
         devices = [kind for kind in ("cpu", "cuda", "npu") if hasattr(torch, kind)]
-        dist.Backend.register_backend(BACKEND, lambda _, ready: ready, True, devices)
+        dist.Backend.register_backend(STAND_IN, lambda _, ready: ready, True, devices)
 
 
 class GroupAdapter(dist.ProcessGroup):
@@ -47,10 +45,12 @@ class GroupAdapter(dist.ProcessGroup):
         self._group, self._name = group, name
 
     def getBackendName(self) -> str:
-        return BACKEND
+        return STAND_IN
 
     def getGroupName(self) -> str:
         return self._name
+
+    group_name = property(getGroupName)  # torch 2.4 would ask a native backend, and it has none
 
     def barrier(self, opts: object = None) -> dist.Work:
         self._group.barrier()
@@ -169,4 +169,4 @@ def _op(options: AllreduceOptions | ReduceOptions | ReduceScatterOptions | None)
     for ours, torchs in _OPS.items():
         if options is None or options.reduceOp == getattr(dist.ReduceOp, torchs):
             return ours
-    raise ValueError(f"the {BACKEND} backend reduces only by {', '.join(_OPS.values())}")
+    raise ValueError(f"the {STAND_IN} backend reduces only by {', '.join(_OPS.values())}")

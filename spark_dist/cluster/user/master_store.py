@@ -32,6 +32,7 @@ class MasterStore:
         self._rank_info, self._ports = rank_info, ports
         self._port = _NO_PORT
         self._store: Store | None = None
+        self._process, self._uses = os.getpid(), 0
 
     def variables(self) -> dict[str, str]:
         """The environment variables that lead torch to it."""
@@ -56,8 +57,7 @@ class MasterStore:
             port = self._store.port
         self._port = int(rank_info.group.broadcast(port))
         if rank_info.rank:
-            connect = sys.modules["torch.distributed"].TCPStore
-            self._store = connect(rank_info.hosts[0], self._port, timeout=_STORE_TIMEOUT)
+            self._store = self._client()
 
     def choose_port(self) -> None:
         """Names a port that is free now, for a child process to serve its own store."""
@@ -66,6 +66,19 @@ class MasterStore:
             with contextlib.suppress(OSError), listen(self._rank_info.hosts[0], self._ports) as one:
                 port = one.getsockname()[1]
         self._port = int(self._rank_info.group.broadcast(port))
+
+    def is_at(self, host: str | None, port: str | None) -> bool:
+        """Whether that is its address. A forked child may not use its parent's connections."""
+        own = self._rank_info.hosts[0], str(self._port)
+        return (host, port) == own and os.getpid() == self._process
+
+    def fresh(self) -> "Store":
+        """A connection that sees no earlier process group's keys. The first one opens the store."""
+        if self._store is None:
+            self.open()
+            os.environ.update(self.variables())
+        self._uses += 1
+        return sys.modules["torch.distributed"].PrefixStore(f"use {self._uses}", self._client())
 
     def close(self) -> None:
         rank_info, store, self._store = self._rank_info, self._store, None
@@ -80,10 +93,6 @@ class MasterStore:
                 time.sleep(0.005)
                 done = store.add(_DONE, 0)
 
-    def open_if_meant(self) -> None:
-        """Opens it, unless the function has named another address for its rendezvous."""
-        address = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
-        if address == (self._rank_info.hosts[0], str(self._port)):
-            self.close()  # an earlier process group's keys would mislead this one
-            self.open()
-            os.environ.update(self.variables())
+    def _client(self) -> "Store":
+        connect = sys.modules["torch.distributed"].TCPStore
+        return connect(self._rank_info.hosts[0], self._port, timeout=_STORE_TIMEOUT)

@@ -1,24 +1,39 @@
 """Takes part in a user's calls of `init_process_group` and `new_group`. Runs on executors.
 
 torch has no public hook for either, so its rendezvous handlers and its function that makes a group
-are wrapped while the user's function runs.
+are wrapped while the user's function runs. A release in which those private names have changed is
+left to itself, except that it is refused a barred library.
 """
 
 import contextlib
+import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from urllib.parse import parse_qsl, urlparse
 
 from spark_dist import import_hook
 from spark_dist.cluster.executor.work import RankInfo
+from spark_dist.cluster.planning.hardware import torch_backend
 from spark_dist.cluster.user.master_store import MasterStore
 from spark_dist.collective import Group
+from spark_dist.collective.backends.base import STAND_IN
 from spark_dist.errors import PerformanceWarning, SettingError
 
-_C10D = "torch.distributed.distributed_c10d"
+_DIST = "torch.distributed"
+_C10D = f"{_DIST}.distributed_c10d"
+_HELPER = "_new_process_group_helper"
+# Its first parameters. The next is the backend's options, whose name differs among releases.
+_PARAMETERS = (
+    "group_size",
+    "group_rank",
+    "global_ranks_in_group",
+    "backend",
+    "store",
+    "group_name",
+)
 
 
 class ProcessGroups:
@@ -38,18 +53,42 @@ class ProcessGroups:
     def wrapping_torch(self) -> Iterator[None]:
         """It does not import torch, since most functions need none."""
         with contextlib.ExitStack() as restore:
-            import_hook.after_import(_C10D, partial(self._wrap, restore))
-            restore.callback(import_hook.cancel, _C10D)
+            import_hook.after_import(_DIST, partial(self._wrap, restore))
+            restore.callback(import_hook.cancel, _DIST)
             yield
 
     def _wrap(self, restore: contextlib.ExitStack) -> None:
-        handlers = sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers
-        for scheme in ("env", "tcp"):
-            restore.callback(handlers.update, {scheme: handlers[scheme]})
-            handlers[scheme] = partial(self._rendezvous, handlers[scheme])
-        names, name = vars(sys.modules[_C10D]), "_new_process_group_helper"
-        restore.callback(names.update, {name: names[name]})
-        names[name] = partial(self._new_group, names[name])
+        """This runs inside the user's `import torch`, so it must not raise."""
+
+        def wrap(names: dict[str, object], name: str, wrapper: Callable[..., object]) -> None:
+            restore.callback(names.update, {name: names[name]})
+            names[name] = partial(wrapper, names[name])
+
+        if _has_known_private_names():
+            handlers = sys.modules[f"{_DIST}.rendezvous"]._rendezvous_handlers
+            for scheme in ("env", "tcp"):
+                wrap(handlers, scheme, self._rendezvous)
+            wrap(vars(sys.modules[_C10D]), _HELPER, self._new_group)
+        elif self._barred:
+            # torch's own modules, such as that of DeviceMesh, import these by name.
+            for module in [one for name, one in sys.modules.items() if name.startswith(_DIST)]:
+                for name in {"init_process_group", "new_group"} & set(vars(module)):
+                    wrap(vars(module), name, self._unless_barred)
+
+    def _unless_barred(
+        self, original: Callable[..., object], *args: object, **kwargs: object
+    ) -> object:
+        dist = sys.modules[_DIST]
+        backend = inspect.signature(original).bind(*args, **kwargs).arguments.get("backend")
+        if not backend and not dist.is_initialized():  # a later group takes the first one's
+            backend = torch_backend(self._rank_info.device.kind)
+        if reason := self._reason_against([str(backend)]):
+            raise _no_stand_in(reason)
+        return original(*args, **kwargs)
+
+    def _reason_against(self, backends: Iterable[str]) -> str | None:
+        named = " ".join(backends).lower()
+        return next((why for library, why in self._barred.items() if library in named), None)
 
     def _rendezvous(self, original: Callable[..., object], url: str, **options: object) -> object:
         """An iterator over a store, this process's rank, and the number of ranks."""
@@ -60,44 +99,43 @@ class ProcessGroups:
         )
         # A function may make each rank a group of its own, and those must not share a store.
         if not self._store or (size == "1" and self._rank_info.world_size > 1):
-            return iter([(sys.modules["torch.distributed"].HashStore(), int(rank), int(size))])
-        if parts.scheme == "env":
-            self._store.open_if_meant()
+            return iter([(sys.modules[_DIST].HashStore(), int(rank), int(size))])
+        address = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
+        if parts.scheme == "tcp":
+            address = parts.hostname, str(parts.port)
+        if size == str(self._rank_info.world_size) and self._store.is_at(*address):
+            return iter([(self._store.fresh(), int(rank), int(size))])
         return original(url, **options)
 
     def _new_group(
-        self,
-        original: Callable[..., object],
-        size: int,
-        rank: int | None,
-        members: list[int],
-        backend: str,
-        store: object,
-        name: str,
-        **options: object,
+        self, original: Callable[..., object], *args: object, **kwargs: object
     ) -> object:
-        """`members` is empty for the default group, and `rank` is None outside the group."""
         import torch
 
-        from spark_dist.collective import process_group
-
+        given = inspect.signature(original).bind(*args, **kwargs).arguments
+        # `members` is empty for the default group, and `rank` is None outside the group.
+        size, rank, members, backend, store, name = (given[key] for key in _PARAMETERS)
         libraries = sys.modules[_C10D].BackendConfig(backend).get_device_backend_map().values()
         if "nccl" in libraries and not torch.cuda.is_available():  # torch would abort the process
             raise SettingError(
                 f"the {backend} backend needs a GPU, and PyTorch sees none. Use gloo on CPUs."
             )
-        reasons = [why for one, why in self._barred.items() if one in " ".join(libraries)]
-        if self._store and not reasons and backend != process_group.BACKEND:
-            return original(size, rank, members, backend, store, name, **options)
-        if reasons and rank == 0 and size > 1:
-            text = f"torch.distributed will use the tcp backend: {reasons[0]}"
+        reason = self._reason_against(libraries)
+        if self._store and not reason and backend != STAND_IN:
+            return original(*args, **kwargs)
+        try:
+            from spark_dist.collective import process_group
+        except ImportError as error:
+            raise _no_stand_in(reason or str(error)) from error
+        if reason and rank == 0 and size > 1:
+            text = f"torch.distributed will use the tcp backend: {reason}"
             warnings.warn(text, PerformanceWarning, stacklevel=2)
         process_group.register()
         ready = None
         if rank is not None:
             ready = process_group.GroupAdapter(self._group(size, rank, members, name), name)
-        kept = {key: options[key] for key in ("timeout", "pg_tag") if key in options}
-        return original(size, rank, members, process_group.BACKEND, store, name, ready, **kept)
+        kept = {key: given[key] for key in ("timeout", "pg_tag") if key in given}
+        return original(size, rank, members, STAND_IN, store, name, ready, **kept)
 
     def _group(self, size: int, rank: int, members: list[int], name: str) -> Group:
         if size == 1:
@@ -112,3 +150,27 @@ class ProcessGroups:
         if key not in self._groups:
             self._groups[key] = world.named_group(key[1], f"torch {name}")
         return self._groups[key]
+
+
+def _has_known_private_names() -> bool:
+    """Whether they are as in PyTorch 2.4 to 2.16. A build without torch.distributed has none."""
+    try:
+        handlers = sys.modules[f"{_DIST}.rendezvous"]._rendezvous_handlers
+        c10d = sys.modules[_C10D]
+        parameters = tuple(inspect.signature(getattr(c10d, _HELPER)).parameters)
+        return (
+            {"env", "tcp"} <= handlers.keys()
+            and parameters[: len(_PARAMETERS)] == _PARAMETERS
+            and parameters[len(_PARAMETERS)].endswith("options")
+            and callable(c10d.BackendConfig.get_device_backend_map)
+        )
+    except (AttributeError, LookupError):
+        return False
+
+
+def _no_stand_in(reason: str) -> SettingError:
+    return SettingError(
+        f"{reason} spark_dist cannot carry the process groups of PyTorch "
+        f"{sys.modules['torch'].__version__} over its own connections. Use a release that it "
+        "supports, or ctx.group."
+    )

@@ -46,6 +46,8 @@ class TorchBackendInfo(NamedTuple):
 
 
 _COMMON_DTYPES = frozenset({"float16", "bfloat16", "float32", "int8", "int32", "int64"})
+STAND_IN = "spark_dist"
+"""torch's name for the backend whose process groups run over a `Group`."""
 TORCH_BACKENDS = {
     "gloo": TorchBackendInfo("cpu", _COMMON_DTYPES | {"float64", "uint8"}),
     "nccl": TorchBackendInfo("cuda", _COMMON_DTYPES | {"float64", "uint8"}),

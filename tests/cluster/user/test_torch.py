@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from datetime import timedelta
 
 import numpy as np
 import psutil
@@ -76,6 +77,30 @@ def test_a_second_process_group_starts_afresh(spark):
         return total.item()
 
     assert spark_dist.run(work, num_workers=2) == [2, 2]
+
+
+def test_a_later_rendezvous_leaves_the_group_its_store(spark):
+    def work(ctx):
+        dist.init_process_group("gloo")
+        next(dist.rendezvous("env://"))  # as torch's RPC does
+        dist.all_reduce(total := torch.ones(1), group=dist.new_group())
+        return total.item()
+
+    assert spark_dist.run(work, num_workers=2, backend="gloo") == [2, 2]
+
+
+def test_forked_children_may_form_the_group(spark):
+    def child(rank, totals):
+        dist.init_process_group("gloo", rank=rank, world_size=2, timeout=timedelta(seconds=20))
+        dist.all_reduce(total := torch.ones(1))
+        totals.put(total.item())
+
+    def work(ctx):
+        totals = torch.multiprocessing.get_context("fork").SimpleQueue()
+        torch.multiprocessing.start_processes(child, (totals,), 2, start_method="fork")
+        return totals.get()
+
+    assert spark_dist.run(work, num_workers=1, backend="gloo") == [2]
 
 
 def test_a_rank_may_be_a_group_of_its_own(spark):
