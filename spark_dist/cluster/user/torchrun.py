@@ -107,8 +107,12 @@ def _reset_torch(device: Device, excepthook: Callable[..., object]) -> None:
         return
     if "accelerate" in sys.modules:  # it keeps its rank and its device for the process's life
         retire()
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        torch.distributed.destroy_process_group()
+    if torch.distributed.is_available():
+        if torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
+        # torch names groups by this count. A failed start leaves it unlike other workers' counts.
+        if torch.distributed.get_pg_count():
+            retire()
     gc.collect()  # a model in a cycle keeps its process group's sockets, and device memory
     module = device.kind != "cpu" and getattr(torch, DEVICE_KINDS[device.kind].torch_type, None)
     if module and module.is_initialized():

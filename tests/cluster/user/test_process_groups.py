@@ -9,6 +9,7 @@ import torch.distributed as dist
 
 import spark_dist.collective
 from spark_dist.cluster.executor.work import lone_rank
+from spark_dist.cluster.user import torchrun
 from spark_dist.cluster.user.torchrun import TorchrunOptions, launched
 from spark_dist.engines import Device
 from spark_dist.errors import SettingError
@@ -38,6 +39,7 @@ def no_stand_in(patch):
 @pytest.mark.parametrize("change", [renamed_handlers, other_parameters, no_stand_in])
 def test_a_changed_torch_works_but_is_refused_barred_sockets(change, monkeypatch):
     before = dist.init_process_group
+    monkeypatch.setattr(torchrun, "retire", lambda: setattr(C10D._world, "group_count", 0))
     change(monkeypatch)
     for barred in ([], ["nccl"]):
         with running(*barred):

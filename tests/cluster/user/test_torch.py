@@ -119,6 +119,18 @@ def test_nccl_without_a_gpu_is_an_error_and_not_a_dead_worker(spark):
         spark_dist.run(lambda ctx: dist.init_process_group("nccl"), num_workers=1)
 
 
+def test_a_group_that_failed_to_start_does_not_mislead_a_later_run(spark):
+    def fail(ctx):
+        with pytest.raises(ValueError, match="port number missing"):
+            dist.init_process_group("gloo", "tcp://127.0.0.1")
+
+    def counted(_):  # torch names a group by this count, and the ranks' names must agree
+        return "torch" in sys.modules and sys.modules["torch.distributed"].get_pg_count()
+
+    spark_dist.run(fail, num_workers=1)
+    assert not any(spark.sparkContext.parallelize(range(16), 16).map(counted).collect())
+
+
 def test_the_real_cause_is_shown_and_not_gloos_echo(spark):
     def work(ctx):
         dist.init_process_group("gloo")
