@@ -8,6 +8,7 @@ It stands in for Gloo, NCCL and HCCL where their own sockets may not be opened.
 
 from collections.abc import Sequence
 from datetime import timedelta
+from types import SimpleNamespace
 
 import torch
 import torch.distributed as dist
@@ -51,6 +52,10 @@ class GroupAdapter(dist.ProcessGroup):
         return self._name
 
     group_name = property(getGroupName)  # torch 2.4 would ask a native backend, and it has none
+
+    def _get_backend(self, device: torch.device) -> SimpleNamespace:
+        """What torch asks a native backend, as in `batch_isend_irecv`."""
+        return SimpleNamespace(supports_coalescing=False, supports_splitting=False)
 
     def barrier(self, opts: object = None) -> dist.Work:
         self._group.barrier()

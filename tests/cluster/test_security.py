@@ -100,6 +100,9 @@ def every_call(ctx):
     coming = dist.irecv(found.setdefault("recv", empty(4)), other)
     dist.send(own(), other)
     coming.wait()
+    pair = (dist.isend, own()), (dist.irecv, found.setdefault("batch", empty(4)))
+    for work in dist.batch_isend_irecv([dist.P2POp(*one, other) for one in pair]):
+        work.wait()
     dist.all_gather_object(objects := [None, None], [rank] * (rank + 1))
     both, last = dist.new_group(backend="gloo"), dist.new_group([1])
     dist.all_reduce(found.setdefault("subgroup", own()), group=last)
