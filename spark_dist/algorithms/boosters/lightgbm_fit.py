@@ -83,6 +83,8 @@ def fit(
         return None
     if dealt.group.size > 1:
         params |= {"tree_learner": "data", "num_machines": str(dealt.group.size)}
+        if params.get("min_data_in_leaf") == "0":  # it fails on a leaf whose estimated count is 0
+            params["min_data_in_leaf"] = "1"
     # These two change earlier trees as they go, so the trees alone are no checkpoint.
     resumable = params.get("boosting", "").lower() not in ("dart", "rf", "random_forest")
     log = RoundLog(group, progress, snapshots, resumable=resumable)

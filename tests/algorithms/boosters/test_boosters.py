@@ -485,6 +485,14 @@ def test_lightgbm_survives_the_loss_of_a_peer_in_any_collective():
         assert isinstance(survivor, PeerLost)
 
 
+def test_lightgbm_on_several_ranks_takes_leaves_of_any_size():
+    x, y = table(600)
+    weights, params = np.random.default_rng(0).lognormal(size=600), {"min_data_in_leaf": "0"}
+    one, several = (train(lightgbm_fit, x, y, weights, ranks=n, params=params) for n in (1, 2))
+    errors = [np.std(predictions(lightgbm_fit, result, x) - y) for result in (one, several)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.05)
+
+
 def test_xgboosts_tracker_keeps_to_the_allowed_ports():
     x, y = table(200)
     with socket.create_server(("127.0.0.1", 0)) as taken:
