@@ -51,6 +51,11 @@ def with_shap_values(model: BoostedModel, frame: DataFrame, name: str, label: in
     param = "featuresShapCol" if is_lightgbm else "pred_contrib_col"
     if name in frame.columns:
         raise SettingError(f"outputCol is '{name}', and that column already exists")
+    if (rounds := value_of(model, "iteration_range")) and rounds[1]:
+        raise SettingError(
+            f"iteration_range is {rounds}, which xgboost.spark's SHAP values ignore. "
+            "Clear it, or fit a model with just those rounds."
+        )
     own = value_of(model, param) or name
     scored = model.transform(frame, {model.getParam(param): own})
     values, outputs = F.col(quote(own)), _outputs(model)
@@ -59,6 +64,9 @@ def with_shap_values(model: BoostedModel, frame: DataFrame, name: str, label: in
     if isinstance(model, LightGBMModel):  # the classes follow one another
         length = len(model.getFeatureNames()) + 1
         values = F.slice(values, position * length + 1, length)
+        if not classifies and "\naverage_output\n" in model.getNativeModel():
+            trees = model.getBoosterNumTotalIterations()  # a forest's SHAP values are of their sum
+            values = F.transform(values, lambda value: value / trees)
     if classifies and outputs == 1 and label == 0:  # the raw prediction is [−m, m]
         values = F.transform(values, lambda value: -value)
     return scored.withColumn(name, values)

@@ -56,3 +56,17 @@ def test_a_vectors_features_are_named_and_an_unused_one_has_no_importance(frame)
     ):
         found = inspection.importances(estimator.fit(frame), frame)
         assert dict(found) == pytest.approx({"features_2": 1, "features_0": 0, "features_1": 0})
+
+
+def test_a_forests_contributions_sum_to_its_prediction(frame):
+    forest = {"boostingType": "rf", "baggingFraction": 0.5, "baggingFreq": 1, "numIterations": 3}
+    model = LightGBMRegressor(featuresCols=NAMES, labelCol="target", **forest).fit(frame)
+    rows = inspection.contributions(model, frame.coalesce(1)).head(20)
+    sums = [sum(row.contributions.values()) for row in rows]
+    assert_allclose(sums, [row.prediction for row in rows])
+
+
+def test_contributions_of_only_some_rounds_are_refused(frame):
+    model = SparkXGBRegressor(label_col="code", n_estimators=2, iteration_range=(0, 1)).fit(frame)
+    with pytest.raises(SettingError, match="iteration_range is"):
+        inspection.contributions(model, frame)
