@@ -22,7 +22,13 @@ class Curve:
 
     @classmethod
     def of(cls, score: np.ndarray, positive: np.ndarray, weight: np.ndarray) -> "Curve":
-        return cls._sorted(score, np.array([weight * positive, weight * ~positive]))
+        if (weight != weight[:1]).any():
+            return cls._sorted(score, np.array([weight * positive, weight * ~positive]))
+        distinct, rows = np.unique(score, return_counts=True)  # sort is much faster than argsort
+        places = distinct.searchsorted(np.sort(score[positive]))
+        positives = np.bincount(places, minlength=len(distinct))
+        sums = np.array([positives, rows - positives], float) * weight[:1]
+        return cls(distinct[::-1], sums[:, ::-1])
 
     @classmethod
     def over_ranks(

@@ -111,10 +111,11 @@ def test_an_empty_fold():
         searched([logistic(1.0)], Metric("f1"), columns={"fold": 2.0 * (FOLD > 0)})
 
 
-@given(st.integers(0, 999), st.integers(2, 300), st.integers(1, 3))
-def test_the_area_under_the_roc_curve(seed, levels, ranks):
+@given(st.integers(0, 999), st.integers(2, 300), st.integers(1, 3), st.booleans())
+def test_the_area_under_the_roc_curve(seed, levels, ranks, weighs_alike):
     draws = np.random.default_rng(seed)
-    score, weight = draws.integers(levels, size=200) * 1.0, draws.random(200)
+    score = draws.integers(levels, size=200) * 1.0
+    weight = np.full(200, 0.5) if weighs_alike else draws.random(200)
     positive = score + draws.normal(size=200) * levels > levels / 2
 
     def area(group):
