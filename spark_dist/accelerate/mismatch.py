@@ -50,4 +50,4 @@ def _is_ours(error: Exception) -> bool:
 
 def _allows_fallback(argument: object) -> bool:
     session = getattr(argument, "sparkSession", None)
-    return session is None or session.conf.get("spark.dist.fallback", "warn") != "error"
+    return session is None or session.conf.get("spark.dist.fallback", "warn").lower() != "error"

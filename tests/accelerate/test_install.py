@@ -56,6 +56,7 @@ def test_mllib_fits_when_a_name_that_we_use_has_gone(spark, monkeypatch):
     frame, estimator = dataset(spark, "iris"), LinearRegression()
     expected = estimator.fit(frame).coefficients
     monkeypatch.delattr("spark_dist.bridge.adoption.adopted")
+    spark.conf.set("spark.dist.fallback", "ERROR")
     with pytest.raises(AttributeError):
         estimator.fit(frame)
     spark.conf.set("spark.dist.fallback", "warn")

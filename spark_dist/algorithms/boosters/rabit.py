@@ -125,6 +125,7 @@ def _on_free_port(take: Callable[[int], T], ports: range, seconds: float, group:
         if time.monotonic() >= deadline:
             raise SettingError(
                 f"XGBoost found no free port from {ports[0]} to {ports[-1]} on {group.host}. "
-                "spark.dist.ports must have two for each rank of a host, and one more."
+                "spark.dist.ports must have two for each rank of a host, and one more, and "
+                "any tracker_port in coll_cfg must be free."
             )
         time.sleep(1)
