@@ -4,6 +4,7 @@ It is an ordinary pyspark.ml job: only the imports from spark_dist differ.
 """
 
 import argparse
+import re
 import sys
 
 from pyspark.errors import PySparkException
@@ -18,6 +19,7 @@ from sources import InputError, hadoop_path, quote, read
 
 from spark_dist import Pipeline, evaluation
 from spark_dist.cli import csv_options
+from spark_dist.column_names import as_sql
 from spark_dist.errors import SparkDistError
 
 
@@ -42,12 +44,12 @@ def parse_arguments(arguments=None):
 
 
 def resolve(frame, name):
-    """The column's SQL and its type. A name that is no column's may be a nested field."""
+    """The column's path and its type. A name that is no column's may be a nested field."""
     matches = [own for own in frame.columns if own.lower() == name.lower()]
     if not matches and name.partition(".")[0] not in frame.columns:
         raise InputError(f"there is no column '{name}'. There are: {', '.join(frame.columns)}")
-    sql = quote(matches[0]) if matches else name
-    return sql, frame.selectExpr(sql).schema[0].dataType
+    path = quote(matches[0]) if matches else name
+    return path, frame.selectExpr(as_sql(path)).schema[0].dataType
 
 
 def plain(name):
@@ -79,15 +81,18 @@ def feature_stages(frame, names):
     if len(names) == 1 and isinstance(columns[names[0]][1], VectorUDT | T.ArrayType):
         return [], names[0]
     copies, numbers, strings, vectors = [], [], [], []
-    for position, (name, (sql, kind)) in enumerate(columns.items()):
+    for position, (name, (path, kind)) in enumerate(columns.items()):
         is_boolean, is_odd = kind == T.BooleanType(), name != plain(name)
         # Feature stages take no booleans, and before Spark 4 not every name. A copy is the last
         # resort, since `spark-dist predict` cannot run SQL.
         if is_boolean or (is_odd and frame.sparkSession.version.startswith("3.")):
-            name = f"{plain(name)}_{position}"
+            name, sql = (
+                re.sub(r"\W", "_", f"{plain(name)}_{position}", flags=re.ASCII),
+                as_sql(path),
+            )
             copies.append(f"{f'double({sql})' if is_boolean else sql} AS {quote(name)}")
         elif is_odd:
-            name = sql
+            name = path
         by_kind = {T.StringType: strings, VectorUDT: vectors}
         by_kind.get(type(kind), numbers).append(name)
     filled, indices, encoded = (
@@ -116,9 +121,9 @@ def make_stages(frame, options):
     if options.task == "cluster":
         return [*stages, KMeans(k=options.clusters, seed=1, featuresCol=features)]
     label = options.label
-    sql, kind = resolve(frame, label)
+    path, kind = resolve(frame, label)
     if options.task == "classify" and kind == T.StringType():
-        source = label if label == plain(label) else sql
+        source = label if label == plain(label) else path
         stages.append(feature.StringIndexer(inputCol=source, outputCol="label_index"))
         label = "label_index"
     linear = LogisticRegression if options.task == "classify" else LinearRegression
@@ -146,7 +151,7 @@ def main(options):
     frame = read(spark, options)
     training, held_out = frame, None
     if options.task != "cluster":
-        label, _ = resolve(frame, options.label)
+        label = as_sql(resolve(frame, options.label)[0])
         if unlabeled := frame.where(f"{label} IS NULL").count():
             print(f"left out {unlabeled:,} rows without a label")
         training, held_out = frame.where(f"{label} IS NOT NULL").randomSplit([0.8, 0.2], seed=1)

@@ -16,12 +16,12 @@ def after_import(name: str, action: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _Watcher(name, action))
 
 
-def cancel(name: str | None = None) -> None:
-    """Stops waiting for that module, or for any."""
+def cancel(name: str) -> None:
+    """Stops waiting for that module."""
     sys.meta_path[:] = [
         finder
         for finder in sys.meta_path
-        if not (isinstance(finder, _Watcher) and name in (None, finder._name))
+        if not (isinstance(finder, _Watcher) and finder._name == name)
     ]
 
 

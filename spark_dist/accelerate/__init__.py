@@ -7,6 +7,8 @@ from spark_dist import import_hook
 from spark_dist.accelerate import mismatch
 from spark_dist.accelerate.ledger import LEDGER, Summary
 
+_PATCHED_MODULES = ("pyspark.ml", "xgboost.spark")
+
 
 def install(*, summary: bool = True) -> None:
     """From now on, spark_dist does `pyspark.ml`'s fits and evaluations wherever it is quicker.
@@ -20,14 +22,15 @@ def install(*, summary: bool = True) -> None:
     atexit.unregister(_print_summary)
     if summary:
         atexit.register(_print_summary)
-    import_hook.after_import("pyspark.ml", _take_over)
-    import_hook.after_import("xgboost.spark", _take_over)
+    for module in _PATCHED_MODULES:
+        import_hook.after_import(module, _take_over)
 
 
 def uninstall() -> None:
     """Leaves later fits to MLlib."""
     atexit.unregister(_print_summary)
-    import_hook.cancel()
+    for module in _PATCHED_MODULES:
+        import_hook.cancel(module)
     if swap := sys.modules.get("spark_dist.accelerate.swap"):
         swap.give_back()
 
