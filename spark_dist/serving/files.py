@@ -14,12 +14,12 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from spark_dist.errors import DataError, SettingError
-from spark_dist.serving import text_cells
 from spark_dist.serving.csv_files import CsvDialect, is_csv
 from spark_dist.serving.csv_files.model_inputs import ModelInputs, column_name
 from spark_dist.serving.parquet_files import read_parquet
 from spark_dist.serving.predictor import Predictor, Scored
 from spark_dist.serving.steps import Fold
+from spark_dist.serving.text_cells import TextRows
 
 
 @dataclass
@@ -43,7 +43,7 @@ class _Batch:
     def score(self, predictor: Predictor, rows: slice = slice(None)) -> Scored:
         if self.inputs is None:
             return predictor.score(self.rows[rows])
-        return predictor.score(text_cells.parsed(predictor, self.inputs[rows]))
+        return predictor.score(TextRows(self.inputs[rows]))
 
 
 def score_file(

@@ -7,20 +7,14 @@ import pyarrow as pa
 from spark_dist.errors import DataError
 from spark_dist.serving.column_types.casting import NotANumber, doubles_in
 from spark_dist.serving.columns import Cell, Column, Labels
-from spark_dist.serving.predictor import Predictor
-from spark_dist.serving.rows import Rows, TableRows, Values
+from spark_dist.serving.rows import TableRows, Values
 from spark_dist.serving.steps import Field
 
 _NAME_NULLS = "If it stands for a null, name it with --null."
 
 
-def parsed(predictor: Predictor, batch: pa.Table) -> Rows:
-    """A batch of text, as rows for `predictor.score`. Arrays and structs are JSON."""
-    return _TextRows(batch)
-
-
-class _TextRows(TableRows):
-    """A table of strings, which say nothing of their columns' types."""
+class TextRows(TableRows):
+    """A table of strings, which say nothing of their types. Arrays and structs are JSON."""
 
     has_types = False
 

@@ -37,7 +37,7 @@ def as_text(rows):
 
 
 def score_text(predictor, rows):
-    return predictor.predict(text_cells.parsed(predictor, pa.Table.from_pylist(rows)))
+    return predictor.predict(text_cells.TextRows(pa.Table.from_pylist(rows)))
 
 
 FORMS = {

@@ -22,19 +22,17 @@ ATTRIBUTE = "_input_schema"
 
 @dataclass(frozen=True)
 class InputSchema:
-    """A frame's columns, and whether its casts followed ANSI, on which some labels depend."""
+    """A frame's columns, and whether the letter case of their names was significant."""
 
     schema: T.StructType
-    is_ansi: bool
     is_case_sensitive: bool
 
 
 def record_schema(model: M, dataset: DataFrame) -> M:
     """Notes the frame's schema on a model that was fitted on it. Copies keep the note."""
     if isinstance(model, Model) and ATTRIBUTE not in vars(model):
-        conf, names = dataset.sparkSession.conf, ("ansi.enabled", "caseSensitive")
-        flags = (str(conf.get(f"spark.sql.{name}")).strip().lower() == "true" for name in names)
-        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, *flags)
+        setting = str(dataset.sparkSession.conf.get("spark.sql.caseSensitive"))
+        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, setting.strip().lower() == "true")
     return model
 
 
@@ -61,17 +59,15 @@ def saved_schema(model: Params) -> str | None:
             if field.name.lower() in named:
                 fields.setdefault(field.name, field)
     schema = _without_metadata(T.StructType(list(fields.values()))).jsonValue()
-    flags = {"ansi": recorded[0].is_ansi, "caseSensitive": recorded[0].is_case_sensitive}
-    return json.dumps({VERSION_KEY: FORMAT_VERSION, "schema": schema, **flags})
+    saved = {"schema": schema, "caseSensitive": recorded[0].is_case_sensitive}
+    return json.dumps({VERSION_KEY: FORMAT_VERSION, **saved})
 
 
 def restore_schema(model: Params, line: str, path: str) -> None:
     """Gives a loaded model its schema, so that it is saved with it again."""
     saved = json.loads(line)
     check_version(saved, path)
-    schema = InputSchema(
-        T.StructType.fromJson(saved["schema"]), saved["ansi"], saved["caseSensitive"]
-    )
+    schema = InputSchema(T.StructType.fromJson(saved["schema"]), saved["caseSensitive"])
     for part in scoring_parts(model):
         if isinstance(part, SQLTransformer) or not isinstance(part, Model | JavaParams):
             break  # it may change a column's type for the stages after it
