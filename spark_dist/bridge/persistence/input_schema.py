@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pyspark.ml import Model, PipelineModel
+from pyspark.ml import Model, PipelineModel, Transformer
 from pyspark.ml.feature import SQLTransformer
 from pyspark.ml.param import Params
 from pyspark.ml.wrapper import JavaParams
@@ -30,7 +30,8 @@ class InputSchema:
 
 def record_schema(model: M, dataset: DataFrame) -> M:
     """Notes the frame's schema on a model that was fitted on it. Copies keep the note."""
-    if isinstance(model, Model) and ATTRIBUTE not in vars(model):
+    # A QuantileDiscretizer's result is no Model.
+    if isinstance(model, Transformer) and ATTRIBUTE not in vars(model):
         setting = str(dataset.sparkSession.conf.get("spark.sql.caseSensitive"))
         vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, setting.strip().lower() == "true")
     return model

@@ -22,6 +22,7 @@ from spark_dist.classification import (
     LogisticRegressionModel,
 )
 from spark_dist.errors import SparkDistError
+from spark_dist.feature import QuantileDiscretizer
 from spark_dist.recommendation import ALS, ALSModel
 from spark_dist.saved_format import INPUT_SCHEMA, Staging
 from tests.bridge.persistence.test_containers import PythonStage, plain_iris
@@ -155,6 +156,14 @@ def test_the_input_schema_is_saved_and_saved_again(spark, tmp_path, with_python)
     PipelineModel.load(str(tmp_path / "first")).save(str(tmp_path / "second"))
     expected = {"label": "double", "a": "float", "Inner": "struct<b:decimal(20,2)>"}
     assert saved_types(tmp_path / "first") == saved_types(tmp_path / "second") == expected
+
+
+def test_a_discretizer_that_is_saved_alone_has_its_types(spark, tmp_path):
+    frame = spark.range(8).selectExpr("CAST(4 + id / 10 AS float) AS x")
+    model = QuantileDiscretizer(inputCol="x", outputCol="bucket", numBuckets=8).fit(frame)
+    model.save(path := str(tmp_path / "model"))
+    served = serving.load(path).predict([{"x": (40 + at) / 10} for at in range(8)])
+    assert served["bucket"].tolist() == [row.bucket for row in model.transform(frame).collect()]
 
 
 @pytest.mark.parametrize(
