@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pyspark.ml import Model, PipelineModel, Transformer
+from pyspark.ml.classification import OneVsRestModel
 from pyspark.ml.feature import SQLTransformer
 from pyspark.ml.param import Params
+from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel
 from pyspark.ml.wrapper import JavaParams
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
@@ -18,6 +20,7 @@ from spark_dist.saved_format import FORMAT_VERSION, VERSION_KEY, check_version
 M = TypeVar("M")
 
 ATTRIBUTE = "_input_schema"
+TunedModel = CrossValidatorModel | TrainValidationSplitModel
 
 
 @dataclass(frozen=True)
@@ -40,11 +43,11 @@ def record_schema(model: M, dataset: DataFrame) -> M:
 def scoring_parts(stage: Params) -> Iterator[Params]:
     """The stage, and in their order those inside it that `transform` runs."""
     yield stage
-    own = vars(stage)
-    inside = own.get("stages") if isinstance(stage, PipelineModel) else own.get("models")
-    for part in inside or filter(None, [own.get("bestModel")]):
-        if isinstance(part, Params):
+    if isinstance(stage, PipelineModel | OneVsRestModel):
+        for part in stage.stages if isinstance(stage, PipelineModel) else stage.models:
             yield from scoring_parts(part)
+    elif isinstance(stage, TunedModel):
+        yield from scoring_parts(stage.bestModel)
 
 
 def saved_schema(model: Params) -> str | None:

@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
+from pyspark.errors import PySparkRuntimeError
 from pyspark.ml import Pipeline
 from pyspark.ml.param import Params
 from pyspark.ml.util import JavaMLWriter, MLReader, MLWriter
+from pyspark.sql import SparkSession
 
 from spark_dist.bridge.persistence import atomic, input_schema
 from spark_dist.bridge.persistence.direct import DirectWriter
@@ -44,7 +46,9 @@ def java_writer_init(original: Callable[..., None], writer: JavaMLWriter, instan
 def save(original: Callable[[MLWriter, str], None], writer: MLWriter, path: str) -> None:
     """The `save` of pyspark's writers."""
     stage = vars(writer).get("instance") or vars(writer).get("_instance")
-    is_ours = _is_ours(type(writer)) or (isinstance(stage, Params) and _holds_ours(stage))
+    is_ours = _is_ours(type(writer)) or (
+        _uses_hadoop_paths(type(writer)) and isinstance(stage, Params) and _holds_ours(stage)
+    )
     if _is_inside.get() or not (is_ours and isinstance(path, str) and path):
         original(writer, path)
         return
@@ -65,11 +69,9 @@ def save(original: Callable[[MLWriter, str], None], writer: MLWriter, path: str)
 
 def load(original: Callable[[type | MLReader, str], L], source: type | MLReader, path: str) -> L:
     """`MLReadable.load` and the `load` of pyspark's readers."""
-    if _is_inside.get() or not (isinstance(path, str) and path and _reads_with_spark(source)):
+    if _is_inside.get() or not (isinstance(path, str) and path and (spark := _session_of(source))):
         return original(source, path)
-    storage = storage_of(
-        (source if isinstance(source, MLReader) else MLReader()).sparkSession, path
-    )
+    storage = storage_of(spark, path)
     if (staging := Staging(path)).is_possible and storage.is_visible(staging.folder):
         path = staging.readable(storage.exists)
     files = storage.files(path) or []
@@ -111,10 +113,16 @@ def _holds_ours(stage: Params) -> bool:
     )
 
 
-def _reads_with_spark(source: type | MLReader) -> bool:
-    """A user's own reader may take any kind of path, and need no session."""
-    reader = getattr(source, "read", type(source))
-    return reader.__module__.startswith(("pyspark.", "spark_dist.", "xgboost."))
+def _uses_hadoop_paths(code: object) -> bool:
+    """A user's own writer or reader may take any kind of path, and need no session."""
+    return code.__module__.startswith(("pyspark.", "spark_dist.", "xgboost."))
+
+
+def _session_of(source: type | MLReader) -> SparkSession | None:
+    if _uses_hadoop_paths(getattr(source, "read", type(source))):
+        with contextlib.suppress(PySparkRuntimeError):  # the JVM's readers need only a context
+            return (source if isinstance(source, MLReader) else MLReader()).sparkSession
+    return None
 
 
 def _overwrites(writer: MLWriter) -> bool:
@@ -145,5 +153,5 @@ def _add_parts(storage: Storage, folder: str, stage: object) -> None:
         storage.write_line(posixpath.join(folder, owner, MANIFEST), line)
     if isinstance(stage, Params) and (schema := input_schema.saved_schema(stage)):
         # A tuner's best model is often loaded by itself.
-        for owner in ("", "bestModel") if "bestModel" in vars(stage) else ("",):
+        for owner in ("", "bestModel") if isinstance(stage, input_schema.TunedModel) else ("",):
             storage.write_line(posixpath.join(folder, owner, INPUT_SCHEMA), schema)

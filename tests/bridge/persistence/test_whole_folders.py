@@ -7,10 +7,12 @@ import shutil
 import pytest
 from numpy.testing import assert_array_equal
 from pyspark import ml
-from pyspark.errors import IllegalArgumentException
+from pyspark.errors import IllegalArgumentException, PySparkRuntimeError
 from pyspark.ml import PipelineModel, feature
 from pyspark.ml import classification as mllib
-from pyspark.ml.util import JavaMLReader
+from pyspark.ml.param import Param, Params
+from pyspark.ml.util import JavaMLReader, MLWriter
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -32,6 +34,10 @@ from tests.support.frames import dataset
 
 class Killed(BaseException):
     pass
+
+
+class Ensemble(PythonStage):
+    models = Param(Params._dummy(), "models", "the names of its members")
 
 
 def saved_types(folder):
@@ -164,6 +170,30 @@ def test_a_discretizer_that_is_saved_alone_has_its_types(spark, tmp_path):
     model.save(path := str(tmp_path / "model"))
     served = serving.load(path).predict([{"x": (40 + at) / 10} for at in range(8)])
     assert served["bucket"].tolist() == [row.bucket for row in model.transform(frame).collect()]
+
+
+def test_a_users_own_stage_and_writer_work_as_on_stock_spark(spark, tmp_path):
+    Ensemble()._set(models=["a"]).save(str(tmp_path / "stage"))
+    assert Ensemble.load(str(tmp_path / "stage")).getOrDefault("models") == ["a"]
+    paths = []
+
+    class RegistryWriter(MLWriter):
+        saveImpl = paths.append
+
+    writer = RegistryWriter()
+    writer.instance = LogisticRegression()
+    writer.save("registry:/churn")
+    assert paths == ["registry:/churn"]
+
+
+def test_a_jvm_stage_loads_before_there_is_a_session(spark, tmp_path, monkeypatch):
+    feature.Tokenizer(inputCol="text").save(path := str(tmp_path / "stage"))
+
+    def missing():
+        raise PySparkRuntimeError("no session")
+
+    monkeypatch.setattr(SparkSession, "active", missing)
+    assert feature.Tokenizer.load(path).getInputCol() == "text"
 
 
 @pytest.mark.parametrize(
