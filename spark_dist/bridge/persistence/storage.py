@@ -116,8 +116,8 @@ class HadoopStorage(Storage):
     def _walk(self, root: JavaObject) -> Iterator[str]:
         start = root.toUri().getPath()
         if self._scheme == "file":  # where Hadoop would start a process for each file
-            found = (path for path in Path(start).rglob("*") if path.is_file())
-            yield from (path.relative_to(start).as_posix() for path in found)
+            for folder, _, names in os.walk(start, followlinks=True):
+                yield from (Path(folder, name).relative_to(start).as_posix() for name in names)
             return
         statuses = self._system.listFiles(root, True)
         while statuses.hasNext():

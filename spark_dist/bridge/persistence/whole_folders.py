@@ -8,7 +8,7 @@ import collections
 import contextlib
 import json
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -54,15 +54,16 @@ def save(original: Callable[[MLWriter, str], None], writer: MLWriter, path: str)
         return
     storage = storage_of(writer.sparkSession, path)
 
-    def write(folder: str) -> None:
+    def write(folder: str, others: Collection[str] = ()) -> None:
         original(writer, folder)
-        _add_parts(storage, folder, stage)
+        _add_parts(storage, folder, stage, others)
 
     with _inside():
         atomic.finish_interrupted(storage, path)
         exists = storage.exists(path)
         if exists and not _overwrites(writer) and not _may_fill(writer, storage, path):
-            write(path)  # for pyspark's usual error
+            # MLlib raises its usual error. pyspark's writers add to the user's files.
+            write(path, set(storage.files(path) or ()))
         else:
             atomic.save_atomically(storage, path, write, replacing=exists and _overwrites(writer))
 
@@ -136,10 +137,12 @@ def _may_fill(writer: MLWriter, storage: Storage, path: str) -> bool:
     return not is_mllibs and not storage.files(path)
 
 
-def _add_parts(storage: Storage, folder: str, stage: object) -> None:
+def _add_parts(storage: Storage, folder: str, stage: object, others: Collection[str]) -> None:
+    """`others` are the files in the folder that are not the model's."""
     by_part = collections.defaultdict(list)
     for file in storage.files(folder) or ():
-        by_part[posixpath.dirname(file)].append(file)
+        if file not in others:
+            by_part[posixpath.dirname(file)].append(file)
     if "metadata" not in by_part:  # another format, such as PMML
         return
     # The loss of a part's only file is noticed anyway.

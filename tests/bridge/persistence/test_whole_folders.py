@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist import serving
+from spark_dist.anomaly import IsolationForest
 from spark_dist.bridge.persistence.storage import HadoopStorage
 from spark_dist.classification import (
     DecisionTreeClassifier,
@@ -123,6 +124,8 @@ def test_a_lost_file_of_factors_is_noticed_without_checksums(spark, tmp_path):
         checksum.unlink()
     (stage,) = tmp_path.glob("saved/stages/*")
     lost, *others = stage.glob("itemFactors/part-*")
+    (stage / "userFactors").rename(tmp_path / "linked")
+    (stage / "userFactors").symlink_to(tmp_path / "linked")
     assert others and ALSModel.load(str(stage)).itemFactors.count() == 13
     lost.unlink()
     for load, path in [
@@ -194,6 +197,16 @@ def test_a_jvm_stage_loads_before_there_is_a_session(spark, tmp_path, monkeypatc
 
     monkeypatch.setattr(SparkSession, "active", missing)
     assert feature.Tokenizer.load(path).getInputCol() == "text"
+
+
+def test_the_users_files_in_the_folder_are_no_part_of_the_model(spark, tmp_path):
+    for name in ("run.log", "metrics.json"):
+        (tmp_path / name).touch()
+    model = IsolationForest(featuresCols=["a"]).fit(plain_iris(spark))
+    model.save(str(tmp_path))
+    (tmp_path / "run.log").unlink()
+    assert type(model).load(str(tmp_path)).uid == model.uid
+    assert serving.load(tmp_path).input_columns == ["a"]
 
 
 @pytest.mark.parametrize(
