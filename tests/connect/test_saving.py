@@ -72,6 +72,18 @@ def test_a_killed_save_is_refused_and_leaves_a_whole_copy(spark, tmp_path, monke
     assert os.listdir(tmp_path) == ["model"]
 
 
+def test_a_save_needs_no_room_beside_its_path_and_a_failed_one_harms_nothing(spark, tmp_path):
+    cramped, usual = str(tmp_path / ("m" * 250)), str(tmp_path / "usual")  # the limit is 255
+    for path in (cramped, usual):
+        LogisticRegression(maxIter=7).write().overwrite().save(path)
+    writer = LogisticRegression().write().overwrite()
+    writer.saveImpl = lambda path: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        writer.save(usual)
+    assert {LogisticRegression.load(path).getMaxIter() for path in (cramped, usual)} == {7}
+    assert len(os.listdir(tmp_path)) == 2
+
+
 def test_factors_last_as_long_as_the_session_and_a_lost_file_is_noticed(spark, tmp_path):
     from spark_dist.cluster.backends.connect.session import activated
 

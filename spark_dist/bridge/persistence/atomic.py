@@ -35,7 +35,7 @@ def _by_renaming(storage: HadoopStorage, path: str, write: Write, replacing: boo
     staging = Staging(path)
     if staging.is_possible and storage.is_visible(staging.folder):
         storage.remove(staging.folder)
-    if not (staging.is_possible and storage.make(staging.folder)):
+    if not (staging.is_possible and storage.shares_parent and storage.make(staging.folder)):
         write(path)  # only the path itself may be written, as on some buckets
         return
     try:
@@ -69,18 +69,34 @@ def _move(storage: HadoopStorage, source: str, target: str) -> None:
 def _by_writing_twice(storage: Storage, path: str, write: Write, replacing: bool) -> None:
     """Spark Connect cannot rename. A mark stands beside the path for as long as it is not whole."""
     staging = Staging(path)
-    is_marked = staging.is_possible and storage.is_visible(staging.mark)
-    if staging.is_possible and not is_marked:  # else the earlier copy may be the only whole one
-        try:
-            if replacing:
-                storage.remove(staging.folder)
-                write(staging.new)
-            storage.write_line(staging.mark, path)
-        except BaseException:
-            with contextlib.suppress(Exception):
-                storage.remove(staging.folder)
-            raise
+    # Under a mark that is already there, the earlier copy may be the only whole one.
+    is_marked = staging.is_possible and (
+        storage.is_visible(staging.mark) or _mark(storage, staging, write, replacing)
+    )
     write(path)
-    if staging.is_possible:
+    if is_marked:
         storage.remove(staging.mark)
         storage.remove(staging.folder)
+
+
+def _mark(storage: Storage, staging: Staging, write: Write, replacing: bool) -> bool:
+    """Writes the copy and then the mark. False if nothing can be written beside the path."""
+    try:
+        storage.remove(staging.folder)  # a killed save may have left part of a copy
+        if replacing:
+            write(staging.new)
+        storage.write_line(staging.mark, staging.path)
+    except BaseException as error:
+        if isinstance(error, Exception) and not _can_make(storage, staging):
+            return False
+        with contextlib.suppress(Exception):  # the first error says more
+            storage.remove(staging.folder)
+        raise
+    return True
+
+
+def _can_make(storage: Storage, staging: Staging) -> bool:
+    """A write that fails, as on a full disk, still leaves the folder if that is allowed."""
+    with contextlib.suppress(Exception):
+        storage.write_line(posixpath.join(staging.folder, "trial"), "")
+    return storage.is_visible(staging.folder)

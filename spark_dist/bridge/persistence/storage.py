@@ -19,7 +19,7 @@ from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.cluster.settings import is_remote
 
 # Elsewhere, as on object stores, a folder may be renamed a file at a time.
-_ATOMIC_RENAME = ("hdfs", "viewfs", "webhdfs", "swebhdfs")
+_ATOMIC_RENAME = ("file", "hdfs", "viewfs", "webhdfs", "swebhdfs")
 
 
 class Storage(ABC):
@@ -66,9 +66,17 @@ class HadoopStorage(Storage):
 
     @property
     def renames_atomically(self) -> bool:
-        if self._scheme == "file":  # a mount point, such as a container's volume, cannot move
-            return not os.path.ismount(_path(self._root).toUri().getPath())
-        return self._scheme in _ATOMIC_RENAME
+        return self._scheme in _ATOMIC_RENAME and not self._is_mount_point
+
+    @property
+    def shares_parent(self) -> bool:
+        """Whether executors see the same folder beside the path as the driver does."""
+        return not self._is_mount_point or self._spark.sparkContext.master.startswith("local")
+
+    @property
+    def _is_mount_point(self) -> bool:
+        """As a container's volume is."""
+        return self._scheme == "file" and os.path.ismount(_path(self._root).toUri().getPath())
 
     def exists(self, folder: str) -> bool:
         return self._system.exists(_path(folder))

@@ -209,6 +209,16 @@ def test_the_users_files_in_the_folder_are_no_part_of_the_model(spark, tmp_path)
     assert serving.load(tmp_path).input_columns == ["a"]
 
 
+def test_a_cluster_writes_inside_a_mount_point(spark, tmp_path, monkeypatch):
+    """Beside it, each executor would write to its own disk."""
+    model, path = LogisticRegression(maxIter=7), str(tmp_path / "volume")
+    monkeypatch.setattr("os.path.ismount", lambda one: one == path)
+    monkeypatch.setattr(spark.sparkContext, "master", "k8s://cluster")
+    monkeypatch.delattr(HadoopStorage, "rename")
+    model.write().overwrite().save(path)
+    assert LogisticRegression.load(path).getMaxIter() == 7
+
+
 @pytest.mark.parametrize(
     ("path", "folder"),
     [
