@@ -15,6 +15,7 @@ import pyspark
 from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.feature import SQLTransformer, VectorAssembler
 from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.param import Params
 from pyspark.sql import types as T
 
 from spark_dist.column_names import as_sql, is_plain, quote, sql_string
@@ -98,10 +99,18 @@ def recorded_params(stage: Transformer) -> dict[str, str]:
 def _recorded(stage: Transformer, mark: str) -> dict:
     if type(stage) is not PipelineModel or len(stage.stages) != 2:
         return {}
-    first = stage.stages[0]
-    if type(first) is not SQLTransformer or not first.isDefined("statement"):
+    return _in_comment(stage.stages[0], mark)
+
+
+def converted_columns(stage: Params) -> list[str]:
+    """Empty, unless the stage is a `converter`."""
+    return [column for column, _ in _in_comment(stage, CONVERSIONS_MARK).values()]
+
+
+def _in_comment(stage: Params, mark: str) -> dict:
+    if type(stage) is not SQLTransformer or not stage.isDefined("statement"):
         return {}
-    comment = first.getStatement().partition("\n")[0]
+    comment = stage.getStatement().partition("\n")[0]
     if not comment.startswith(mark):
         return {}
     return json.loads(urllib.parse.unquote(comment.removeprefix(mark)))

@@ -14,6 +14,7 @@ from pyspark.ml.wrapper import JavaParams
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_dist.bridge.persistence.conversions import converted_columns
 from spark_dist.column_names import name_parts
 from spark_dist.saved_format import FORMAT_VERSION, VERSION_KEY, check_version
 
@@ -79,7 +80,7 @@ def restore_schema(model: Params, line: str, path: str) -> None:
 
 
 def _column_names(stage: Params) -> Iterator[str]:
-    for value in stage.extractParamMap().values():
+    for value in (*stage.extractParamMap().values(), converted_columns(stage)):
         for name in value if isinstance(value, list | tuple) else [value]:
             if isinstance(name, str):
                 yield from (name, *name_parts(name)[:1])
