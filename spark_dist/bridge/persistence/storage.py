@@ -71,7 +71,7 @@ class HadoopStorage(Storage):
     @property
     def shares_parent(self) -> bool:
         """Whether executors see the same folder beside the path as the driver does."""
-        return not self._is_mount_point or self._spark.sparkContext.master.startswith("local")
+        return not self._is_mount_point or str(self._spark.sparkContext.master).startswith("local")
 
     @property
     def _is_mount_point(self) -> bool:
