@@ -5,47 +5,50 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pyspark.ml import Model, PipelineModel
+from pyspark.ml import Model, PipelineModel, Transformer
+from pyspark.ml.classification import OneVsRestModel
 from pyspark.ml.feature import SQLTransformer
 from pyspark.ml.param import Params
+from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel
 from pyspark.ml.wrapper import JavaParams
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_dist.bridge.persistence.conversions import converted_columns
 from spark_dist.column_names import name_parts
 from spark_dist.saved_format import FORMAT_VERSION, VERSION_KEY, check_version
 
 M = TypeVar("M")
 
 ATTRIBUTE = "_input_schema"
+TunedModel = CrossValidatorModel | TrainValidationSplitModel
 
 
 @dataclass(frozen=True)
 class InputSchema:
-    """A frame's columns, and whether its casts followed ANSI, on which some labels depend."""
+    """A frame's columns, and whether the letter case of their names was significant."""
 
     schema: T.StructType
-    is_ansi: bool
     is_case_sensitive: bool
 
 
 def record_schema(model: M, dataset: DataFrame) -> M:
     """Notes the frame's schema on a model that was fitted on it. Copies keep the note."""
-    if isinstance(model, Model) and ATTRIBUTE not in vars(model):
-        conf, names = dataset.sparkSession.conf, ("ansi.enabled", "caseSensitive")
-        flags = (str(conf.get(f"spark.sql.{name}")).strip().lower() == "true" for name in names)
-        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, *flags)
+    # A QuantileDiscretizer's result is no Model.
+    if isinstance(model, Transformer) and ATTRIBUTE not in vars(model):
+        setting = str(dataset.sparkSession.conf.get("spark.sql.caseSensitive"))
+        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, setting.strip().lower() == "true")
     return model
 
 
 def scoring_parts(stage: Params) -> Iterator[Params]:
     """The stage, and in their order those inside it that `transform` runs."""
     yield stage
-    own = vars(stage)
-    inside = own.get("stages") if isinstance(stage, PipelineModel) else own.get("models")
-    for part in inside or filter(None, [own.get("bestModel")]):
-        if isinstance(part, Params):
+    if isinstance(stage, PipelineModel | OneVsRestModel):
+        for part in stage.stages if isinstance(stage, PipelineModel) else stage.models:
             yield from scoring_parts(part)
+    elif isinstance(stage, TunedModel):
+        yield from scoring_parts(stage.bestModel)
 
 
 def saved_schema(model: Params) -> str | None:
@@ -61,17 +64,15 @@ def saved_schema(model: Params) -> str | None:
             if field.name.lower() in named:
                 fields.setdefault(field.name, field)
     schema = _without_metadata(T.StructType(list(fields.values()))).jsonValue()
-    flags = {"ansi": recorded[0].is_ansi, "caseSensitive": recorded[0].is_case_sensitive}
-    return json.dumps({VERSION_KEY: FORMAT_VERSION, "schema": schema, **flags})
+    saved = {"schema": schema, "caseSensitive": recorded[0].is_case_sensitive}
+    return json.dumps({VERSION_KEY: FORMAT_VERSION, **saved})
 
 
 def restore_schema(model: Params, line: str, path: str) -> None:
     """Gives a loaded model its schema, so that it is saved with it again."""
     saved = json.loads(line)
     check_version(saved, path)
-    schema = InputSchema(
-        T.StructType.fromJson(saved["schema"]), saved["ansi"], saved["caseSensitive"]
-    )
+    schema = InputSchema(T.StructType.fromJson(saved["schema"]), saved["caseSensitive"])
     for part in scoring_parts(model):
         if isinstance(part, SQLTransformer) or not isinstance(part, Model | JavaParams):
             break  # it may change a column's type for the stages after it
@@ -79,7 +80,7 @@ def restore_schema(model: Params, line: str, path: str) -> None:
 
 
 def _column_names(stage: Params) -> Iterator[str]:
-    for value in stage.extractParamMap().values():
+    for value in (*stage.extractParamMap().values(), converted_columns(stage)):
         for name in value if isinstance(value, list | tuple) else [value]:
             if isinstance(name, str):
                 yield from (name, *name_parts(name)[:1])

@@ -19,7 +19,7 @@ from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.cluster.settings import is_remote
 
 # Elsewhere, as on object stores, a folder may be renamed a file at a time.
-_ATOMIC_RENAME = ("hdfs", "viewfs", "webhdfs", "swebhdfs")
+_ATOMIC_RENAME = ("file", "hdfs", "viewfs", "webhdfs", "swebhdfs")
 
 
 class Storage(ABC):
@@ -66,9 +66,17 @@ class HadoopStorage(Storage):
 
     @property
     def renames_atomically(self) -> bool:
-        if self._scheme == "file":  # a mount point, such as a container's volume, cannot move
-            return not os.path.ismount(_path(self._root).toUri().getPath())
-        return self._scheme in _ATOMIC_RENAME
+        return self._scheme in _ATOMIC_RENAME and not self._is_mount_point
+
+    @property
+    def shares_parent(self) -> bool:
+        """Whether executors see the same folder beside the path as the driver does."""
+        return not self._is_mount_point or str(self._spark.sparkContext.master).startswith("local")
+
+    @property
+    def _is_mount_point(self) -> bool:
+        """As a container's volume is."""
+        return self._scheme == "file" and os.path.ismount(_path(self._root).toUri().getPath())
 
     def exists(self, folder: str) -> bool:
         return self._system.exists(_path(folder))
@@ -116,8 +124,8 @@ class HadoopStorage(Storage):
     def _walk(self, root: JavaObject) -> Iterator[str]:
         start = root.toUri().getPath()
         if self._scheme == "file":  # where Hadoop would start a process for each file
-            found = (path for path in Path(start).rglob("*") if path.is_file())
-            yield from (path.relative_to(start).as_posix() for path in found)
+            for folder, _, names in os.walk(start, followlinks=True):
+                yield from (Path(folder, name).relative_to(start).as_posix() for name in names)
             return
         statuses = self._system.listFiles(root, True)
         while statuses.hasNext():

@@ -8,13 +8,15 @@ import collections
 import contextlib
 import json
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
+from pyspark.errors import PySparkRuntimeError
 from pyspark.ml import Pipeline
 from pyspark.ml.param import Params
 from pyspark.ml.util import JavaMLWriter, MLReader, MLWriter
+from pyspark.sql import SparkSession
 
 from spark_dist.bridge.persistence import atomic, input_schema
 from spark_dist.bridge.persistence.direct import DirectWriter
@@ -44,32 +46,33 @@ def java_writer_init(original: Callable[..., None], writer: JavaMLWriter, instan
 def save(original: Callable[[MLWriter, str], None], writer: MLWriter, path: str) -> None:
     """The `save` of pyspark's writers."""
     stage = vars(writer).get("instance") or vars(writer).get("_instance")
-    is_ours = _is_ours(type(writer)) or (isinstance(stage, Params) and _holds_ours(stage))
+    is_ours = _is_ours(type(writer)) or (
+        _uses_hadoop_paths(type(writer)) and isinstance(stage, Params) and _holds_ours(stage)
+    )
     if _is_inside.get() or not (is_ours and isinstance(path, str) and path):
         original(writer, path)
         return
     storage = storage_of(writer.sparkSession, path)
 
-    def write(folder: str) -> None:
+    def write(folder: str, others: Collection[str] = ()) -> None:
         original(writer, folder)
-        _add_parts(storage, folder, stage)
+        _add_parts(storage, folder, stage, others)
 
     with _inside():
         atomic.finish_interrupted(storage, path)
         exists = storage.exists(path)
         if exists and not _overwrites(writer) and not _may_fill(writer, storage, path):
-            write(path)  # for pyspark's usual error
+            # MLlib raises its usual error. pyspark's writers add to the user's files.
+            write(path, set(storage.files(path) or ()))
         else:
             atomic.save_atomically(storage, path, write, replacing=exists and _overwrites(writer))
 
 
 def load(original: Callable[[type | MLReader, str], L], source: type | MLReader, path: str) -> L:
     """`MLReadable.load` and the `load` of pyspark's readers."""
-    if _is_inside.get() or not (isinstance(path, str) and path and _reads_with_spark(source)):
+    if _is_inside.get() or not (isinstance(path, str) and path and (spark := _session_of(source))):
         return original(source, path)
-    storage = storage_of(
-        (source if isinstance(source, MLReader) else MLReader()).sparkSession, path
-    )
+    storage = storage_of(spark, path)
     if (staging := Staging(path)).is_possible and storage.is_visible(staging.folder):
         path = staging.readable(storage.exists)
     files = storage.files(path) or []
@@ -111,10 +114,16 @@ def _holds_ours(stage: Params) -> bool:
     )
 
 
-def _reads_with_spark(source: type | MLReader) -> bool:
-    """A user's own reader may take any kind of path, and need no session."""
-    reader = getattr(source, "read", type(source))
-    return reader.__module__.startswith(("pyspark.", "spark_dist.", "xgboost."))
+def _uses_hadoop_paths(code: object) -> bool:
+    """A user's own writer or reader may take any kind of path, and need no session."""
+    return code.__module__.startswith(("pyspark.", "spark_dist.", "xgboost."))
+
+
+def _session_of(source: type | MLReader) -> SparkSession | None:
+    if _uses_hadoop_paths(getattr(source, "read", type(source))):
+        with contextlib.suppress(PySparkRuntimeError):  # the JVM's readers need only a context
+            return (source if isinstance(source, MLReader) else MLReader()).sparkSession
+    return None
 
 
 def _overwrites(writer: MLWriter) -> bool:
@@ -128,10 +137,12 @@ def _may_fill(writer: MLWriter, storage: Storage, path: str) -> bool:
     return not is_mllibs and not storage.files(path)
 
 
-def _add_parts(storage: Storage, folder: str, stage: object) -> None:
+def _add_parts(storage: Storage, folder: str, stage: object, others: Collection[str]) -> None:
+    """`others` are the files in the folder that are not the model's."""
     by_part = collections.defaultdict(list)
     for file in storage.files(folder) or ():
-        by_part[posixpath.dirname(file)].append(file)
+        if file not in others:
+            by_part[posixpath.dirname(file)].append(file)
     if "metadata" not in by_part:  # another format, such as PMML
         return
     # The loss of a part's only file is noticed anyway.
@@ -145,5 +156,5 @@ def _add_parts(storage: Storage, folder: str, stage: object) -> None:
         storage.write_line(posixpath.join(folder, owner, MANIFEST), line)
     if isinstance(stage, Params) and (schema := input_schema.saved_schema(stage)):
         # A tuner's best model is often loaded by itself.
-        for owner in ("", "bestModel") if "bestModel" in vars(stage) else ("",):
+        for owner in ("", "bestModel") if isinstance(stage, input_schema.TunedModel) else ("",):
             storage.write_line(posixpath.join(folder, owner, INPUT_SCHEMA), schema)

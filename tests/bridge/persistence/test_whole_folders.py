@@ -7,14 +7,17 @@ import shutil
 import pytest
 from numpy.testing import assert_array_equal
 from pyspark import ml
-from pyspark.errors import IllegalArgumentException
+from pyspark.errors import IllegalArgumentException, PySparkRuntimeError
 from pyspark.ml import PipelineModel, feature
 from pyspark.ml import classification as mllib
-from pyspark.ml.util import JavaMLReader
+from pyspark.ml.param import Param, Params
+from pyspark.ml.util import JavaMLReader, MLWriter
+from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist import serving
+from spark_dist.anomaly import IsolationForest
 from spark_dist.bridge.persistence.storage import HadoopStorage
 from spark_dist.classification import (
     DecisionTreeClassifier,
@@ -22,6 +25,7 @@ from spark_dist.classification import (
     LogisticRegressionModel,
 )
 from spark_dist.errors import SparkDistError
+from spark_dist.feature import QuantileDiscretizer
 from spark_dist.recommendation import ALS, ALSModel
 from spark_dist.saved_format import INPUT_SCHEMA, Staging
 from tests.bridge.persistence.test_containers import PythonStage, plain_iris
@@ -31,6 +35,10 @@ from tests.support.frames import dataset
 
 class Killed(BaseException):
     pass
+
+
+class Ensemble(PythonStage):
+    models = Param(Params._dummy(), "models", "the names of its members")
 
 
 def saved_types(folder):
@@ -116,6 +124,8 @@ def test_a_lost_file_of_factors_is_noticed_without_checksums(spark, tmp_path):
         checksum.unlink()
     (stage,) = tmp_path.glob("saved/stages/*")
     lost, *others = stage.glob("itemFactors/part-*")
+    (stage / "userFactors").rename(tmp_path / "linked")
+    (stage / "userFactors").symlink_to(tmp_path / "linked")
     assert others and ALSModel.load(str(stage)).itemFactors.count() == 13
     lost.unlink()
     for load, path in [
@@ -155,6 +165,58 @@ def test_the_input_schema_is_saved_and_saved_again(spark, tmp_path, with_python)
     PipelineModel.load(str(tmp_path / "first")).save(str(tmp_path / "second"))
     expected = {"label": "double", "a": "float", "Inner": "struct<b:decimal(20,2)>"}
     assert saved_types(tmp_path / "first") == saved_types(tmp_path / "second") == expected
+
+
+def test_a_discretizer_that_is_saved_alone_has_its_types(spark, tmp_path):
+    frame = spark.range(8).selectExpr("CAST(4 + id / 10 AS float) AS x")
+    model = QuantileDiscretizer(inputCol="x", outputCol="bucket", numBuckets=8).fit(frame)
+    model.save(path := str(tmp_path / "model"))
+    served = serving.load(path).predict([{"x": (40 + at) / 10} for at in range(8)])
+    assert served["bucket"].tolist() == [row.bucket for row in model.transform(frame).collect()]
+
+
+def test_a_users_own_stage_and_writer_work_as_on_stock_spark(spark, tmp_path):
+    Ensemble()._set(models=["a"]).save(str(tmp_path / "stage"))
+    assert Ensemble.load(str(tmp_path / "stage")).getOrDefault("models") == ["a"]
+    paths = []
+
+    class RegistryWriter(MLWriter):
+        saveImpl = paths.append
+
+    writer = RegistryWriter()
+    writer.instance = LogisticRegression()
+    writer.save("registry:/churn")
+    assert paths == ["registry:/churn"]
+
+
+def test_a_jvm_stage_loads_before_there_is_a_session(spark, tmp_path, monkeypatch):
+    feature.Tokenizer(inputCol="text").save(path := str(tmp_path / "stage"))
+
+    def missing():
+        raise PySparkRuntimeError("no session")
+
+    monkeypatch.setattr(SparkSession, "active", missing)
+    assert feature.Tokenizer.load(path).getInputCol() == "text"
+
+
+def test_the_users_files_in_the_folder_are_no_part_of_the_model(spark, tmp_path):
+    for name in ("run.log", "metrics.json"):
+        (tmp_path / name).touch()
+    model = IsolationForest(featuresCols=["a"]).fit(plain_iris(spark))
+    model.save(str(tmp_path))
+    (tmp_path / "run.log").unlink()
+    assert type(model).load(str(tmp_path)).uid == model.uid
+    assert serving.load(tmp_path).input_columns == ["a"]
+
+
+def test_a_cluster_writes_inside_a_mount_point(spark, tmp_path, monkeypatch):
+    """Beside it, each executor would write to its own disk."""
+    model, path = LogisticRegression(maxIter=7), str(tmp_path / "volume")
+    monkeypatch.setattr("os.path.ismount", lambda one: one == path)
+    monkeypatch.setattr(spark.sparkContext, "master", "k8s://cluster")
+    monkeypatch.delattr(HadoopStorage, "rename")
+    model.write().overwrite().save(path)
+    assert LogisticRegression.load(path).getMaxIter() == 7
 
 
 @pytest.mark.parametrize(
