@@ -19,7 +19,10 @@ from spark_dist.serving.csv_files.header import FIRST_LINES, find_header
 from spark_dist.serving.csv_files.totals import without_totals
 
 _MOST_CELLS = 1 << 20
-_QUOTING = 'Remove the quote, or put the whole cell in quotes and write the quote itself as "".'
+_QUOTING = (
+    'Remove the quote, or put the whole cell in quotes and write the quote itself as "", not as '
+    "\\\". Spark's CSV writer does so with escape='\"'."
+)
 
 
 class CsvFile:
