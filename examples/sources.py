@@ -14,10 +14,6 @@ class InputError(Exception):
     """Input that cannot be read as it is."""
 
 
-def quote(name):
-    return "`" + name.replace("`", "``") + "`"
-
-
 def hadoop_path(spark, name):
     path = spark._jvm.org.apache.hadoop.fs.Path(name)
     return path.getFileSystem(spark._jsc.hadoopConfiguration()), path

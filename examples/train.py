@@ -15,11 +15,11 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.regression import LinearRegression
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
-from sources import InputError, hadoop_path, quote, read
+from sources import InputError, hadoop_path, read
 
 from spark_dist import Pipeline, evaluation
 from spark_dist.cli import csv_options
-from spark_dist.column_names import as_sql
+from spark_dist.column_names import as_sql, quote
 from spark_dist.errors import SparkDistError
 
 

@@ -75,7 +75,8 @@ def load(original: Callable[[type | MLReader, str], L], source: type | MLReader,
     storage = storage_of(spark, path)
     if (staging := Staging(path)).is_possible and storage.is_visible(staging.folder):
         path = staging.readable(storage.exists)
-    files = storage.files(path) or []
+    # A wrong path may have millions of files under it.
+    files = (storage.exists(posixpath.join(path, "metadata")) and storage.files(path)) or []
     parts = set(map(posixpath.dirname, files))
     for part in parts:
         owner, name = posixpath.split(part)
