@@ -15,7 +15,7 @@ from spark_dist.algorithms.lda import online
 from spark_dist.algorithms.lda.backends import host_inference
 from spark_dist.algorithms.lda.topic_model import TopicModel, are_counts
 from spark_dist.algorithms.word2vec import training
-from spark_dist.algorithms.word2vec.word_vectors import document_vectors
+from spark_dist.algorithms.word2vec.columns import document_vectors
 from spark_dist.collective import Group
 from spark_dist.engines.matrix import HostMatrix, arrays_of
 from spark_dist.engines.tables import Tokens, Vectors

@@ -1,19 +1,8 @@
-"""Documents' vectors, as MLlib's `Word2VecModel.transform` gives them."""
+"""Documents' vectors, as MLlib's `Word2VecModel.transform` gives them. It needs only NumPy."""
 
 import numpy as np
 
-from spark_dist.engines.tables import Tokens, Vectors
-
 _SCRATCH_VALUES = 1 << 18
-
-
-def document_vectors(vectors: np.ndarray, words: np.ndarray, column: Tokens) -> Vectors:
-    """The `mean_vectors` of a column. Spark stores only an empty document's as sparse."""
-    means, has_words = mean_vectors(vectors, words, column.starts), np.diff(column.starts) > 0
-    if has_words.all():
-        return Vectors.of(means)
-    entries = np.broadcast_to(has_words[:, None], means.shape)
-    return Vectors(means, column.is_null, sparse_below=1, entries=entries)
 
 
 def mean_vectors(vectors: np.ndarray, words: np.ndarray, starts: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from spark_dist.algorithms.features.base import refuse, refuse_nulls
 from spark_dist.algorithms.features.text import HashingTF, Vocabulary
-from spark_dist.algorithms.word2vec.word_vectors import document_vectors
+from spark_dist.algorithms.word2vec.columns import document_vectors
 from spark_dist.engines.tables import Tokens
 from spark_dist.serving.columns import Column, Labels
 from spark_dist.serving.conversion import tokens_of
