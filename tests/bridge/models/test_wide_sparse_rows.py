@@ -1,4 +1,4 @@
-"""Under 1 MB of rows with 2²⁰ features, in workers whose address space is capped at 1 GB."""
+"""Under 1 MB of rows with 2²⁰ features, in workers whose address space is capped at 2 GB."""
 
 import sys
 
@@ -28,6 +28,7 @@ Y = _draws.integers(CLASSES, size=ROWS)
 @pytest.fixture
 def frame():
     settings = {"spark.executor.pyspark.memory": "2g", "spark.executor.cores": "2"}
+    settings["spark.python.daemon.module"] = "pyspark.daemon"  # the tests' own holds PyTorch
     spark = sessions.shared("local-cluster[1,2,1024]", **settings)
     spark.conf.set("spark.dist.driverData", "0")
     rows = [(SparseVector(WIDTH, x.indices, x.data), float(y)) for x, y in zip(X, Y, strict=True)]
