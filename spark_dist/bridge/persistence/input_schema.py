@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from spark_dist.bridge.persistence.conversions import converted_columns
+from spark_dist.cluster.data.columns import is_case_sensitive
 from spark_dist.column_names import name_parts
 from spark_dist.saved_format import FORMAT_VERSION, VERSION_KEY, check_version
 
@@ -36,8 +37,7 @@ def record_schema(model: M, dataset: DataFrame) -> M:
     """Notes the frame's schema on a model that was fitted on it. Copies keep the note."""
     # A QuantileDiscretizer's result is no Model.
     if isinstance(model, Transformer) and ATTRIBUTE not in vars(model):
-        setting = str(dataset.sparkSession.conf.get("spark.sql.caseSensitive"))
-        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, setting.strip().lower() == "true")
+        vars(model)[ATTRIBUTE] = InputSchema(dataset.schema, is_case_sensitive(dataset))
     return model
 
 

@@ -55,10 +55,12 @@ def matching(frame: DataFrame, name: str, names: Iterable[str]) -> list[str]:
     folded = name.lower()
     alike = [one for one in names if one.lower() == folded]
     exact = [one for one in alike if one == name]
-    if alike == exact:
-        return exact
-    setting = str(frame.sparkSession.conf.get("spark.sql.caseSensitive"))
-    return exact if setting.strip().lower() == "true" else alike
+    return exact if alike == exact or is_case_sensitive(frame) else alike
+
+
+def is_case_sensitive(frame: DataFrame) -> bool:
+    """Whether the frame's session tells apart names that differ only in letter case."""
+    return str(frame.sparkSession.conf.get("spark.sql.caseSensitive")).strip().lower() == "true"
 
 
 def is_vector(data_type: T.DataType) -> bool:
