@@ -6,10 +6,10 @@ from spark_dist.algorithms.isolation.forest import Forest
 from spark_dist.bridge.models import java
 from spark_dist.bridge.scoring.batches import batch_column
 from spark_dist.cluster.backends.classic.jvm import (
-    helpers_for,
     java_array,
     java_double_udf,
     java_names,
+    shipped,
 )
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import VECTOR_STRUCT, Finder, features_of
@@ -24,7 +24,8 @@ def score_column(forest: Forest, frame: DataFrame, features: str | tuple[str, ..
     spark, rows = frame.sparkSession, features_of(Finder(frame), features)
     helpers = None
     if not is_remote(spark) and frame.select(rows).dtypes[0][1] != VECTOR_STRUCT:
-        helpers = helpers_for(spark.sparkContext, Settings(spark.conf).choice("packer"))
+        if Settings(spark.conf).choice("packer") != "arrow":
+            helpers = shipped(spark.sparkContext, "scoring")
     if helpers is None:
         return batch_column(frame, features, forest.width, forest.scores)
     names = list(map(Columns(features).feature, [None, *range(count)]))

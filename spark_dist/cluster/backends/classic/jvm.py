@@ -24,14 +24,14 @@ from pyspark.sql import Column, DataFrame, SparkSession
 
 from spark_dist.errors import SettingError
 
-# The packages that executors need. The others run on the driver alone.
-_SHIPPED = ("blocks", "executor", "scoring")
+_PACKER = ("blocks", "executor")
 
 _log = logging.getLogger("spark_dist")
 _lock = threading.Lock()
-_loaded: "weakref.WeakKeyDictionary[SparkContext, Helpers | Exception]" = (
+_loaded: "weakref.WeakKeyDictionary[SparkContext, dict[tuple[str, ...], Helpers] | Exception]" = (
     weakref.WeakKeyDictionary()
 )
+"""Each context's jars by their packages, or why it can have none."""
 
 
 class HelpersMissing(SettingError):
@@ -106,31 +106,38 @@ def java_array(element: JavaClass, items: Sequence[object]) -> JavaObject:
     return array
 
 
-class Helpers:
-    """The classes of some Java packages, compiled and loaded on the driver.
+def java_sources(*packages: str) -> dict[str, str]:
+    """The text of each file of these Java packages, by its path in a jar."""
+    root = resources.files("spark_dist") / "java" / "spark_dist"
+    return {
+        f"spark_dist/{package}/{file.name}": file.read_text("utf-8")
+        for package in packages
+        for file in (root / package).iterdir()
+        if file.name.endswith(".java")
+    }
 
-    If they are the `_SHIPPED` ones, the executors get their jar too.
+
+class Helpers:
+    """The classes of some Java packages, compiled into a `jar` and loaded on the driver.
+
+    The jar also has the `uncompiled` packages' sources, for executors to compile what they need.
     """
 
-    def __init__(self, context: SparkContext, *packages: str) -> None:
-        root = resources.files("spark_dist") / "java" / "spark_dist"
-        sources = {
-            f"spark_dist/{package}/{file.name}": file.read_text("utf-8")
-            for package in packages
-            for file in (root / package).iterdir()
-            if file.name.endswith(".java")
-        }
+    def __init__(
+        self, context: SparkContext, *packages: str, uncompiled: Sequence[str] = ()
+    ) -> None:
+        sources = java_sources(*packages)
         names = (path.removesuffix(".java").split("/") for path in sources)
         self._names = {parts[-1]: ".".join(parts) for parts in names}
         jvm = java_names()
         folder = tempfile.mkdtemp(dir=context._temp_dir)  # Spark removes it on exit
-        jar = os.path.join(folder, "spark-dist-helpers.jar")
+        jar = self.jar = os.path.join(folder, f"spark-dist-{packages[0]}.jar")
         spark_loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
         with zipfile.ZipFile(jar, "w") as archive:
             for name, code in self._compile(sources, spark_loader).items():
                 archive.writestr(name, bytes(code))
-        if packages == _SHIPPED:
-            context._jsc.addJar(jar)
+            for name, text in java_sources(*uncompiled).items():
+                archive.writestr(name, text)
         urls = java_array(jvm.java.net.URL, [jvm.java.io.File(jar).toURI().toURL()])
         self._loader = jvm.java.net.URLClassLoader(urls, spark_loader)
         # py4j remembers methods by their class's name, and an earlier context had the same names.
@@ -156,27 +163,42 @@ class Helpers:
         return classes
 
 
+def shipped(
+    context: SparkContext, *packages: str, uncompiled: Sequence[str] = ()
+) -> Helpers | None:
+    """The classes of these packages, in a jar that executors get too. Each context compiles it once.
+
+    None if the JVM or the platform refuses jars.
+    """
+    with _lock:
+        jars = _loaded.setdefault(context, {})
+        if isinstance(jars, Exception):
+            return None
+        if packages not in jars:
+            try:
+                helpers = Helpers(context, *packages, uncompiled=uncompiled)
+                context._jsc.addJar(helpers.jar)
+            except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
+                _unavailable(context, error)
+                return None
+            jars[packages] = helpers
+        return jars[packages]
+
+
 def helpers_for(context: SparkContext, packer: str) -> Helpers | None:
-    """Returns the JVM packer's classes, compiled once for each context.
+    """The JVM packer's classes.
 
     None means the Arrow packer: it was asked for, or the JVM refused and `packer` is auto.
     """
     if packer == "arrow":
         return None
-    with _lock:
-        if context not in _loaded:
-            try:
-                _loaded[context] = Helpers(context, *_SHIPPED)
-            except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
-                _unavailable(context, error)
-        found = _loaded[context]
-    if isinstance(found, Helpers):
-        return found
-    if packer == "jvm":
+    if not (helpers := shipped(context, *_PACKER)) and packer == "jvm":
+        error = _loaded[context]
+        assert isinstance(error, Exception)
         raise SettingError(
-            f"spark.dist.packer=jvm, but the packer cannot be loaded: {found}"
-        ) from found
-    return None
+            f"spark.dist.packer=jvm, but the packer cannot be loaded: {error}"
+        ) from error
+    return helpers
 
 
 def give_up_helpers(context: SparkContext, error: HelpersMissing) -> None:
