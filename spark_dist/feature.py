@@ -19,6 +19,7 @@ from spark_dist.bridge.params import PlacementFields, value_of
 from spark_dist.bridge.pipeline.feature_estimator import FeatureEstimator
 from spark_dist.bridge.pipeline.scope import kind_of
 from spark_dist.bridge.registry import Spec
+from spark_dist.bridge.scoring.compiled import transform_stage
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
@@ -81,7 +82,7 @@ class Word2VecModel(AcceleratedModel, mllib.Word2VecModel):
         """MLlib reads its column as it is."""
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return mllib.Word2VecModel._transform(self, dataset)
+        return transform_stage(self, dataset, partial(mllib.Word2VecModel._transform, self))
 
 
 class Word2Vec(AcceleratedEstimator, mllib.Word2Vec):

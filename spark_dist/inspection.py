@@ -18,6 +18,7 @@ from spark_dist.bridge.feature_names import names_of
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.scoring.contributions import with_contributions
+from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.errors import SettingError
 from spark_dist.utils.column_names import quote
 
@@ -85,7 +86,7 @@ def contributions(
             raise SettingError(f"label must be a class from 0 to {classes - 1}, not {label!r}")
     names = F.lit([*feature_names(model, frame), EXPECTED_VALUE])
     explain = explanations.with_shap_values if is_boosted else _with_shap_values
-    explained = explain(last, PipelineModel(before).transform(frame), outputCol, label)
+    explained = explain(last, pipeline_model(before).transform(frame), outputCol, label)
     return explained.withColumn(outputCol, F.map_from_arrays(names, F.col(quote(outputCol))))
 
 

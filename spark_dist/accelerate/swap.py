@@ -13,10 +13,10 @@ from collections.abc import Callable
 from typing import Any
 
 from pyspark import SparkContext
-from pyspark.ml import Pipeline, classification, evaluation, stat, tuning, util
-from pyspark.ml.wrapper import JavaEstimator
+from pyspark.ml import Pipeline, PipelineModel, classification, evaluation, stat, tuning, util
+from pyspark.ml.wrapper import JavaEstimator, JavaTransformer
 
-from spark_dist.accelerate import evaluations, fits, mismatch
+from spark_dist.accelerate import evaluations, fits, mismatch, transforms
 from spark_dist.accelerate.ledger import LEDGER
 
 
@@ -47,6 +47,8 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (tuning.CrossValidator, "_fit", fits.fit_several, "fitting"),
     (tuning.TrainValidationSplit, "_fit", fits.fit_several, "fitting"),
     (classification.OneVsRest, "_fit", fits.fit_several, "fitting"),
+    (JavaTransformer, "_transform", transforms.transform_one, "planning transforms"),
+    (PipelineModel, "_transform", transforms.transform_all, "planning transforms"),
     (evaluation.JavaEvaluator, "_evaluate", evaluations.evaluate, "evaluating"),
     (stat.Correlation, "corr", evaluations.correlate, "evaluating"),
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),

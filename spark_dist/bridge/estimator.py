@@ -44,6 +44,7 @@ from spark_dist.bridge.params import (
 )
 from spark_dist.bridge.persistence.direct import remember_saved_form
 from spark_dist.bridge.persistence.files import EstimatorReader, EstimatorWriter
+from spark_dist.bridge.scoring.fitted import remember_fitted
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.backends.classic.schemas import bare_schema
@@ -56,6 +57,7 @@ from spark_dist.cluster.routes.one_pass import OnePass
 from spark_dist.cluster.routes.request import FitRequest
 from spark_dist.cluster.settings import Settings
 from spark_dist.errors import FallbackWarning, SettingError, UnsupportedError
+from spark_dist.stages import Fitted
 
 
 class AcceleratedEstimator(Trainable, DistributionParams):
@@ -175,7 +177,10 @@ class AcceleratedEstimator(Trainable, DistributionParams):
             parent = java_twin(self)  # a summary may refit it
             model = wrap_model(self.model_class, self._java_model(result, params).setParent(parent))
             remember_saved_form(model, saved)
-            return self._finished(model, result, dataset)
+            model = self._finished(model, result, dataset)
+            if isinstance(result, Fitted):
+                remember_fitted(model, result)
+            return model
         from spark_dist.bridge.connect.models import load_model
 
         with activated(dataset.sparkSession):

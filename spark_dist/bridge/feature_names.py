@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pyspark.ml import PipelineModel, Transformer, feature
+from pyspark.ml import Transformer, feature
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge import metadata
 from spark_dist.bridge.params import value_of
+from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.errors import DataError
 
@@ -34,7 +35,7 @@ class _Tracer:
     """Follows a column back through a pipeline's stages."""
 
     def __init__(self, stages: Sequence[Transformer], frame: DataFrame) -> None:
-        self._stages, self._frame = stages, PipelineModel(list(stages)).transform(frame)
+        self._stages, self._frame = stages, pipeline_model(list(stages)).transform(frame)
         self._finder = Finder(self._frame, with_attributes=True)
 
     def trace(self, column: str, end: int) -> list[str | None]:

@@ -32,6 +32,8 @@ from spark_dist.bridge.persistence.conversions import (
 )
 from spark_dist.bridge.persistence.converted_models import conversions_of
 from spark_dist.bridge.persistence.files import ModelReader, ModelWriter, saving, saving_container
+from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
+from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.stock_type import ModelType, stock_class, with_stock_type
 from spark_dist.cluster.backends.classic.jvm import java_frame
 from spark_dist.cluster.data.columns import Finder
@@ -86,12 +88,15 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
         return self if extras_of(self) or needs_own_summary else with_stock_type(self)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        return transform_stage(self, dataset, self._transform_by_stock)
+
+    def _transform_by_stock(self, dataset: DataFrame) -> DataFrame:
         inputs = self._inputs(dataset)
         scored = self._score(self._stock(inputs.renamed), inputs.frame)
         return scored.drop(*inputs.renamed.values()) if inputs.renamed else scored
 
     def _score(self, stock: JavaModel, frame: DataFrame) -> DataFrame:
-        return stock.transform(frame)
+        return transform_stock(stock, frame)
 
     def _stock(self, renamed: dict[str, str]) -> Any:
         """A copy as MLlib's own class, reading the given columns."""
@@ -103,6 +108,7 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
             stock._transfer_params_to_java()
         if schema := vars(self).get(input_schema.ATTRIBUTE):
             vars(stock)[input_schema.ATTRIBUTE] = schema
+        carry_fitted(self, stock)
         return stock
 
     def _inputs(self, dataset: DataFrame, *numbers: str) -> Inputs:

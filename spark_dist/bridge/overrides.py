@@ -6,6 +6,8 @@ as pyspark would fit it: one model at a time.
 
 import inspect
 
+from spark_dist.bridge.stock_type import is_addition
+
 MODEL_HOOKS = ("_fit_java", "_create_model")
 FIT_HOOKS = ("fit", "_fit", "fitMultiple", *MODEL_HOOKS)
 FOLD_HOOKS = ("_kFold",)
@@ -18,7 +20,8 @@ _LOGGED = ("fit", "evaluate", "transform")
 
 def overrides(stage: object, hooks: tuple[str, ...]) -> bool:
     """Whether a subclass, a mixin, a patch or the instance itself defines one of these."""
-    if vars(stage).keys() & hooks:
+    own = (vars(stage)[hook] for hook in vars(stage).keys() & hooks)
+    if not all(is_addition(stage, member) for member in own):
         return True
     return any(
         not (_is_library(owner.__module__) and _is_library(_module_of(hook, vars(owner)[hook])))

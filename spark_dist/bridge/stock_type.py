@@ -48,6 +48,13 @@ def with_stock_type(model: M) -> M:
     return _with_additions(model)
 
 
+def is_addition(model: object, member: object) -> bool:
+    """Whether this attribute of the model is a method that `with_stock_type` gave it."""
+    if not isinstance(member, MethodType) or member.__self__ is not model:
+        return False
+    return any(member.__func__ is one for one in _additions(own_class(model)).values())
+
+
 def _is_ours(cls: type) -> bool:
     return cls.__module__.startswith("spark_dist.")
 
@@ -87,12 +94,7 @@ def _overridable(name: str, method: Callable[..., object], stock: type) -> Calla
 
 
 def _reduce(model: object, protocol: int) -> tuple[object, ...]:
-    additions = _additions(own_class(model))
-    state = {
-        name: value
-        for name, value in vars(model).items()
-        if not (isinstance(value, MethodType) and value.__func__ is additions.get(name))
-    }
+    state = {name: value for name, value in vars(model).items() if not is_addition(model, value)}
     return _restored, (type(model), state)
 
 

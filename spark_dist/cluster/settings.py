@@ -105,6 +105,7 @@ SETTINGS = {
     "engine": _choice("auto", *ENGINES),
     "fallback": _choice("warn", "error"),
     "packer": _choice("auto", "jvm", "arrow"),
+    "scoring": _choice("auto", "compiled", "mllib"),
     "progress": _choice("true", "false"),
     "borrowHeap": _choice("true", "false"),
     # Not checked: a fit whose numWorkers Param is set never reads it.

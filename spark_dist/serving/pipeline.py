@@ -103,6 +103,8 @@ def link(
                 )
             except NeedsSpark as why:
                 raise stage.saved.unsupported(str(why)) from None
+        for obstacle in filter(None, (step.operation.needs_spark for _, step in made)):
+            raise stage.saved.unsupported(obstacle)
         new = [Output(Field(n, s.kind, type=_type_of(s)), s, n in stage.hidden) for n, s in made]
         written |= {fold(one.field.name): one for one in new if one.field.name}
         outputs += new

@@ -12,6 +12,8 @@ from spark_dist.engines.matrix import DENSE_SHARE, HostMatrix, as_dense
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages.arities import Arities
 from spark_dist.stages.columns import Attributes
+from spark_dist.stages.java import Code, compressed
+from spark_dist.stages.params import NEWEST_SPARK
 from spark_dist.stages.steps import SKIP_OR_KEEP, InvalidValue, Skipping, Source, Step, refuse
 
 _Input: TypeAlias = Numbers | Vectors
@@ -57,6 +59,20 @@ class Concatenate(Skipping[_Input]):
         whole = sparse.hstack(runs, "csr")
         whole.eliminate_zeros()
         return Vectors.compressed(whole, self.spark_version)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        handling = {"keep": "KEEP", None: "REFUSE_PLAINLY"}.get(self.handle_invalid, "REFUSE")
+        code.add(f"{(out := code.buffer())}.sparse(0)")
+        for at, one in enumerate(inputs):
+            part = one if code.is_number(at) else f"{one}, {code.number(self.widths[at])}"
+            code.add(f"Assembly.append({out}, {part}, Assembly.{handling}, {at})")
+        return compressed(out, self.spark_version or NEWEST_SPARK)
+
+    def java_valid(self, code: Code, *inputs: str) -> str:
+        code.add(f"{(stays := code.number(1))} = 1")
+        for at, one in enumerate(inputs):
+            code.add(f"if ({one} {f'!= {one}' if code.is_number(at) else '== null'}) {stays} = 0")
+        return f"{stays} == 1"
 
     def describe(self, *inputs: Attributes) -> Attributes:
         arities = []

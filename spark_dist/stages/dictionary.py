@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from spark_dist.engines.tables import Strings, arrow
 from spark_dist.stages.columns import GivenLabels
+from spark_dist.stages.java import Code
 
 T = TypeVar("T")
 
@@ -35,6 +36,11 @@ class Dictionary:
     def prepare(self) -> None:
         """Spends memory, so that a look-up's cost does not grow with the dictionary."""
         self._by_text = {text: at for at, text in enumerate(self.texts)}
+
+    def java(self, code: Code) -> str:
+        """The same as a kernel."""
+        starts, text = arrow.parts_of(self.strings.cast(pa.large_string()))
+        return code.kernel("Dictionary", starts.astype(np.int32), text)
 
     def index(self, build: Callable[[list[str]], T]) -> T:
         """What `build` makes of the strings. It is called once."""

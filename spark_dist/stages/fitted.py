@@ -37,10 +37,15 @@ class Fitted:
     """MLlib's names for it, which `register` sets."""
     estimator: ClassVar[str] = ""
     """The class of the feature estimator that gives it, which `register` sets."""
+    compiles: ClassVar[bool] = True
+    """Whether its main outputs have Java. If not, `transform` need not read it to find that out."""
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "Fitted":
-        """Damage may raise any of the errors of Python's built-in types, and of Arrow."""
+        """The stage that was saved so.
+
+        Damage may raise any of the errors of Python's built-in types, and of Arrow.
+        """
         return cls()
 
     def to_tables(self, params: Params) -> Tables:
@@ -115,7 +120,7 @@ class FeatureStage(Fitted):
         return cls()
 
     def operation(self, params: Params, at: int, source: Source) -> Operation:
-        """That of its input number `at`."""
+        """The operation that makes the output of its input number `at`."""
         raise NotImplementedError
 
     def outputs(self, params: Params, read: Read) -> Iterable[tuple[str, Step]]:

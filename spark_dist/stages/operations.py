@@ -13,6 +13,7 @@ from spark_dist.engines.matrix import HostMatrix, arrays_of
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.errors import SettingError
 from spark_dist.stages.columns import Attributes, Kind, numbers
+from spark_dist.stages.java import Code
 from spark_dist.stages.params import Params
 from spark_dist.stages.steps import Operation, Source, Step, matrix_of, refuse, refuse_nulls
 
@@ -45,6 +46,9 @@ class OfWidth(Operation[Vectors]):
         matrix_of(columns[0], self.width)
         return columns[0]
 
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Vec.present({inputs[0]})"  # as in MLlib, each kernel checks what it needs
+
     def describe(self, *inputs: Attributes) -> Attributes:
         return inputs[0]
 
@@ -58,6 +62,13 @@ class Affine(Operation[Vectors]):
 
     def apply(self, *columns: Vectors) -> Scores:
         return column_of(columns[0].matrix @ self._contiguous + self.constants)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        constants = np.broadcast_to(self.constants, self.dense_width).astype(float)
+        kernel = code.kernel("Affine", self.weights.astype(float, copy=False), constants)
+        if self.kind == "number":
+            return f"{kernel}.number({inputs[0]})"
+        return f"{kernel}.vector({inputs[0]}, {code.buffer()})"
 
     @property
     def kind(self) -> Kind:
@@ -92,6 +103,9 @@ class Add(Operation[Numbers]):
         refuse_nulls(columns[1], 1)
         return numbers(columns[0].values + columns[1].values)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"{inputs[0]} + Invalid.present({inputs[1]}, 1)"
+
 
 @dataclass(frozen=True, eq=False)
 class Times(Operation[Numbers]):
@@ -101,6 +115,9 @@ class Times(Operation[Numbers]):
 
     def apply(self, *columns: Numbers) -> Vectors:
         return Vectors.of(columns[0].values[:, None] * self.factors)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"{code.kernel('Links', self.factors)}.times({inputs[0]}, {code.buffer()})"
 
 
 @dataclass(frozen=True)
@@ -113,8 +130,12 @@ class Element(Operation[Vectors]):
     def apply(self, *columns: Vectors) -> Numbers:
         return numbers(columns[0].matrix[:, self.position])
 
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"{inputs[0]}.get(Math.floorMod({self.position}, {inputs[0]}.size))"
 
-def _shares(weights: np.ndarray) -> np.ndarray:
+
+def shares(weights: np.ndarray) -> np.ndarray:
+    """Each row divided by its sum, unless that is 0."""
     totals = weights.sum(axis=1, keepdims=True)
     return weights / np.where(totals > 0, totals, 1)
 
@@ -135,7 +156,15 @@ _LINKS: dict[LinkName, Callable[[np.ndarray], np.ndarray]] = {
     "softmax": lambda raw: scipy.special.softmax(raw.clip(max=np.finfo(raw.dtype).max), axis=1),
     # In MLlib's order of rounding, which decides the ties in a curve.
     "log softmax": lambda raw: raw - scipy.special.logsumexp(raw, axis=1, keepdims=True),
-    "shares": _shares,
+    "shares": shares,
+}
+_IN_JAVA: dict[LinkName, str] = {
+    "tanh": "tanh",
+    "sigmoid": "sigmoids",
+    "two chances": "twoChances",
+    "softmax": "softmax",
+    "log softmax": "logSoftmax",
+    "shares": "shares",
 }
 
 
@@ -156,6 +185,14 @@ class Link(Operation[Scores]):
         found = _LINKS[self.name](scores if self.scale == 1 else self.scale * scores)
         return column_of(found.astype(np.float64, copy=False))
 
+    def java(self, code: Code, *inputs: str) -> str:
+        if self.name == "exp":
+            return f"Math.exp({code.number(self.scale)} * {inputs[0]})"
+        assert self.name == "sigmoid" or self.scale == 1
+        scale = [code.number(self.scale)] * (self.name == "sigmoid")
+        found = f"Links.{_IN_JAVA[self.name]}({', '.join([*inputs, *scale, code.buffer()])})"
+        return f"Links.floats({found})" if self.dtype is np.float32 else found
+
     @property
     def kind(self) -> Kind:
         return "number" if self.name == "exp" else "vector"
@@ -174,6 +211,9 @@ class Exceeds(Operation[Numbers]):
     def apply(self, *columns: Numbers) -> Numbers:
         return numbers(columns[0].values > self.cut)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"{inputs[0]} > {code.number(self.cut)} ? 1 : 0"
+
 
 @dataclass(frozen=True)
 class Largest(Operation[Vectors]):
@@ -188,6 +228,12 @@ class Largest(Operation[Vectors]):
             with np.errstate(divide="ignore", invalid="ignore"):  # one threshold may be 0
                 scores = np.nan_to_num(scores / self.thresholds)
         return numbers(scores.argmax(axis=1))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        if not self.thresholds:
+            return f"Links.largest({inputs[0]})"
+        kernel = code.kernel("Links", np.array(self.thresholds))
+        return f"{kernel}.largestOverThresholds({inputs[0]})"
 
 
 def signed(margin: Source) -> Step:

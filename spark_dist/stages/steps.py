@@ -1,4 +1,4 @@
-"""Steps: operations applied to columns. The ranks, the tuners and serving share them."""
+"""Steps: operations applied to columns. The ranks, tuners, serving and the compiler share them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -11,6 +11,7 @@ from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Vectors, Workspace
 from spark_dist.errors import DataError
 from spark_dist.stages.columns import Attributes, Column, Field, Kind, Storage
+from spark_dist.stages.java import Code, NotCompilable
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -129,7 +130,22 @@ class Operation(ABC, Generic[Given]):
         """`apply` for the features of a block that an engine holds, if that beats fetching them."""
         return None
 
+    # What the compiler asks:
+
+    def java(self, code: Code, *inputs: str) -> str:
+        """A Java expression for one row's output, given those for its inputs."""
+        raise NotCompilable(f"{type(self).__name__} has no Java")
+
+    def java_valid(self, code: Code, *inputs: str) -> str:
+        """If it `drops_rows`, a Java condition that holds for a row that stays."""
+        raise NotImplementedError
+
     # What serving asks:
+
+    @property
+    def needs_spark(self) -> str | None:
+        """Why `apply` could not give Spark's result, if it could not."""
+        return None
 
     def prepare(self) -> None:
         """Does what the first call would, so that no request waits for it."""

@@ -31,9 +31,14 @@ _ROOT = re.compile(r"[\w+.-]+:(//[^/]*)?/*")
 _ALIAS = re.compile(r"((?:`(?:[^`]|``)*`|\.)+) AS `([^`]+)`")
 
 
+def sparse_overhead(spark_version: tuple[int, ...]) -> int:
+    """The bytes by which Spark takes a sparse vector to be larger, besides its indices."""
+    return 12 if spark_version < _COUNTS_SIZE_FIELD else 16
+
+
 def sparse_limit(size: int, spark_version: tuple[int, ...]) -> float:
     """Spark compresses a vector of this size to a sparse one if it has fewer non-zeros."""
-    return (8 * size - (12 if spark_version < _COUNTS_SIZE_FIELD else 16)) / 12
+    return (8 * size - sparse_overhead(spark_version)) / 12
 
 
 def marked(statement: str, mark: str, record: Mapping[str, object]) -> str:

@@ -9,6 +9,7 @@ from pyarrow import parquet
 from pyspark.ml.linalg import Vector
 
 from spark_dist import serving
+from tests.support.scoring import assert_compiles_as_mllib
 
 
 def saved(model, folder):
@@ -59,9 +60,9 @@ def assert_same_frame(found, expected, ids, names):
 def assert_serves_as_spark(model, frame, folder, replaced=(), rows=None, single_rows=3):
     """Checks the saved model on the whole frame, and on some rows alone. Returns the predictor.
 
-    `replaced` are the input columns that it overwrites.
+    `replaced` are the input columns that it overwrites. Compiled scoring is checked on the way.
     """
-    predictor, scored = serving.load(saved(model, folder)), model.transform(frame)
+    predictor, scored = serving.load(saved(model, folder)), assert_compiles_as_mllib(model, frame)
     added = [name for name in scored.columns if name not in frame.columns]
     found = [name for name in predictor.output_columns if name not in replaced]
     assert found == added, (found, added)

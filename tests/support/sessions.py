@@ -16,7 +16,11 @@ _current = {}
 SHORT_LIVED = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xmn400m -Xss8m -XX:ReservedCodeCacheSize=256m"
 )
-_DEFAULTS = {"spark.dist.fallback": "error", "spark.dist.packer": "jvm"}
+_DEFAULTS = {
+    "spark.dist.fallback": "error",
+    "spark.dist.packer": "jvm",
+    "spark.dist.scoring": "compiled",
+}
 _TUNING = ("spark.sql.codegen", "spark.sql.adaptive", "spark.sql.shuffle", "spark.broadcast")
 
 

@@ -23,6 +23,7 @@ class ALSModel(Fitted):
 
     users: Shard
     items: Shard
+    compiles = False
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "ALSModel":

@@ -39,6 +39,7 @@ class Boosted(Model):
     model: bytes
     history: History = field(default_factory=dict)
     categories: Mapping[int, list[str]] = field(default_factory=dict)
+    compiles = False
 
     def __getstate__(self) -> dict[str, object]:
         """Without the library's copy of the model, which is loaded again on first use."""

@@ -12,6 +12,7 @@ from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Input, InvalidValue, Operation, Schema, Source, Step, edges, register
 from spark_dist.stages.columns import Attributes, Kind
 from spark_dist.stages.fitted import FeatureStage, Read
+from spark_dist.stages.java import Code, compressed, literal
 from spark_dist.stages.params import HANDLINGS, Params, require
 from spark_dist.stages.steps import SKIP_OR_KEEP, Skipping, matrix_of, refuse
 from spark_dist.stages.tables import Tables
@@ -112,6 +113,13 @@ class Bucketize(Skipping[Numbers]):
         buckets[column.is_null] = np.nan
         return Numbers(buckets, column.is_null)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = code.kernel("Buckets", self.splits, self.handle_invalid == "keep")
+        return f"{kernel}.apply({inputs[0]})"
+
+    def java_valid(self, code: Code, *inputs: str) -> str:
+        return f"{inputs[0]} == {inputs[0]}"
+
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(arities={0: len(self.splits) - 1})
 
@@ -169,6 +177,14 @@ class Binarize(Operation[Numbers | Vectors]):
         matrix, threshold = matrix_of(column), self.threshold
         ones = matrix > threshold if threshold >= 0 else ~(as_dense(matrix) <= threshold)
         return Vectors.compressed(by_density(ones.astype(np.float64)), self.spark_version)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        (given,), threshold = inputs, code.number(self.threshold)
+        if code.is_number(0):
+            keeps_null = literal(self.spark_version < _BINARIZES_NULLS)
+            return f"Numbers.binarize({given}, {threshold}, {keeps_null})"
+        ones = f"Scaling.binarize({given}, {threshold}, {code.buffer()})"
+        return compressed(ones, self.spark_version)
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(arities={0: 2}) if self.kind == "number" else Attributes(self.width)

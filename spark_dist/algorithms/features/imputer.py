@@ -18,6 +18,7 @@ from spark_dist.stages import FeatureStage, Input, Params, Read, Schema, Tables,
 from spark_dist.stages.columns import Storage, TypedNumbers, numbers
 from spark_dist.stages.fitted import not_numeric
 from spark_dist.stages.inputs import for_each
+from spark_dist.stages.java import Code
 from spark_dist.stages.params import require
 from spark_dist.stages.steps import InvalidValue, Operation, Step, refuse
 from spark_dist.utils.saved_format import COLUMN_TYPES_KEY
@@ -215,6 +216,10 @@ class Fill(Operation[Numbers]):
                 ),
             )
         return numbers(np.where(is_missing, _stored(self.surrogate, storage), values))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        surrogate = code.number(_stored(self.surrogate, self.storage))
+        return f"Numbers.fill({inputs[0]}, {code.number(self.missing)}, {surrogate})"
 
     @property
     def edges(self) -> np.ndarray | None:

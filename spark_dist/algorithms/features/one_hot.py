@@ -11,6 +11,7 @@ from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Attributes, FeatureStage, Params, Tables, register, tables
 from spark_dist.stages.arities import Arities
 from spark_dist.stages.inputs import Input, Schema, for_each
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import require
 from spark_dist.stages.steps import InvalidValue, Operation, Source, refuse, refuse_nulls
 
@@ -95,6 +96,11 @@ class OneHot(Operation[Numbers]):
         np.cumsum(is_set, out=starts[1:])
         parts = np.ones(starts[-1]), indices[is_set], starts
         return Vectors(sparse.csr_matrix(parts, shape=(len(indices), self.width)), column.is_null)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        sizes = f"{code.number(self.categories)}, {code.number(self.width)}"
+        keeps = literal(self.keeps_invalid)
+        return f"Numbers.oneHot({inputs[0]}, {sizes}, {keeps}, {code.buffer()})"
 
     def _set_elements(self, column: Numbers) -> tuple[np.ndarray, np.ndarray]:
         """Each row's category, and whether the vector has an element for it."""

@@ -15,6 +15,7 @@ from spark_dist.engines import HostBlock, Rows, create_engine
 from spark_dist.engines.matrix import HostMatrix, as_dense, by_density
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Attributes, FeatureStage, Input, Params, Tables, register, tables
+from spark_dist.stages.java import Code, compressed
 from spark_dist.stages.params import require
 from spark_dist.stages.steps import Operation, Source, matrix_of
 
@@ -52,6 +53,10 @@ class Scale(Operation[Vectors]):
         if isinstance(matrix := column.matrix, np.ndarray):
             return column.with_matrix(matrix * factors, makes_zeros=self._makes_zeros)
         return column.with_matrix(with_values(matrix, matrix.data * factors[matrix.indices]))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = code.kernel("Scaling", self.factors, self.center)
+        return f"{kernel}.scale({inputs[0]}, {code.buffer()})"
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(len(self.factors))
@@ -173,16 +178,27 @@ class Rescale(Operation[Vectors]):
 
     def apply(self, *columns: Vectors) -> Vectors:
         given = as_dense(matrix_of(columns[0], len(self.least)))
-        ranges = self.greatest - self.least
-        factors = np.where(ranges == 0, 0.0, (self.high - self.low) / ranges)
+        factors = self._factors
         scaled = (given - self.least) * factors + self.low
         flat = np.flatnonzero(factors == 0)
         scaled[:, flat] = np.where(np.isnan(given[:, flat]), np.nan, (self.low + self.high) / 2)
         return Vectors.compressed(by_density(scaled), self.spark_version)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel, low = code.kernel("Scaling", self._factors, self.least), code.number(self.low)
+        middle = code.number((self.low + self.high) / 2)
+        scaled = f"{kernel}.rescale({inputs[0]}, {low}, {middle}, {code.buffer()})"
+        return compressed(scaled, self.spark_version)
+
     @property
     def dense_width(self) -> int:
         return len(self.least)
+
+    @functools.cached_property
+    def _factors(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            ranges = self.greatest - self.least
+            return np.where(ranges == 0, 0.0, (self.high - self.low) / ranges)
 
 
 @register("MaxAbsScalerModel", estimator="MaxAbsScaler")
@@ -230,6 +246,9 @@ class Normalize(Operation[Vectors]):
             return column.with_matrix(matrix / norms[:, None])
         divisors = np.repeat(norms, np.diff(matrix.indptr))
         return column.with_matrix(with_values(matrix, matrix.data / divisors))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Scaling.normalize({inputs[0]}, {code.number(self.p)}, {code.buffer()})"
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(inputs[0].width)

@@ -18,6 +18,7 @@ from spark_dist.stages.columns import Attributes, GivenLabels, LabelPiece, numbe
 from spark_dist.stages.dictionary import Dictionary
 from spark_dist.stages.fitted import FeatureStage, NeedsSpark, Read
 from spark_dist.stages.inputs import Input, Schema, for_each
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import HANDLINGS, Params, require
 from spark_dist.stages.steps import SKIP_OR_KEEP, Cells, Join, Skipping, refuse
 
@@ -173,6 +174,13 @@ class LookUp(Skipping[Strings | GivenLabels]):
             refuse(indices < 0, words)
         return numbers(np.where(indices < 0, self.labels.count, indices))
 
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = Dictionary(self.labels.strings).java(code)
+        return f"{kernel}.index({inputs[0]}, {literal(self.handle_invalid == 'keep')})"
+
+    def java_valid(self, code: Code, *inputs: str) -> str:
+        return f"{Dictionary(self.labels.strings).java(code)}.find({inputs[0]}) >= 0"
+
     def describe(self, *inputs: Attributes) -> Attributes:
         extra = [in_memory(LabelPiece(_one_string("__unknown")))] * (self.handle_invalid == "keep")
         count, pieces = self.labels.count, self.labels.pieces
@@ -253,3 +261,6 @@ class LabelAt(Operation[Numbers]):
         used, places = np.unique(np.maximum(codes, 0), return_inverse=True)
         codes = np.where(column.is_null, -1, places).astype(np.int32)
         return Strings(codes, arrow.take(self.labels, used))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"{Dictionary(self.labels).java(code)}.label({inputs[0]})"

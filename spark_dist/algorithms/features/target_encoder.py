@@ -39,6 +39,7 @@ class TargetEncoderModel(FeatureStage):
     """
 
     by_column: tuple[np.ndarray, ...]
+    compiles = False
 
     @classmethod
     def declare(cls, params: Params, schema: Schema) -> None:

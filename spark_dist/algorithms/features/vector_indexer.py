@@ -14,6 +14,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Attributes, FeatureStage, Input, Params, Tables, edges, register
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import HANDLINGS
 from spark_dist.stages.steps import SKIP_OR_KEEP, Cells, Skipping, Source, matrix_of, refuse
 
@@ -134,6 +135,13 @@ class IndexCategories(Skipping[Vectors]):
             return column.with_matrix(stored.reshape(matrix.shape), makes_zeros=makes_zeros)
         return column.with_matrix(with_values(matrix, stored))
 
+    def java(self, code: Code, *inputs: str) -> str:
+        keeps = literal(self.handle_invalid == "keep")
+        return f"{self._kernel(code)}.apply({inputs[0]}, {keeps}, {code.buffer()})"
+
+    def java_valid(self, code: Code, *inputs: str) -> str:
+        return f"{self._kernel(code)}.knows({inputs[0]})"
+
     def describe(self, *inputs: Attributes) -> Attributes:
         extra = self.handle_invalid == "keep" and self.describes_unseen
         own = {int(at): int(self._arities[at]) + extra for at in np.flatnonzero(self._arities)}
@@ -167,6 +175,12 @@ class IndexCategories(Skipping[Vectors]):
     def _without_zero(self) -> np.ndarray:
         """The categorical features in which 0 is unseen."""
         return np.setdiff1d(self.features, self.features[self.values == 0])
+
+    def _kernel(self, code: Code) -> str:
+        starts = np.append(0, self._arities.cumsum()).astype(np.int32)
+        order = np.lexsort([self.values, self.features])
+        indices = (order - starts[self.features[order]]).astype(np.int32)
+        return code.kernel("Categories", starts, self.values[order] + 0.0, indices)
 
     def _as_read(self, column: Vectors) -> Vectors:
         """The rows as Spark stores them, if they may hold an unseen 0. Any other 0 stays 0."""

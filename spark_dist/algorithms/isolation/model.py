@@ -21,6 +21,7 @@ class IsolationModel(Model):
     trees: Sequence[Tree]
     width: int
     threshold: float
+    compiles = False
 
     @functools.cached_property
     def forest(self) -> Forest:

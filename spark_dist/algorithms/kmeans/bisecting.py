@@ -56,6 +56,7 @@ class BisectingKMeansModel(Model):
     node_sizes: np.ndarray
     node_costs: np.ndarray
     iterations: int = 0
+    compiles = False
 
     @property
     def feature_count(self) -> int:

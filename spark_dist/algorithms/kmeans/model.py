@@ -13,6 +13,7 @@ from spark_dist.engines.matrix import HostMatrix, as_dense
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register, tables
 from spark_dist.stages.columns import numbers
+from spark_dist.stages.java import Code
 from spark_dist.stages.operations import finite
 from spark_dist.stages.steps import refuse
 
@@ -76,6 +77,11 @@ def measurable(rows: HostMatrix, cosine: bool) -> HostMatrix:
     return finite(rows)
 
 
+def _in_java(code: Code, centers: HostMatrix, cosine: bool) -> str:
+    dense = as_dense(centers).astype(float, copy=False)
+    return code.kernel("Centers", normalized(dense) if cosine else dense, len(dense), cosine)
+
+
 def pieces_of(rows: HostMatrix, values_per_row: int) -> Iterable[HostMatrix]:
     count, step = rows.shape[0], max(1, _VALUES_AT_ONCE // values_per_row)
     return [rows] if count <= step else (rows[at : at + step] for at in range(0, count, step))
@@ -102,6 +108,10 @@ class NearestCenter(Operation[Vectors]):
             pieces = (one / np.linalg.norm(one, axis=1, keepdims=True) for one in pieces)
         shifted = (engine.matrix(one - origin) for one in pieces)
         return numbers(np.concatenate([search.find(x, x.row_squares()).center for x in shifted]))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = _in_java(code, self.centers, self.cosine)
+        return f"{kernel}.nearest({inputs[0]}, {code.buffer()})"
 
     def prepare(self) -> None:
         _ = self._planes
@@ -145,3 +155,6 @@ class CenterDistance(Operation[Vectors | Numbers]):
             points = normalized(points)
         squares = features.squared_distances(points, clusters.values.astype(np.int64))
         return numbers(squares / 2 if self.cosine else np.sqrt(squares))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"{_in_java(code, self.centers, self.cosine)}.distance({', '.join(inputs)})"

@@ -48,6 +48,7 @@ class TopicModel(Model, FeatureStage):
     eta: float
     gamma_shape: float = GAMMA_SHAPE
     honoured = ("keepLastCheckpoint",)  # only EM reads it
+    compiles = False
 
     @property
     def feature_count(self) -> int:

@@ -14,6 +14,7 @@ from spark_dist.engines.residuals import ResidualQuery, ResidualSums
 from spark_dist.engines.tables import Numbers
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register, tables
 from spark_dist.stages.columns import numbers
+from spark_dist.stages.java import Code
 from spark_dist.stages.operations import (
     Add,
     Affine,
@@ -27,6 +28,15 @@ from spark_dist.stages.operations import (
 
 # From this release of Spark, least squares and LinearSVC compress their coefficients too.
 _COMPRESSES_ALL = (4, 1)
+_INVERSES_IN_JAVA = {
+    "identity": "{0}",
+    "log": "Math.exp({0})",
+    "inverse": "1 / {0}",
+    "sqrt": "{0} * {0}",
+    "logit": "Links.sigmoid({0})",
+    "probit": "org.apache.commons.math3.special.Erf.erfc({0} * -Math.sqrt(0.5)) / 2",
+    "cloglog": "-Math.expm1(-Math.exp({0}))",
+}
 
 
 @dataclass(frozen=True)
@@ -130,6 +140,16 @@ class InverseLink(Operation[Numbers]):
     def apply(self, *columns: Numbers) -> Numbers:
         means = families.link_for(self.link).inverse(columns[0].values)
         return numbers(families.Family(self.variance_power).confined(means))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        (linked,), link = inputs, self.link
+        powers = {power: name for name, power in families.LINK_POWERS.items()}
+        if not isinstance(link, str) and link not in powers:
+            mean = f"Math.pow({linked}, {code.number(1 / link)})"
+        else:
+            mean = _INVERSES_IN_JAVA[link if isinstance(link, str) else powers[link]].format(linked)
+        least, most = families.Family(self.variance_power).confined(np.array([-np.inf, np.inf]))
+        return f"Math.min(Math.max({mean}, {code.number(least)}), {code.number(most)})"
 
 
 @register("AFTSurvivalRegressionModel")

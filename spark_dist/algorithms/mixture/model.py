@@ -34,6 +34,7 @@ class GaussianMixtureModel(Model):
     vanishing: float = 0.0
     use_fp32: bool = False
     sizes: np.ndarray = field(default_factory=lambda: np.empty(0))
+    compiles = False
 
     @property
     def feature_count(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 from spark_dist.engines.matrix import arrays_of, as_dense
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register, tables
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.operations import Affine, Link, classified
 from spark_dist.stages.steps import refuse
 
@@ -70,6 +71,9 @@ class ValidCounts(Operation[Vectors]):
         refuse(~is_valid, lambda at: f"holds {values[at]}, which {kind} naive Bayes cannot take")
         return columns[0]
 
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Bayes.counts({inputs[0]}, {literal(self.model_type == 'bernoulli')})"
+
 
 @dataclass(frozen=True)
 class GaussianScores(Operation[Vectors]):
@@ -88,3 +92,7 @@ class GaussianScores(Operation[Vectors]):
             for at, mean in enumerate(self.means):
                 squares[start : start + step, at] = (dense - mean) ** 2 @ self.precisions[at]
         return Vectors.of(self.constants - squares / 2)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = code.kernel("Bayes", self.means, self.precisions, self.constants)
+        return f"{kernel}.scores({inputs[0]}, {code.buffer()}, {code.buffer()})"

@@ -37,6 +37,7 @@ class Searched(Model):
     known: Sequence[HostBlock] = ()
     table: "pa.Table | None" = None
     items: "pa.Table | None" = None
+    compiles = False
 
     @property
     def feature_count(self) -> int:

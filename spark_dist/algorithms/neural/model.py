@@ -43,6 +43,7 @@ class Network(Model):
     best_epoch: int = 0
     training_loss: Sequence[float] = ()
     validation_loss: Sequence[float] = ()
+    compiles = False
 
     @property
     def feature_count(self) -> int:

@@ -29,6 +29,7 @@ class OneVsRestModel(Model):
     """A binary model and its Params for each class, from 0 to the largest label."""
 
     members: tuple[tuple[Model, Params], ...]
+    compiles = False
 
     @property
     def feature_count(self) -> int:

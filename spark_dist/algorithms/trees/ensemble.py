@@ -15,7 +15,8 @@ from spark_dist.engines.matrix import as_dense
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, edges, register
 from spark_dist.stages.columns import Kind, arrays
-from spark_dist.stages.operations import Link, Scores, classified, column_of
+from spark_dist.stages.java import Code
+from spark_dist.stages.operations import Link, Scores, classified, column_of, shares
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -100,9 +101,7 @@ class Ensemble(Model):
             return [np.outer(weight * tree.prediction, signs) for tree, weight in pairs]
         if self.kind == "tree":
             return [self.trees[0].stats]
-        totals = (tree.stats.sum(axis=1, keepdims=True) for tree in self.trees)
-        pairs = zip(self.trees, totals, strict=True)
-        return [tree.stats / np.where(total > 0, total, 1) for tree, total in pairs]
+        return [shares(tree.stats) for tree in self.trees]
 
     def explainer(self) -> "Explainer":
         from spark_dist.algorithms.trees.contributions import Explainer
@@ -145,6 +144,11 @@ class SumLeaves(Operation[Vectors]):
     def apply(self, *columns: Vectors) -> Scores:
         return self._column(self.trees.sums(columns[0].matrix, self._table))
 
+    def java(self, code: Code, *inputs: str) -> str:
+        if self.kind == "number":
+            return self.trees.java(code, self.values, "sum", *inputs)
+        return self.trees.java(code, self.values, "sums", *inputs, code.buffer())
+
     @property
     def kind(self) -> Kind:
         return "number" if self.values.ndim == 1 else "vector"
@@ -186,6 +190,9 @@ class ListLeaves(Operation[Vectors]):
 
     def apply(self, *columns: Vectors) -> Vectors:
         return Vectors.of(self.values[self.trees.leaves(columns[0].matrix)])
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return self.trees.java(code, self.values, "list", *inputs, code.buffer())
 
     @property
     def edges(self) -> np.ndarray:

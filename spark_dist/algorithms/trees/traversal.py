@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from spark_dist.algorithms.trees.java_tables import Nodes
 from spark_dist.algorithms.trees.tree import Tree
 from spark_dist.engines.cpu.jit.kernel import compiled
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, I32, I32_2D, U8
 from spark_dist.engines.matrix import HostMatrix
+from spark_dist.stages.java import Code
 
 _FILLED_VALUES = 1 << 20
 # So many rows descend a tree together, so that the processor overlaps their loads.
@@ -40,6 +42,12 @@ class PackedTrees:
 
     def load_kernel(self) -> None:
         self.leaves(np.zeros((1, self._used[-1] + 1)))
+
+    def java(self, code: Code, values: np.ndarray, method: str, rows: str, *out: str) -> str:
+        """A call of a method of the kernel `Trees`."""
+        splits = self._feature, self.thresholds, self._arity, self._first_side, self._sides
+        kernel = Nodes(self._roots, self._child, *splits).kernel(code, values)
+        return f"{kernel}.{method}({', '.join([rows, code.buffer('Trees.Walk'), *out])})"
 
     def sums(self, rows: HostMatrix, values: np.ndarray) -> np.ndarray:
         """For each row, the sum of its leaves' rows in `values`, which has one for each node."""

@@ -26,6 +26,7 @@ class Word2VecModel(FeatureStage):
     takes = "tokens"
     reads_metadata = False
     honoured = ("seed",)
+    compiles = False
 
     @classmethod
     def check(cls, params: Params) -> None:

@@ -20,6 +20,7 @@ from spark_dist.bridge.models import java, tree_tables
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.direct import DirectWriter, has_saved_form
 from spark_dist.bridge.registry import SUPERVISED, Spec
+from spark_dist.bridge.scoring.compiled import transform_stock
 from spark_dist.bridge.scoring.contributions import HasContributionsCol, with_contributions
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.cluster.backends.classic.jvm import java_array
@@ -71,7 +72,7 @@ class TreeModel(AcceleratedModel, HasContributionsCol):
     """The base of the tree models. It adds the optional column of SHAP values."""
 
     def _score(self, stock: JavaModel, frame: DataFrame) -> DataFrame:
-        scored = stock.transform(frame)
+        scored = transform_stock(stock, frame)
         name = self.getContributionsCol()
         return with_contributions(stock, scored, name) if name else scored
 

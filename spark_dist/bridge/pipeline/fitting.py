@@ -17,6 +17,8 @@ from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.fused import fit_segment
 from spark_dist.bridge.pipeline.segment import Segment, plan_segment
 from spark_dist.bridge.pipeline.stages import fusable_base, stock_type_of
+from spark_dist.bridge.scoring.compiled import transform_stages
+from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.planning.route import NeedsRanks
 from spark_dist.cluster.report import FitReport, StageReport, combine_reports
@@ -38,7 +40,7 @@ def fit_pipeline(stages: Sequence[Any], dataset: DataFrame, fit_alone: FitAlone)
     end = max((at + 1 for at, one in enumerate(stages) if isinstance(one, Estimator)), default=0)
     fit = _PipelineFit(stages[:end], dataset, fit_alone)
     fit.run()
-    model = PipelineModel([*fit.models, *stages[end:]])
+    model = pipeline_model([*fit.models, *stages[end:]])
     give_stock_classifiers(model)
     vars(model)["fitReport"] = fit.report()
     return record_schema(model, dataset)
@@ -145,7 +147,6 @@ class _PipelineFit:
 
     def _input(self) -> DataFrame:
         """The frame that the next stage reads."""
-        for model in self.models[self._applied :]:
-            self._frame = model.transform(self._frame)
+        self._frame = transform_stages(self.models[self._applied :], self._frame)
         self._applied = len(self.models)
         return self._frame

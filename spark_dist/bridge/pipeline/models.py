@@ -20,6 +20,7 @@ from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import has_jvm, java_twin
 from spark_dist.bridge.persistence.direct import remember_saved_form
 from spark_dist.bridge.registry import estimators
+from spark_dist.bridge.scoring.fitted import remember_fitted
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.stages import Fitted, Params
 
@@ -65,6 +66,7 @@ def feature_model(
     model = estimator._copyValues(model_class(java_model.setParent(java_twin(estimator))))
     model._transfer_params_to_java()
     remember_saved_form(model, saved)
+    remember_fitted(model, fitted)
     return model
 
 

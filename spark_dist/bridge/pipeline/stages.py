@@ -8,9 +8,9 @@ from spark_dist.bridge.adoption import reason_in_instance
 from spark_dist.bridge.overrides import FIT_HOOKS, TRANSFORM_HOOKS
 from spark_dist.bridge.params import has_jvm, is_users_param, plain_params
 from spark_dist.bridge.pipeline.scope import Declaration, Scope, Unfusable
+from spark_dist.bridge.scoring.fitted import has_old_hash
 from spark_dist.stages import InvalidParam, registry
 
-_CURRENT_HASH = 2
 _MODULES = ("feature", "clustering")
 
 
@@ -59,4 +59,4 @@ def translate(
 
 def _has_old_hash(stage: Params) -> bool:
     is_hashing = isinstance(stage, feature.HashingTF) and has_jvm(stage)
-    return is_hashing and stage._java_obj.hashFuncVersion() != _CURRENT_HASH  # type: ignore[attr-defined]
+    return is_hashing and has_old_hash(stage._java_obj)  # type: ignore[attr-defined]

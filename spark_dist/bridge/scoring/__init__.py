@@ -1,1 +1,1 @@
-"""Output columns and recommendations that Python computes for MLlib's models, on executors."""
+"""How models score frames: compiled into Java, or in batches in the executors' Python."""

@@ -5,15 +5,14 @@ from pyspark.sql import Column, DataFrame
 from spark_dist.algorithms.isolation.forest import Forest
 from spark_dist.bridge.models import java
 from spark_dist.bridge.scoring.batches import batch_column
+from spark_dist.bridge.scoring.compiled import scoring_jar
 from spark_dist.cluster.backends.classic.jvm import (
     java_array,
     java_double_udf,
     java_names,
-    shipped,
 )
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import VECTOR_STRUCT, Finder, features_of
-from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import SettingError
 
 
@@ -21,11 +20,10 @@ def score_column(forest: Forest, frame: DataFrame, features: str | tuple[str, ..
     count = len(features) if isinstance(features, tuple) else 0
     if count not in (0, forest.width):
         raise SettingError(f"featuresCols has {count} columns, but the model has {forest.width}")
-    spark, rows = frame.sparkSession, features_of(Finder(frame), features)
-    helpers = None
-    if not is_remote(spark) and frame.select(rows).dtypes[0][1] != VECTOR_STRUCT:
-        if Settings(spark.conf).choice("packer") != "arrow":
-            helpers = shipped(spark.sparkContext, "scoring")
+    rows = features_of(Finder(frame), features)
+    helpers = scoring_jar(frame)
+    if helpers and frame.select(rows).dtypes[0][1] == VECTOR_STRUCT:
+        helpers = None
     if helpers is None:
         return batch_column(frame, features, forest.width, forest.scores)
     names = list(map(Columns(features).feature, [None, *range(count)]))

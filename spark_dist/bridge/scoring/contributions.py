@@ -1,7 +1,7 @@
 """The optional column of SHAP values of tree models."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_dist.algorithms.trees.ensemble import Ensemble
-from spark_dist.bridge.models import tree_tables
-from spark_dist.bridge.params import P, has_jvm, value_of
+from spark_dist.bridge.params import P, has_jvm, plain_params, value_of
+from spark_dist.bridge.scoring.fitted import fitted_of
 from spark_dist.cluster.data.columns import Finder, matching
 from spark_dist.errors import SettingError
 
@@ -47,7 +47,7 @@ def with_contributions(stock: Any, frame: DataFrame, name: str) -> DataFrame:
         raise SettingError(
             f"contributionsCol would hold {values:,} values a row, of at most {MAX_VALUES:,}"
         )
-    explainer = _fitted(stock).explainer()
+    explainer = cast(Ensemble, fitted_of(stock, plain_params(stock))).explainer()
 
     def explain(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         for batch in batches:
@@ -58,13 +58,3 @@ def with_contributions(stock: Any, frame: DataFrame, name: str) -> DataFrame:
     kind = "array<array<double>>" if classifies else "array<double>"
     features = vector_to_array(Finder(frame).find(stock.getFeaturesCol()).column)
     return frame.withColumn(name, F.pandas_udf(explain, kind)(features))  # type: ignore[call-overload]
-
-
-def _fitted(stock: Any) -> Ensemble:
-    model, name = stock._java_obj, type(stock).__name__
-    is_single = name.startswith("DecisionTree")
-    trees = [
-        tree_tables.from_java(one.rootNode()) for one in ([model] if is_single else model.trees())
-    ]
-    weights = [1.0] if is_single else list(model.treeWeights())
-    return Ensemble.of_class(name, trees, weights, stock.numFeatures)

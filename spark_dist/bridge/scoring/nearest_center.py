@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.algorithms.kmeans.model import NearestCenter
+from spark_dist.bridge.scoring.compiled import transform_stock
 from spark_dist.cluster.backends.classic.store import estimated_bytes
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.engines.tables import Vectors
@@ -30,7 +31,7 @@ def predict(stock: KMeansModel, frame: DataFrame) -> DataFrame:
         # Zeros in the centers point to sparse rows, which MLlib scores quickly.
         if centers.size >= MIN_CENTER_VALUES and np.mean(centers != 0) > 0.9:
             return predict_in_batches(stock, frame, centers)
-    return stock.transform(frame)
+    return transform_stock(stock, frame)
 
 
 def predict_in_batches(stock: KMeansModel, frame: DataFrame, centers: np.ndarray) -> DataFrame:

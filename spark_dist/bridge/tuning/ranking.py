@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 from spark_dist.algorithms.als.ranking import NOTHING_RELEVANT
 from spark_dist.bridge.overrides import EVALUATOR_HOOKS, TRANSFORM_HOOKS, overrides
+from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.scoring.recommending import id_pairs, recommend
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.errors import DataError
@@ -34,7 +35,7 @@ def evaluate_rankings(
     # A user's own model makes its own rankings.
     if not isinstance(model, ALSModel) or _overrides_transform(model):
         return evaluator.evaluate(fitted.transform(validation))
-    training, validation = map(PipelineModel(before).transform, (training, validation))
+    training, validation = map(pipeline_model(before).transform, (training, validation))
     if rating := als.getRatingCol():
         validation = validation.where(Finder(validation).number(rating).column.cast("float") > 0)
     names = als.getUserCol(), als.getItemCol()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark.ml import Estimator, Model, Pipeline, PipelineModel, Transformer
+from pyspark.ml import Estimator, Model, Pipeline, Transformer
 from pyspark.ml.feature import IndexToString
 from pyspark.ml.util import MetaAlgorithmReadWrite
 
@@ -12,6 +12,7 @@ from spark_dist.bridge.adoption import adopted
 from spark_dist.bridge.overrides import FIT_HOOKS, overrides
 from spark_dist.bridge.params import converted
 from spark_dist.bridge.pipeline.segment import is_row_wise
+from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.trainable import Trainable
 
 Adopt = Callable[[Estimator], Estimator]
@@ -61,7 +62,7 @@ class Recipe:
         return all(type(stage) is IndexToString and is_row_wise(stage) for stage in self.after)
 
     def model(self, before: list[Transformer], last: Any) -> Model:
-        return PipelineModel([*before, last, *self.after]) if self.pipeline else last
+        return pipeline_model([*before, last, *self.after]) if self.pipeline else last
 
 
 def grouped(keys: Sequence[object]) -> Iterator[list[int]]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from pyspark import inheritable_thread_target
-from pyspark.ml import Model, Pipeline, PipelineModel, Transformer
+from pyspark.ml import Model, Pipeline, Transformer
 from pyspark.ml.evaluation import RankingEvaluator
 from pyspark.ml.tuning import CrossValidator, TrainValidationSplit
 from pyspark.sql import DataFrame
@@ -23,6 +23,7 @@ from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline import fused
 from spark_dist.bridge.pipeline.scope import Unfusable
 from spark_dist.bridge.pipeline.segment import Segment, is_row_wise, plan_segment
+from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.trainable import with_report
 from spark_dist.bridge.tuning.evaluators import metric_for, metric_of
 from spark_dist.bridge.tuning.fused_search import FusedPoint, search_pipelines
@@ -213,7 +214,7 @@ class Tuning:
         return evaluator.evaluate(model.transform(validation, params))
 
     def _on_one_load(self, numbers: list[int], before: list[Transformer]) -> None:
-        frame = PipelineModel(before).transform(self._folded)
+        frame = pipeline_model(before).transform(self._folded)
         self._search(numbers, before, frame, self._splits, range(len(self._scores)))
 
     def _split_by_split(self, numbers: list[int], before: list) -> None:
@@ -263,7 +264,7 @@ class Tuning:
         if collects or not judged_by:
             self._in_parallel(finish, list(np.ndindex(len(rows), len(numbers))))
         if found.best is not None:
-            rows_as_given = PipelineModel(before).transform(self._dataset)
+            rows_as_given = pipeline_model(before).transform(self._dataset)
             self._best = model(found.best, found.refitted, rows_as_given)
 
     def _check_folds(self) -> None:

@@ -17,6 +17,7 @@ from spark_dist.engines.tables import Tokens, Vectors, Workspace
 from spark_dist.errors import SettingError, UnsupportedError
 from spark_dist.stages import Attributes, FeatureStage, Input, Params, Tables, register, tables
 from spark_dist.stages.dictionary import Dictionary
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.steps import Operation, Source, matrix_of, refuse_nulls
 
 
@@ -116,6 +117,10 @@ class CountTerms(Operation[Tokens]):
         counts.eliminate_zeros()
         return Vectors.of(counts)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        options = f"{self.terms.java(code)}, {code.number(self.min_tf)}, {literal(self.binary)}"
+        return f"TermCounts.count({inputs[0]}, {options}, {code.buffer()})"
+
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(len(self.terms.strings))
 
@@ -153,6 +158,10 @@ class HashTerms(Operation[Tokens]):
         if self.binary:
             counts.data[:] = 1.0
         return Vectors.of(counts)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        options = f"{code.number(self.width)}, {literal(self.binary)}"
+        return f"TermCounts.hash({inputs[0]}, {options}, {code.buffer()})"
 
     def describe(self, *inputs: Attributes) -> Attributes:
         return Attributes(self.width)

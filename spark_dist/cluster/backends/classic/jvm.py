@@ -86,6 +86,11 @@ def block_manager(context: JavaObject) -> JavaObject:
     return fields.readField(context.env(), "blockManager", is_private)
 
 
+def scratch_folder(context: SparkContext) -> str:
+    """A folder on the driver, which Spark removes on exit."""
+    return context._temp_dir
+
+
 def active_context() -> SparkContext:
     context = SparkContext._active_spark_context
     assert context
@@ -130,7 +135,7 @@ class Helpers:
         names = (path.removesuffix(".java").split("/") for path in sources)
         self._names = {parts[-1]: ".".join(parts) for parts in names}
         jvm = java_names()
-        folder = tempfile.mkdtemp(dir=context._temp_dir)  # Spark removes it on exit
+        folder = tempfile.mkdtemp(dir=scratch_folder(context))
         jar = self.jar = os.path.join(folder, f"spark-dist-{packages[0]}.jar")
         spark_loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
         with zipfile.ZipFile(jar, "w") as archive:
@@ -166,7 +171,7 @@ class Helpers:
 def shipped(
     context: SparkContext, *packages: str, uncompiled: Sequence[str] = ()
 ) -> Helpers | None:
-    """The classes of these packages, in a jar that executors get too. Each context compiles it once.
+    """These packages' classes, in a jar that executors get too. Each context compiles it once.
 
     None if the JVM or the platform refuses jars.
     """

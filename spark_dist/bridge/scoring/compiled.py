@@ -1,0 +1,130 @@
+"""`transform`, with each run of known stages compiled into Java."""
+
+import contextvars
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from py4j.java_gateway import JavaObject
+from pyspark.ml import PipelineModel, Transformer
+from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel
+from pyspark.ml.wrapper import JavaTransformer
+from pyspark.sql import DataFrame
+
+from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
+from spark_dist.bridge.params import extras_of, plain_params
+from spark_dist.bridge.scoring.fitted import fitted_of
+from spark_dist.bridge.scoring.jvm_params import synchronized
+from spark_dist.bridge.scoring.runs import Run, Transform
+from spark_dist.bridge.scoring.worth import is_worth_compiling
+from spark_dist.cluster.backends.classic.discovery import spark_version
+from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, shipped
+from spark_dist.cluster.settings import Settings, is_remote
+from spark_dist.stages import InvalidParam, NeedsSpark, registry
+from spark_dist.stages.java import NotCompilable
+from spark_dist.stages.params import NEWEST_SPARK
+
+_LIBRARIES = ("pyspark.ml.", "spark_dist.", "xgboost.spark.")
+_is_off = contextvars.ContextVar("is_off", default=False)
+
+
+def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFrame:
+    """What each stage's `transform` in turn gives."""
+    listed = list(_flattened(stages))
+    planner, run = _planner(frame, listed), None
+    for stage in listed:
+        if planner and _is_known(stage):
+            if run and not run.is_empty and _added(run, stage, planner):
+                continue
+            frame = run.finish() if run else frame
+            if _added(run := Run(frame, planner.of(java_frame(frame))), stage, planner):
+                continue
+        frame, run = stage.transform(run.finish() if run else frame), None
+    return run.finish() if run else frame
+
+
+def transform_stage(stage: Transformer, frame: DataFrame, uncompiled: Transform) -> DataFrame:
+    """What `uncompiled` gives, which is what the stage's `_transform` would do by itself."""
+    if _is_library(stage) and (planner := _planner(frame, [stage])):
+        run = Run(frame, planner)
+        if _added(run, stage, planner, uncompiled):
+            return run.finish()
+    return uncompiled(frame)
+
+
+def transform_stock(stock: Transformer, frame: DataFrame) -> DataFrame:
+    """`stock.transform(frame)` for one of MLlib's classes, compiled with or without `install`."""
+    return transform_stage(stock, frame, partial(_without_compiling, stock.transform))
+
+
+def scoring_jar(frame: DataFrame) -> Helpers | None:
+    """None where the settings, the platform or the release of Spark rule compiled scoring out."""
+    spark = frame.sparkSession
+    if is_remote(spark):
+        return None
+    settings, context = Settings(spark.conf), spark.sparkContext
+    if settings.choice("scoring") == "mllib" or settings.choice("packer") == "arrow":
+        return None
+    if spark_version(context)[:2] > NEWEST_SPARK:  # whose stages may differ
+        return None
+    return shipped(context, "scoring", uncompiled=["kernels"])
+
+
+def _planner(frame: DataFrame, stages: Sequence[Transformer]) -> JavaObject | None:
+    if _is_off.get() or not isinstance(frame, DataFrame) or is_remote(frame.sparkSession):
+        return None
+    known = [one for one in stages if _is_library(one)]
+    if known and is_worth_compiling(frame, known) and (jar := scoring_jar(frame)):
+        return jar.new("Planner", java_frame(frame))
+    return None
+
+
+def _flattened(stages: Iterable[Transformer]) -> Iterator[Transformer]:
+    for stage in stages:
+        if overrides(stage, TRANSFORM_HOOKS):
+            yield stage
+        elif isinstance(stage, PipelineModel):
+            yield from _flattened(stage.stages)
+        elif isinstance(stage, CrossValidatorModel | TrainValidationSplitModel):
+            yield from _flattened([stage.bestModel])
+        else:
+            yield stage
+
+
+def _is_library(stage: Transformer) -> bool:
+    cls = type(stage)
+    fitted = registry.find(cls.__name__) if cls.__module__.startswith(_LIBRARIES) else None
+    return bool(fitted and fitted.compiles)
+
+
+def _is_known(stage: Transformer) -> bool:
+    return _is_library(stage) and not overrides(stage, TRANSFORM_HOOKS)
+
+
+def _added(
+    run: Run, stage: Transformer, planner: JavaObject, uncompiled: Transform | None = None
+) -> bool:
+    """Whether the run took the stage."""
+    params = plain_params(stage, run.spark)
+    quick = own = partial(_without_compiling, uncompiled or stage._transform)
+    if isinstance(stage, JavaTransformer):
+        params = synchronized(stage, params, planner)
+        if not extras_of(stage):
+            quick = partial(_jvm_transform, stage)
+    try:
+        run.add(params, partial(fitted_of, stage, params), quick, own)
+    except (InvalidParam, NeedsSpark, NotCompilable):
+        return False
+    return True
+
+
+def _without_compiling(transform: Transform, frame: DataFrame) -> DataFrame:
+    token = _is_off.set(True)
+    try:
+        return transform(frame)
+    finally:
+        _is_off.reset(token)
+
+
+def _jvm_transform(stage: JavaTransformer, frame: DataFrame) -> DataFrame:
+    assert stage._java_obj
+    return DataFrame(stage._java_obj.transform(java_frame(frame)), frame.sparkSession)

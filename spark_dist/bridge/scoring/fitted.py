@@ -1,0 +1,139 @@
+"""The fitted class of one of pyspark's stages: as its fit left it, or else read from the JVM."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+from py4j.java_gateway import JavaObject
+from pyspark.ml import linalg
+from pyspark.ml.common import _java2py
+from pyspark.ml.param import Params as Stage
+
+from spark_dist.bridge.models import tree_tables
+from spark_dist.bridge.params import value_of
+from spark_dist.cluster.backends.classic.jvm import active_context, java_names
+from spark_dist.stages import Fitted, Params, Tables, registry, tables
+from spark_dist.stages.java import NotCompilable
+
+_KNOWN = "_known_fitted"
+# A fitted class may have read these Params, and is read again if one of them changes.
+_SHAPING = ("inputCol", "inputCols", "layers", "modelType")
+_CURRENT_HASH = 2
+
+
+def remember_fitted(model: Stage, fitted: Fitted) -> None:
+    """Notes a JVM model's numbers, which never change. Copies keep the note."""
+    vars(model)[_KNOWN] = _shape(model), fitted
+
+
+def carry_fitted(model: Stage, twin: Stage) -> None:
+    """Gives the note to another wrapper of the same numbers."""
+    if _KNOWN in vars(model):
+        vars(twin)[_KNOWN] = vars(model)[_KNOWN]
+
+
+def fitted_of(stage: Stage, params: Params) -> Fitted:
+    """Raises `NotCompilable` if the JVM does not show the stage's numbers."""
+    if isinstance(own := getattr(stage, "_fitted", None), Fitted):  # a model that MLlib lacks
+        return own
+    shape, fitted = vars(stage).get(_KNOWN, (None, None))
+    if fitted is None or shape != _shape(stage):
+        fitted_class = registry.find(params.class_name)
+        assert fitted_class
+        read = _READERS.get(fitted_class.__name__, _from_getters)
+        remember_fitted(stage, fitted := read(fitted_class, vars(stage)["_java_obj"], params))
+    return fitted
+
+
+def has_old_hash(hashing: JavaObject) -> bool:
+    """Whether a `HashingTF` was saved by Spark 2."""
+    return bool(hashing.hashFuncVersion() != _CURRENT_HASH)
+
+
+def _shape(stage: Stage) -> str:
+    return repr([value_of(stage, name) for name in _SHAPING])
+
+
+class _Row(dict[str, pa.Scalar]):
+    """A model's saved row. MLlib names most of its columns after the model's getters."""
+
+    def __init__(self, get: Callable[[str], object]) -> None:
+        self._get = get
+
+    def __missing__(self, name: str) -> pa.Scalar:
+        value = self._get(name)
+        if isinstance(value, linalg.Vector):
+            return tables.vector(value.toArray())[0]
+        if isinstance(value, linalg.Matrix):
+            return tables.matrix(value.toArray())[0]
+        if isinstance(value, Mapping):
+            kind = pa.map_(pa.int32(), pa.map_(pa.float64(), pa.int32()))
+            return pa.scalar([(key, [*inner.items()]) for key, inner in value.items()], kind)
+        return pa.scalar(value)
+
+
+class _LiveTables(Tables):
+    """Stands in for the saved form of a model that has one row."""
+
+    def __init__(self, get: Callable[[str], object]) -> None:
+        super().__init__()
+        self._get = get
+
+    def row(self) -> _Row:
+        return _Row(self._get)
+
+    def table(self, part: str = "data") -> pa.Table:
+        raise NotCompilable("the JVM does not show its numbers")
+
+
+def _get(model: JavaObject, name: str) -> object:
+    getter = getattr(model, "javaCategoryMaps" if name == "categoryMaps" else name)
+    return _java2py(active_context(), getter())
+
+
+def _from_getters(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    return cls.from_tables(params, _LiveTables(partial(_get, model)))
+
+
+def _hashing(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    if has_old_hash(model):
+        raise NotCompilable("it was saved by Spark 2, whose hash differs")
+    return cls()
+
+
+def _imputer(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    # Before 4.1 the public form is a DataFrame, and reading that would take a job.
+    methods, is_private = java_names().org.apache.commons.lang3.reflect.MethodUtils, True
+    if params.version < (4, 1):
+        get = methods.invokeMethod(model, is_private, "surrogates").apply
+    else:
+        names, values = (_get(model, name) for name in ("columnNames", "surrogates"))
+        get = dict(zip(names, values, strict=True)).__getitem__  # type: ignore[call-overload]
+    return cls.from_tables(params, _LiveTables(get))
+
+
+def _kmeans(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    from spark_dist.algorithms.kmeans.model import KMeansModel
+
+    centers = _java2py(active_context(), model.clusterCenters())
+    return KMeansModel(np.array([one.toArray() for one in centers]))
+
+
+def _trees(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    from spark_dist.algorithms.trees.ensemble import Ensemble
+
+    is_single = params.class_name.startswith("DecisionTree")
+    members = [model] if is_single else model.trees()
+    trees = [tree_tables.from_java(members[at].rootNode()) for at in range(len(members))]
+    weights = [1.0] if is_single else list(_java2py(active_context(), model.treeWeights()))
+    return Ensemble.of_class(params.class_name, trees, weights, model.numFeatures())
+
+
+_READERS: dict[str, Callable[[type[Fitted], JavaObject, Params], Fitted]] = {
+    "Ensemble": _trees,
+    "HashingTF": _hashing,
+    "ImputerModel": _imputer,
+    "KMeansModel": _kmeans,
+}
+"""By the name of the fitted class, for those whose saved columns are not their getters."""

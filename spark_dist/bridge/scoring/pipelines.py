@@ -1,0 +1,25 @@
+"""The fitted pipeline whose `transform` is compiled, even without `install`."""
+
+from collections.abc import Sequence
+
+from pyspark import ml
+from pyspark.ml.param import Param
+from pyspark.sql import DataFrame
+
+from spark_dist.bridge.scoring.compiled import transform_stages
+from spark_dist.bridge.stock_type import ModelType, with_stock_type
+
+
+class PipelineModel(ml.PipelineModel, metaclass=ModelType):
+    """pyspark's model. Its methods must not call `super()`, for the reason in `stock_type.py`."""
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        return transform_stages(self.stages, dataset)
+
+    def copy(self, extra: dict[Param, object] | None = None) -> ml.PipelineModel:  # type: ignore[override]
+        return pipeline_model(ml.PipelineModel.copy(self, extra).stages)
+
+
+def pipeline_model(stages: Sequence[ml.Transformer]) -> ml.PipelineModel:
+    """It has pyspark's exact type."""
+    return with_stock_type(PipelineModel(list(stages)))

@@ -1,0 +1,79 @@
+package spark_dist.kernels;
+
+import java.util.Arrays;
+
+/** A vector times a matrix of weights, plus constants. */
+public final class Affine {
+  // From so many outputs on, a loop over them pays in vector instructions.
+  private static final int MANY = 16;
+
+  private final int width;
+  private final double[] constants;
+  private final double[][] byFeature;
+  private final double[][] byOutput;
+
+  /** `weights` has a row for each feature, and a column for each of the `constants`. */
+  public Affine(double[] weights, double[] constants) {
+    int outputs = constants.length;
+    this.constants = constants;
+    width = weights.length / outputs;
+    byFeature = new double[outputs < MANY ? 0 : width][];
+    byOutput = new double[outputs < MANY ? outputs : 0][width];
+    for (int feature = 0; feature < width; feature++) {
+      int start = feature * outputs;
+      if (outputs >= MANY) byFeature[feature] = Arrays.copyOfRange(weights, start, start + outputs);
+      for (int at = 0; at < byOutput.length; at++) byOutput[at][feature] = weights[start + at];
+    }
+  }
+
+  public double number(Vec x) {
+    return dot(Vec.ofWidth(x, width), byOutput[0]) + constants[0];
+  }
+
+  public Vec vector(Vec x, Vec out) {
+    int outputs = constants.length, count = Vec.ofWidth(x, width).count;
+    double[] sums = out.dense(outputs);
+    if (outputs < MANY) {
+      for (int at = 0; at < outputs; at++) sums[at] = dot(x, byOutput[at]) + constants[at];
+      return out;
+    }
+    Arrays.fill(sums, 0, outputs, 0.0);
+    int at = 0;
+    for (; at + 4 <= count; at += 4) addFour(x, at, sums, outputs);
+    for (; at < count; at++) add(x.values[at], byFeature[x.index(at)], sums, outputs);
+    add(1, constants, sums, outputs);
+    return out;
+  }
+
+  public static double dot(Vec x, double[] weights) {
+    double[] values = x.values;
+    int count = x.count, at = 0;
+    double a = 0, b = 0, c = 0, d = 0;
+    if (x.isSparse) {
+      int[] indices = x.indices;
+      for (; at < count; at++) a += values[at] * weights[indices[at]];
+      return a;
+    }
+    for (; at + 4 <= count; at += 4) {
+      a += values[at] * weights[at];
+      b += values[at + 1] * weights[at + 1];
+      c += values[at + 2] * weights[at + 2];
+      d += values[at + 3] * weights[at + 3];
+    }
+    for (a += b + c + d; at < count; at++) a += values[at] * weights[at];
+    return a;
+  }
+
+  private void addFour(Vec x, int first, double[] sums, int outputs) {
+    double[] values = x.values;
+    double a = values[first], b = values[first + 1], c = values[first + 2], d = values[first + 3];
+    if (a == 0 && b == 0 && c == 0 && d == 0) return;
+    double[] p = byFeature[x.index(first)], q = byFeature[x.index(first + 1)];
+    double[] r = byFeature[x.index(first + 2)], s = byFeature[x.index(first + 3)];
+    for (int at = 0; at < outputs; at++) sums[at] += a * p[at] + b * q[at] + c * r[at] + d * s[at];
+  }
+
+  private static void add(double factor, double[] weights, double[] sums, int outputs) {
+    for (int at = 0; at < outputs; at++) sums[at] += factor * weights[at];
+  }
+}
