@@ -24,13 +24,14 @@ public final class Trees {
   private final int[] firstSlots;
   private final int[] arities;
   private final double[] forNaN;
+  private final double[] forZero;
   private final byte[] sides;
   private final double[] values;
   private final int outputs;
 
   public Trees(
       long[] nodes, int[] roots, int[] places, int[] active, int[] firstSlots, int[] arities,
-      double[] forNaN, byte[] sides, double[] values, int outputs) {
+      double[] forNaN, double[] forZero, byte[] sides, double[] values, int outputs) {
     this.nodes = nodes;
     this.roots = roots;
     this.places = places;
@@ -38,6 +39,7 @@ public final class Trees {
     this.firstSlots = firstSlots;
     this.arities = arities;
     this.forNaN = forNaN;
+    this.forZero = forZero;
     this.sides = sides;
     this.values = values;
     this.outputs = outputs;
@@ -119,7 +121,7 @@ public final class Trees {
     }
   }
 
-  /** A sparse row costs only its own values, since it leaves the slots at zero. */
+  /** A sparse row costs only its own values, since it leaves the slots as for zeros. */
   private void load(Vec x, Walk walk) {
     int needed = firstSlots.length - 1;
     if (x.size < needed) {
@@ -131,7 +133,7 @@ public final class Trees {
       walk.nodes = new int[roots.length];
     }
     if (x.isSparse && !walk.isClear) {
-      Arrays.fill(walk.numbers, 0.0);
+      System.arraycopy(forZero, 0, walk.numbers, 0, forZero.length);
       Arrays.fill(walk.categories, 0);
     }
     walk.isClear = x.isSparse;
@@ -140,6 +142,7 @@ public final class Trees {
 
   /** An infinity becomes the largest number, and so differs from NaN's stand-in. */
   private double comparable(double value, int slot) {
+    if (forZero[slot] != 0 && value == 0) return forZero[slot];
     if (Math.abs(value) <= Double.MAX_VALUE) return value;
     return value != value ? forNaN[slot] : Math.copySign(Double.MAX_VALUE, value);
   }
