@@ -68,6 +68,9 @@ class Statements:
         own = cls(Variable(NUMBER) if tests_row else step, step.stage, step.inputs)
         type_of(own.result)
         inputs, operation = [own.operand(one) for one in step.inputs], step.operation
+        for at, one in enumerate(step.inputs):
+            if isinstance(one, Field) and one.kind == "vector" and not operation.reads_null_as_nan:
+                inputs[at] = f"Vec.whole({inputs[at]}, {at})"
         if tests_row:
             own.add(f"{operation.java_valid(own, *inputs)} ? 1 : 0")
         else:

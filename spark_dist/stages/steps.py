@@ -84,6 +84,8 @@ class Operation(ABC, Generic[Given]):
     """Whether the output has its input's type. Other numbers are as their `kind` says."""
     is_optional: ClassVar[bool] = False
     """Whether serving skips it for rows that lack its input, unless a stage reads its output."""
+    reads_null_as_nan: ClassVar[bool] = False
+    """Whether its Java takes an array that holds a null."""
 
     @abstractmethod
     def apply(self, *columns: Given) -> Column:

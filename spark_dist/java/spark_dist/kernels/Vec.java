@@ -14,6 +14,8 @@ public final class Vec implements Output {
   /** How many values it stores. */
   public int count;
   public boolean isSparse;
+  /** Whether it was read from an array with a null, which became NaN. */
+  private boolean hadNull;
   public int[] indices = new int[16];
   public double[] values = new double[16];
   private double[] spare = new double[16];
@@ -21,26 +23,31 @@ public final class Vec implements Output {
   /** Becomes a column's vector, or its array of doubles. Null gives null. */
   public Vec read(Object given) {
     if (given == null) return null;
-    ArrayData stored;
-    if (given instanceof ArrayData) {
-      stored = (ArrayData) given;
-      isSparse = false;
-      for (int at = 0; at < stored.numElements(); at++) {
-        if (stored.isNullAt(at)) throw new Invalid("holds a null", 0);
-      }
-    } else {
-      InternalRow struct = (InternalRow) given;
-      stored = struct.getArray(3);
-      isSparse = struct.getByte(0) == 0;
-      if (isSparse) {
-        size = struct.getInt(1);
-        indices = struct.getArray(2).toIntArray();
-      }
-    }
-    values = stored.toDoubleArray();
+    if (given instanceof ArrayData) return readArray((ArrayData) given);
+    InternalRow struct = (InternalRow) given;
+    isSparse = struct.getByte(0) == 0;
+    values = struct.getArray(3).toDoubleArray();
     count = values.length;
-    if (!isSparse) size = count;
+    size = isSparse ? struct.getInt(1) : count;
+    if (isSparse) indices = struct.getArray(2).toIntArray();
     return this;
+  }
+
+  private Vec readArray(ArrayData array) {
+    dense(array.numElements());
+    hadNull = false;
+    for (int at = 0; at < size; at++) {
+      boolean isNull = array.isNullAt(at);
+      values[at] = isNull ? Double.NaN : array.getDouble(at);
+      hadNull |= isNull;
+    }
+    return this;
+  }
+
+  /** A column's vector, which may be null. An array may hold no null. */
+  public static Vec whole(Vec x, int position) {
+    if (x != null && x.hadNull) throw new Invalid("holds a null", position);
+    return x;
   }
 
   public Object toSpark() {
