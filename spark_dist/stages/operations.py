@@ -190,8 +190,8 @@ class Link(Operation[Scores]):
             return f"Math.exp({code.number(self.scale)} * {inputs[0]})"
         assert self.name == "sigmoid" or self.scale == 1
         scale = [code.number(self.scale)] * (self.name == "sigmoid")
-        found = f"Links.{_IN_JAVA[self.name]}({', '.join([*inputs, *scale, code.buffer()])})"
-        return f"Links.floats({found})" if self.dtype is np.float32 else found
+        links = "FloatLinks" if self.dtype is np.float32 else "Links"
+        return f"{links}.{_IN_JAVA[self.name]}({', '.join([*inputs, *scale, code.buffer()])})"
 
     @property
     def kind(self) -> Kind:

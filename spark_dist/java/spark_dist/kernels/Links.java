@@ -101,10 +101,4 @@ public final class Links {
     for (int at = 0; at < x.size && total > 0; at++) values[at] /= total;
     return out;
   }
-
-  /** Rounds each value to a float. */
-  public static Vec floats(Vec x) {
-    for (int at = 0; at < x.count; at++) x.values[at] = (double) (float) x.values[at];
-    return x;
-  }
 }
