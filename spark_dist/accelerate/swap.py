@@ -65,8 +65,11 @@ def take_over() -> None:
     _active = True
     patches = list(_PATCHES)
     # It imports pyspark.ml, so this may be called before it has defined its classes.
-    if booster := getattr(sys.modules.get("xgboost.spark.core"), "_SparkXGBEstimator", None):
+    xgboost = sys.modules.get("xgboost.spark.core")
+    if booster := getattr(xgboost, "_SparkXGBEstimator", None):
         patches.append((booster, "_fit", fits.fit_one, "fitting"))
+    if model := getattr(xgboost, "_SparkXGBModel", None):
+        patches.append((model, "_transform", transforms.transform_one, "planning transforms"))
     for owner, name, replacement, activity in patches:
         if name not in vars(owner):
             mismatch.warn_unpatched(f"{owner.__name__} has no {name}")

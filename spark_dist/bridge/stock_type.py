@@ -17,6 +17,7 @@ from pyspark.ml.param import Param
 M = TypeVar("M")
 
 _OWN_CLASS = "_spark_dist_class"
+_STOCK_PACKAGES = ("pyspark.ml.", "xgboost.spark.")
 
 
 class ModelType(ABCMeta):
@@ -27,10 +28,10 @@ class ModelType(ABCMeta):
 
 
 def stock_class(cls: type) -> Any:
-    """The pyspark.ml class that this one is or extends."""
+    """The class of pyspark.ml or xgboost.spark that this one is or extends."""
     ours = next((base for base in cls.__mro__ if _is_ours(base)), None)
     candidates = ours.__bases__ if ours else cls.__mro__
-    return next(base for base in candidates if base.__module__.startswith("pyspark.ml."))
+    return next(base for base in candidates if base.__module__.startswith(_STOCK_PACKAGES))
 
 
 def own_class(model: object) -> type:

@@ -10,6 +10,7 @@ from pyspark.ml import linalg
 from pyspark.ml.common import _java2py
 from pyspark.ml.param import Params as Stage
 
+from spark_dist.bridge.boosters.xgboost_fitted import xgboost_fitted
 from spark_dist.bridge.models import tree_tables
 from spark_dist.bridge.params import value_of
 from spark_dist.cluster.backends.classic.jvm import active_context, java_names
@@ -37,6 +38,8 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
     """Raises `NotCompilable` if the JVM does not show the stage's numbers."""
     if isinstance(own := getattr(stage, "_fitted", None), Fitted):  # a model that MLlib lacks
         return own
+    if params.class_name.startswith("SparkXGB"):
+        return xgboost_fitted(stage, params)
     shape, fitted = vars(stage).get(_KNOWN, (None, None))
     if fitted is None or shape != _shape(stage):
         fitted_class = registry.find(params.class_name)
