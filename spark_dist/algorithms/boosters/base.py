@@ -11,8 +11,9 @@ import numpy as np
 from spark_dist.algorithms.distributed import Progress
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Numbers, Strings
-from spark_dist.stages import Model, Operation, Params
+from spark_dist.stages import Model, Operation, Params, Read, Source, java
 from spark_dist.stages.columns import GivenLabels
+from spark_dist.stages.operations import OfWidth
 from spark_dist.stages.steps import Cells
 from spark_dist.utils.snapshots import Snapshots
 
@@ -39,11 +40,22 @@ class Boosted(Model):
     model: bytes
     history: History = field(default_factory=dict)
     categories: Mapping[int, list[str]] = field(default_factory=dict)
-    compiles = False
 
     def __getstate__(self) -> dict[str, object]:
         """Without the library's copy of the model, which is loaded again on first use."""
         return {one.name: getattr(self, one.name) for one in fields(self)}
+
+    def features(self, params: Params, read: Read) -> Source:
+        return _Features(self.feature_count).of(read(params.text(self.features_param), "vector"))
+
+
+class _Features(OfWidth):
+    """A booster's vectors or arrays, in which a null is a missing value."""
+
+    reads_null_as_nan = True
+
+    def java(self, code: java.Code, *inputs: str) -> str:
+        return f"Vec.ofWidth({inputs[0]}, (int) {code.number(self.width)})"
 
 
 def task_of(params: Params) -> Task:
@@ -62,6 +74,9 @@ class Code(Operation[Strings | GivenLabels]):
     def apply(self, *columns: Strings | GivenLabels) -> Numbers:
         codes = self.labels.positions_of_text(columns[0])
         return Numbers(np.where(codes < 0, np.nan, codes), codes < 0)
+
+    def java(self, code: java.Code, *inputs: str) -> str:
+        return f"Booster.code({self.labels.java(code)}.find({inputs[0]}))"
 
     def prepare(self) -> None:
         self.labels.prepare()

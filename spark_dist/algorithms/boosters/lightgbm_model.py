@@ -1,4 +1,4 @@
-"""The LightGBM models, scored by LightGBM. A null, or an unseen string, is a missing value."""
+"""The LightGBM models. A null, or an unseen string, is a missing value."""
 
 import functools
 import hashlib
@@ -11,11 +11,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spark_dist.algorithms.boosters.base import Boosted, Code, task_of
+from spark_dist.algorithms.boosters.compiled import lightgbm_trees
+from spark_dist.algorithms.boosters.compiled.tables import BoostedTrees
 from spark_dist.engines.matrix import as_dense
 from spark_dist.engines.tables import Vectors
-from spark_dist.stages import Kind, Operation, Params, Read, Source, Step, Tables, edges, register
+from spark_dist.stages import Operation, Params, Read, Source, Step, Tables, edges, java, register
 from spark_dist.stages.operations import (
     Affine,
+    Element,
     Largest,
     Link,
     Scores,
@@ -32,6 +35,12 @@ if TYPE_CHECKING:
 # For fewer rows, starting threads costs more than it saves.
 _ROWS_FOR_THREADS = 256
 _BOTH_CHANCES = Affine(np.array([[-1.0, 1.0]]), np.array([1.0, 0.0]))  # [p] to [1 − p, p]
+_UNLINKED = (
+    *("regression", "regression_l1", "huber", "fair", "quantile", "mape"),
+    *("lambdarank", "rank_xendcg"),
+)
+_LOGISTIC = ("binary", "multiclassova", "cross_entropy")
+_EXPONENTIAL = ("poisson", "gamma", "tweedie")
 
 
 @register("LightGBMClassificationModel", "LightGBMRegressionModel", "LightGBMRankerModel")
@@ -44,6 +53,10 @@ class LightGBMModel(Boosted):
     @functools.cached_property
     def booster(self) -> "lightgbm.Booster":
         return import_extra("lightgbm").Booster(model_str=self.model.decode())
+
+    @functools.cached_property
+    def trees(self) -> BoostedTrees:
+        return lightgbm_trees.parsed(self.model, self.margin_count)
 
     @property
     def feature_count(self) -> int:
@@ -109,26 +122,51 @@ class LightGBMModel(Boosted):
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
         threads = params.integer("numThreads") if params.has("numThreads") else None
 
-        def predict(option: str = "", kind: Kind = "vector") -> Step:
-            return Predict(self, option, threads, kind).of(features)
+        def predict(option: str = "") -> Step:
+            return Predict(self, option, threads).of(features)
 
         explained = {
             "leafPredictionCol": predict("pred_leaf"),
             "featuresShapCol": predict("pred_contrib"),
         }
+        margins = predict("raw_score")
+        found = self._linked(margins) or predict()
         if self.task != "classification":
-            return {"predictionCol": predict(kind="number"), **explained}
+            return {"predictionCol": _only(found), **explained}
         if self.margin_count == 1:
-            raw, chances = signed(predict("raw_score", "number")), _BOTH_CHANCES.of(predict())
+            raw, chances = signed(_only(margins)), _BOTH_CHANCES.of(found)
         else:  # one-vs-all gives each class a chance of its own
-            raw, chances = predict("raw_score"), Link("shares").of(predict())
+            raw, chances = margins, Link("shares").of(found)
         decide = Largest(thresholds_of(params, max(2, self.margin_count)))
         scores = {"rawPredictionCol": raw, "probabilityCol": chances}
         return {**scores, "predictionCol": decide.of(chances), **explained}
 
+    def _linked(self, margins: Step) -> Step | None:
+        """The predictions, if we know the objective's link, so that the trees are walked once."""
+        header = self.model[: self.model.find(b"\ntree_sizes=")].decode()
+        objective = re.search(r"\nobjective=(\w+)(.*)", header)
+        if not objective or "sqrt" in objective[2]:
+            return None
+        name, count = objective[1], self.margin_count
+        if "\naverage_output\n" in header:
+            rounds = self.model.count(b"\nnum_leaves=") // count
+            margins = Affine(np.eye(count) / rounds).of(margins)
+        if name in _LOGISTIC:
+            scale = float(objective[2].partition("sigmoid:")[2] or 1)
+            return Link("sigmoid", scale=scale).of(margins)
+        if name in _EXPONENTIAL and self.task != "classification":
+            return Link("exp").of(_only(margins))
+        if name == "multiclass":
+            return Link("softmax").of(margins)
+        return margins if name in _UNLINKED else None
+
     def _entries(self, key: str) -> Iterator[str]:
         """The value on each line of the text that has this key."""
         return (one[1].decode() for one in re.finditer(rf"\n{key}=(.*)".encode(), self.model))
+
+
+def _only(scores: Step) -> Step:
+    return scores if scores.kind == "number" else Element(0).of(scores)
 
 
 def _digest(model: bytes) -> str:
@@ -142,14 +180,20 @@ class Predict(Operation[Vectors]):
     model: LightGBMModel
     option: str
     threads: int | None
-    kind: Kind = "vector"
 
     def apply(self, *columns: Vectors) -> Scores:
         rows, options = columns[0].matrix, {self.option: True} if self.option else {}
         threads = self.threads or int(rows.shape[0] < _ROWS_FOR_THREADS)  # 0 is all of them
         rows = as_dense(rows) if self.option == "pred_contrib" else rows
         found = np.asarray(self.model.booster.predict(rows, num_threads=threads, **options), float)
-        return column_of(found.reshape(rows.shape[0], -1) if self.kind == "vector" else found)
+        return column_of(found.reshape(rows.shape[0], -1))
+
+    def java(self, code: java.Code, *inputs: str) -> str:
+        if self.option == "pred_leaf":
+            return self.model.trees.java_leaves(code, *inputs)
+        if self.option == "raw_score":
+            return self.model.trees.java_margins(code, *inputs)
+        raise java.NotCompilable("only LightGBM has SHAP values, and this objective's link")
 
     def prepare(self) -> None:
         self.model.booster.num_feature()

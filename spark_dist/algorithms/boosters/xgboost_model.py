@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from spark_dist.algorithms.boosters.base import Boosted, task_of
+from spark_dist.algorithms.boosters.compiled.xgboost_trees import XGBoostTrees
 from spark_dist.engines.matrix import HostMatrix, as_dense
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Column, Kind, Operation, Params, Read, Source, Step, Tables, register
 from spark_dist.stages.columns import arrays
+from spark_dist.stages.java import Code, NotCompilable
 from spark_dist.stages.operations import Largest, Link, column_of, signed
 from spark_dist.utils.extras import import_extra
 
@@ -29,13 +31,18 @@ _predicting_linear = threading.Lock()
 @register("SparkXGBClassifierModel", "SparkXGBRegressorModel", "SparkXGBRankerModel")
 @dataclass(frozen=True)
 class XGBoostModel(Boosted):
-    """A booster of XGBoost's, with the `config` of its fit."""
+    """A booster of XGBoost's, with the `config` of its fit. Any `missing` overrides the Param."""
 
     config: str = ""
+    missing: float | None = None
 
     @functools.cached_property
     def booster(self) -> "xgboost.Booster":
         return import_extra("xgboost").Booster(model_file=bytearray(self.model))
+
+    @functools.cached_property
+    def trees(self) -> XGBoostTrees:
+        return XGBoostTrees(self.booster)
 
     @property
     def feature_count(self) -> int:
@@ -61,8 +68,10 @@ class XGBoostModel(Boosted):
         best_rounds = (0, 0) if best is None or is_linear else (0, int(best) + 1)
         first, end = cast(list[int], params.items("iteration_range") or [0, 0])
         missing = params.number("missing") if params.has("missing") else math.nan
+        missing = missing if self.missing is None else self.missing
         by_class = classifies and int(learner["learner_model_param"]["num_class"]) > 1
         predict = Predict(
+            self,
             booster,
             output="margin" if classifies else "value",
             rounds=(first, end) if end and not is_linear else best_rounds,
@@ -98,6 +107,7 @@ class Predict(Operation[Vectors | Numbers]):
     A sparse vector's absent values are zeros, unless it `stays_sparse` and they are missing.
     """
 
+    model: XGBoostModel
     booster: "xgboost.Booster"
     output: str
     rounds: tuple[int, int]
@@ -116,6 +126,22 @@ class Predict(Operation[Vectors | Numbers]):
             parts.append(self._predict(some, bases[0].values[own] if bases else None))
         found = np.concatenate(parts, dtype=np.float64)
         return arrays(found) if self.kind == "array" else column_of(found)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        if self.is_linear or self.output == "contributions":
+            raise NotCompilable("only XGBoost has linear boosters and SHAP values")
+        if self.stays_sparse and self.missing != 0:
+            raise NotCompilable("a stored zero differs from an absent value")
+        trees = self.model.trees
+        chosen = trees.chosen(self.rounds, self.missing, has_base=len(inputs) > 1)
+        if (self.kind == "vector") != (len(chosen.intercepts) > 1):
+            raise NotCompilable("it has several targets")
+        if self.kind == "vector":
+            return chosen.java_margins(code, *inputs)
+        if self.output == "value":  # pandas hands Spark a NaN as a null
+            return f"Booster.nullForNaN({trees.java_link(chosen.java_margin(code, *inputs))})"
+        bases = (f"Booster.number({one}, 1)" for one in inputs[1:])
+        return chosen.java_margin(code, inputs[0], *bases)
 
     def _predict(self, rows: HostMatrix, base: np.ndarray | None) -> np.ndarray:
         if self.is_linear:

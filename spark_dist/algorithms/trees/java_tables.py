@@ -1,7 +1,7 @@
 """Trees as the tables that `Trees.java` walks.
 
-A slot is a feature as some nodes read it: a number with stand-ins for NaN and 0, or a category. Slot
-0 is always 0. A node is two longs. The first is a threshold, which for a leaf or a categorical
+A slot is a feature as some nodes read it: a number with stand-ins for NaN and 0, or a category.
+Slot 0 is always 0. A node is two longs. The first is a threshold, which for a leaf or a categorical
 split is huge and has the leaf's number or its first side in the low half. The second has the slot,
 with the sign bit set for a category, above the left child's place. A leaf is its own left child.
 """

@@ -10,6 +10,7 @@ from spark_dist.algorithms.boosters import lightgbm_model
 from spark_dist.algorithms.boosters.base import History
 from spark_dist.bridge.boosters.lightgbm_params import LightGBMParams
 from spark_dist.bridge.boosters.lightgbm_scoring import output_columns
+from spark_dist.bridge.scoring.compiled import transform_stage
 from spark_dist.bridge.scoring.contributions import MAX_VALUES
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import one_of
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class LightGBMModel(LightGBMParams, Model):
-    """A fitted LightGBM model, which scores frames in batches on the executors' CPUs."""
+    """A fitted LightGBM model, which scores frames in the JVM, or else in the executors' Python."""
 
     _fitted_class = lightgbm_model.LightGBMModel
     _fitted: lightgbm_model.LightGBMModel
@@ -61,6 +62,9 @@ class LightGBMModel(LightGBMParams, Model):
         return self._fitted.history
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
+        return transform_stage(self, dataset, self._transform_by_lightgbm)
+
+    def _transform_by_lightgbm(self, dataset: DataFrame) -> DataFrame:
         names, features, fitted = self._output_columns(dataset), self._features(), self._fitted
         width = fitted.feature_count
         if isinstance(features, tuple) and len(features) != width:
@@ -74,5 +78,5 @@ class LightGBMModel(LightGBMParams, Model):
             raise SettingError(
                 f"featuresShapCol would hold {values:,} values a row, of at most {MAX_VALUES:,}"
             )
-        columns = output_columns(fitted, dataset, features, self._scoring_params())
+        columns = output_columns(fitted, dataset, features, self._scoring_params(), names)
         return dataset.withColumns({name: columns[param] for param, name in names.items()})

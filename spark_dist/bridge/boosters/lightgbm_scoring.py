@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -23,9 +23,13 @@ from spark_dist.stages import Field, Params, Step
 
 
 def output_columns(
-    model: LightGBMModel, frame: DataFrame, features: str | tuple[str, ...], params: Params
+    model: LightGBMModel,
+    frame: DataFrame,
+    features: str | tuple[str, ...],
+    params: Params,
+    wanted: Iterable[str],
 ) -> dict[str, Column]:
-    """Each output, by its Param. Each is its own UDF, so Spark skips those that nothing reads."""
+    """The output of each `wanted` Param, as its own UDF, which Spark skips if nothing reads it."""
     if isinstance(features, str):
         inputs = feature_struct(frame, features)
     else:
@@ -52,7 +56,8 @@ def output_columns(
         made = F.pandas_udf(scored, "double" if is_number else "array<double>")(inputs)  # type: ignore[call-overload]
         return made if is_number else array_to_vector(made)
 
-    return {param: column(param, step.kind == "number") for param, step in steps(1).items()}
+    every = steps(1)
+    return {param: column(param, every[param].kind == "number") for param in wanted}
 
 
 def _plain_input(finder: Finder, name: str, was_string: bool) -> Column:

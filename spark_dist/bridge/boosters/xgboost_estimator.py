@@ -24,6 +24,7 @@ from spark_dist.bridge import fallback, metadata
 from spark_dist.bridge.boosters import xgboost_release
 from spark_dist.bridge.boosters.requests import booster_columns, on_one_rank
 from spark_dist.bridge.boosters.xgboost_keywords import unknown_keyword
+from spark_dist.bridge.boosters.xgboost_model import with_compiled_transform
 from spark_dist.bridge.feature_names import names_of
 from spark_dist.bridge.params import plain_params, value_of
 from spark_dist.bridge.trainable import Trainable
@@ -85,7 +86,7 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
         model = fallback.by_mllib(stock)._fit(dataset)
         seconds = {"fit": time.perf_counter() - start}
         vars(model)["fitReport"] = FitReport("xgboost.spark", reason=reason, seconds=seconds)
-        return model
+        return with_compiled_transform(model)
 
     def _stock(self) -> _SparkXGBEstimator:
         return self._copyValues(self._stock_class()._resetUid(self.uid))
@@ -219,7 +220,7 @@ class XGBoostEstimator(Trainable, _SparkXGBEstimator):
         summary = XGBoostTrainingSummary.from_metrics(result.history)
         model = self._copyValues(self._create_pyspark_model(fitted, summary)._resetUid(self.uid))
         model.clear(model.getParam("callbacks"))  # its writer would pickle them
-        return model
+        return with_compiled_transform(model)
 
 
 def _reason_for_one_rank(params: Mapping[str, object]) -> str | None:

@@ -34,13 +34,6 @@ def margins(model, x):
     return model.get_booster().inplace_predict(x, predict_type="margin", validate_features=False)
 
 
-@pytest.fixture
-def installed():
-    spark_dist.install(summary=False)
-    yield
-    spark_dist.uninstall()
-
-
 @pytest.mark.parametrize(
     "params",
     [

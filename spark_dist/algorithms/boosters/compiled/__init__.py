@@ -1,0 +1,1 @@
+"""The boosting libraries' trees as tables that Java walks."""
