@@ -7,11 +7,13 @@ from numpy.testing import assert_array_equal
 
 from spark_dist.bridge.registry import estimators
 from spark_dist.bridge.stock_type import stock_class
+from spark_dist.stages import registry
 from tests.conformance.shared import (
     jvm_params,
 )
 from tests.support.cases import CASES, ours, storage_of
 from tests.support.frames import arrays
+from tests.support.scoring import assert_compiles_as_mllib
 
 
 def test_it_agrees_with_mllib(name, model, references):
@@ -41,6 +43,11 @@ def test_the_model_is_mllibs(name, frame, model, references):
             in_jvm = model._java_obj.getOrDefault(model._java_obj.getParam(param))
             assert (list(in_jvm) if isinstance(value, list) else in_jvm) == value
     assert "peak MB" in str(model.fitReport)
+
+
+def test_compiled_scoring_is_mllibs(frame, model, references):
+    for one in (model, references[0]):
+        assert_compiles_as_mllib(one, frame, wholly=registry.find(type(one).__name__).compiles)
 
 
 def test_the_defaults_of_pysparks_signature_fit(name, frame, model):

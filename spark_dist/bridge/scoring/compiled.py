@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
 from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel
 from pyspark.ml.wrapper import JavaTransformer
@@ -113,6 +114,8 @@ def _added(
     try:
         run.add(params, partial(fitted_of, stage, params), quick, own)
     except (InvalidParam, NeedsSpark, NotCompilable):
+        return False
+    except Py4JError:  # the stage refuses the frame again, unless this JVM only lacks a getter
         return False
     return True
 

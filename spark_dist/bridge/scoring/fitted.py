@@ -20,6 +20,10 @@ _KNOWN = "_known_fitted"
 # A fitted class may have read these Params, and is read again if one of them changes.
 _SHAPING = ("inputCol", "inputCols", "layers", "modelType")
 _CURRENT_HASH = 2
+_GETTERS = {
+    "categoryMaps": "javaCategoryMaps",
+    "isMultinomial": "org$apache$spark$ml$classification$LogisticRegressionModel$$isMultinomial",
+}
 
 
 def remember_fitted(model: Stage, fitted: Fitted) -> None:
@@ -88,8 +92,7 @@ class _LiveTables(Tables):
 
 
 def _get(model: JavaObject, name: str) -> object:
-    getter = getattr(model, "javaCategoryMaps" if name == "categoryMaps" else name)
-    return _java2py(active_context(), getter())
+    return _java2py(active_context(), getattr(model, _GETTERS.get(name, name))())
 
 
 def _from_getters(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:

@@ -1,0 +1,61 @@
+"""Programs, without a JVM."""
+
+import pyarrow as pa
+import pytest
+
+from spark_dist.algorithms.features.buckets import Binarize
+from spark_dist.algorithms.features.string_indexer import LabelAt
+from spark_dist.compiler import Program, program
+from spark_dist.stages import Field, Operation
+from spark_dist.stages.concatenation import Concatenate
+from spark_dist.stages.java import NotCompilable
+
+A, B = Field("a", number=0), Field("b", number=1)
+
+
+def above(source, threshold=0.5):
+    return Binarize(threshold, 1, (4, 3)).of(source)
+
+
+def compiled(*outputs):
+    whole = Program()
+    whole.add(outputs)
+    return whole.compiled(outputs)
+
+
+def test_outputs_of_the_same_columns_share_a_scorer():
+    first, second = above(A), above(B)
+    again, both = above(first), Concatenate.columns([first, second], "error")
+    found = compiled(first, second, again, both)
+    assert found.inputs == [[A], [B], [A, B]]
+    assert found.outputs == {first: (0, 0), again: (0, 1), second: (1, 0), both: (2, 0)}
+    assert found.filter is None
+
+
+def test_dropping_rows_takes_a_scorer_of_its_own():
+    found = compiled(above(A), Concatenate.columns([B], "skip"))
+    assert found.inputs[found.filter] == [B]
+
+
+def test_source_holds_none_of_a_models_numbers_or_strings():
+    def source(name, label, threshold):
+        step = LabelAt(pa.array([label], pa.large_string())).of(above(Field(name), threshold))
+        encoded = compiled(step).encoded
+        return encoded[encoded.index(b"import ") : encoded.index(b"}\n}\n}\n")]
+
+    assert source("a", "b", 0.5) == source('"; exit();', "$1 */", 123.25)
+
+
+def test_a_refused_stage_leaves_no_trace(monkeypatch):
+    class Unknown(Operation):
+        def apply(self, *columns):
+            return columns[0]
+
+    whole, first = Program(), Concatenate.columns([A], "skip")
+    with pytest.raises(NotCompilable, match="Unknown has no Java"):
+        whole.add([Unknown().of(first)])
+    monkeypatch.setattr(program, "MOST_LINES", 4)
+    with pytest.raises(NotCompilable, match="too large"):
+        whole.add([Concatenate.columns([A, B] * 3, "skip")])
+    whole.add([kept := above(B)])
+    assert first not in whole and whole.compiled([kept]).filter is None
