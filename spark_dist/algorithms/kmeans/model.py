@@ -79,7 +79,7 @@ def measurable(rows: HostMatrix, cosine: bool) -> HostMatrix:
 
 def _in_java(code: Code, centers: HostMatrix, cosine: bool) -> str:
     dense = as_dense(centers).astype(float, copy=False)
-    return code.kernel("Centers", normalized(dense) if cosine else dense, len(dense), cosine)
+    return code.kernel("Centers", dense, len(dense), cosine)
 
 
 def pieces_of(rows: HostMatrix, values_per_row: int) -> Iterable[HostMatrix]:

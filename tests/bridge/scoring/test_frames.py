@@ -168,13 +168,16 @@ def test_a_stream(spark, frame, model, tmp_path):
     frame.write.parquet(str(tmp_path / "in"))
     rows = spark.readStream.schema(frame.schema).parquet(str(tmp_path / "in"))
     model.stages[1].setHandleInvalid("skip")
-    writer = compiled(model, with_unseen(rows)).writeStream.trigger(availableNow=True)
-    writer.option("checkpointLocation", str(tmp_path / "checkpoint"))
-    writer.start(str(tmp_path / "out"), "parquet").awaitTermination()
-    by_mllib(model, with_unseen(frame)).write.parquet(str(tmp_path / "expected"))
-    assert_same_rows(
-        *(spark.read.parquet(str(tmp_path / n)).sort("id") for n in ("out", "expected"))
-    )
+
+    def streamed(transform):
+        folder = tmp_path / transform.__name__
+        writer = transform(model, with_unseen(rows)).writeStream.trigger(availableNow=True)
+        writer.option("checkpointLocation", str(folder / "checkpoint"))
+        writer.start(str(folder / "out"), "parquet").awaitTermination()
+        return spark.read.parquet(str(folder / "out")).sort("id")
+
+    assert_same_rows(found := streamed(compiled), streamed(by_mllib))
+    assert found.count() == 239
 
 
 def test_install_compiles_pysparks_models(frame, model, installed):

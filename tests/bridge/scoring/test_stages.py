@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 from tests.bridge.pipeline import test_stages as stages
 from tests.bridge.pipeline.test_stages import one
 from tests.support.pipelines import messy
-from tests.support.scoring import assert_compiles_as_mllib, by_mllib, compiled
+from tests.support.scoring import assert_compiles_as_mllib, compiled
 
 INF, NAN = float("inf"), float("nan")
 VECTORS = T.StructType().add("features", VectorUDT()).add("label", "double")
@@ -103,7 +103,7 @@ def test_trees_on_values_that_they_never_saw(generated):
     extreme = random_rows(generated, draws, [-INF, 0.0, 1.0, INF])
     models = [
         classification.RandomForestClassifier(numTrees=7, maxDepth=7, leafCol="leaves").fit(rows),
-        classification.GBTClassifier(maxIter=2, thresholds=[0.3, 0.6]).fit(rows),
+        classification.GBTClassifier(maxIter=2).fit(rows).setThresholds([0.3, 0.6]),
         regression.DecisionTreeRegressor(varianceCol="variance", leafCol="leaf").fit(rows),
         regression.DecisionTreeRegressor(maxDepth=0).fit(rows),
     ]
@@ -121,11 +121,7 @@ def test_rows_that_are_as_near_to_two_centers(spark, k, offset):
     points = random_rows(spark, draws, [offset, offset + 2], count=k)
     model = clustering.KMeans(k=k, maxIter=1, seed=0, initMode="random").fit(points)
     frame = random_rows(spark, draws, [offset, offset + 1, offset + 2])
-    found, expected = (scored(model, frame).collect() for scored in (compiled, by_mllib))
-    for ours, theirs in zip(found, expected, strict=True):
-        squares = ((np.array(model.clusterCenters()) - ours.features.toArray()) ** 2).sum(axis=1)
-        assert ours.prediction == squares.argmin()
-        assert offset or ours.prediction == theirs.prediction  # with one, MLlib's sums cancel
+    assert_compiles_as_mllib(model, frame, wholly=True)
 
 
 def test_every_link_of_a_glm(spark):

@@ -1,38 +1,49 @@
 package spark_dist.kernels;
 
+import java.util.Arrays;
+import org.apache.spark.mllib.clustering.KMeansModel;
+import org.apache.spark.mllib.linalg.DenseVector;
+import org.apache.spark.mllib.linalg.SparseVector;
+import org.apache.spark.mllib.linalg.Vector;
+
 /** `NearestCenter` and `CenterDistance`. */
 public final class Centers {
   // Products that are closer than this, relative to the squared norms, may be in the wrong order.
   private static final double ROUNDING = 1e-12;
 
+  private final Vector[] given;
+  /** For the `cosine` distance each has a norm of 1. */
   private final double[][] centers;
   private final boolean cosine;
   private final Affine closeness;
   private final double largestSquare;
+  private volatile KMeansModel referee;
 
-  /** `values` has a row for each center. For the `cosine` distance each has a norm of 1. */
+  /** `values` has a row for each center. */
   public Centers(double[] values, int count, boolean cosine) {
     int width = values.length / count;
     double[] weights = new double[values.length], constants = new double[count];
     double largest = 0;
-    centers = new double[count][width];
+    given = new Vector[count];
+    centers = new double[count][];
     for (int center = 0; center < count; center++) {
+      double[] own = Arrays.copyOfRange(values, center * width, (center + 1) * width);
       double square = 0;
+      for (int at = 0; at < width; at++) square += own[at] * own[at];
+      given[center] = new DenseVector(own);
+      centers[center] = cosine ? new double[width] : own;
       for (int at = 0; at < width; at++) {
-        double value = values[center * width + at];
-        centers[center][at] = value;
-        weights[at * count + center] = value;
-        square += value * value;
+        if (cosine) centers[center][at] = own[at] / Math.sqrt(square);
+        weights[at * count + center] = centers[center][at];
       }
       constants[center] = cosine ? 0 : -square / 2;
-      largest = Math.max(largest, square);
+      largest = Math.max(largest, cosine ? 1 : square);
     }
     this.cosine = cosine;
     closeness = new Affine(weights, constants);
     largestSquare = largest;
   }
 
-  /** Products find the candidates, and if there are several their distances decide. */
   public double nearest(Vec x, Vec products) {
     double[] found = closeness.vector(x, products).values;
     double norm = norm(x), most = found[0], second = Double.NEGATIVE_INFINITY;
@@ -45,18 +56,16 @@ public final class Centers {
         best = center;
       }
     }
-    double least = most - ROUNDING * (norm * norm + largestSquare);
-    if (cosine || second < least) return best;
-    double nearest = Double.POSITIVE_INFINITY;
-    best = 0;
-    for (int center = 0; center < centers.length; center++) {
-      double distance = found[center] < least ? nearest : squaredDistance(x, 1, centers[center]);
-      if (distance < nearest) {
-        nearest = distance;
-        best = center;
-      }
-    }
-    return best;
+    double scale = cosine ? norm : norm * norm + largestSquare;
+    return most - second > ROUNDING * scale ? best : byMLlib(x);
+  }
+
+  /** Rounding decides a tie, so only MLlib's own code is sure to decide it as MLlib does. */
+  private int byMLlib(Vec x) {
+    if (referee == null) referee = new KMeansModel(given, cosine ? "cosine" : "euclidean", 0.0, 0);
+    double[] values = Arrays.copyOf(x.values, x.count);
+    if (!x.isSparse) return referee.predict(new DenseVector(values));
+    return referee.predict(new SparseVector(x.size, Arrays.copyOf(x.indices, x.count), values));
   }
 
   public double distance(Vec x, double center) {
