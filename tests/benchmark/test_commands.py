@@ -96,13 +96,33 @@ def test_collectives(spark, monkeypatch):
     assert "1 KiB" in collectives.describe(results)
 
 
-@pytest.mark.slow
-def test_jobs_in_a_container(monkeypatch, tmp_path, capsys):
+@pytest.fixture
+def few_flights(monkeypatch):
     draws, names = np.random.default_rng(0), programs
     numbers = {name: draws.normal(size=300) for name in (*names.NUMBERS, "arr_delay")}
     categories = {name: draws.choice(["a", "b", None], 300) for name in names.CATEGORIES}
     records = pd.DataFrame(numbers | categories).eval("arr_delay = 15 + arr_delay + dep_delay")
     monkeypatch.setattr(public, "flight_records", lambda: records)
+    return records
+
+
+@pytest.mark.slow
+def test_a_job_that_only_scores(few_flights, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
+    flags = ["--master", "local[2]", "--conf", "spark.ui.enabled=false"]
+    flags += ["--conf", "spark.driver.memory=1g", "--json", str(tmp_path / "out.json")]
+    assert main(["bench", "jobs/nightly-1000-rows", *flags]) == 0
+    found = json.loads((tmp_path / "out.json").read_text())["jobs"]["nightly-1000-rows"]
+    assert found["ours"]["quality"] == pytest.approx(found["stock"]["quality"], abs=1e-9)
+    late = (few_flights["arr_delay"] > public.LATE_MINUTES).mean()
+    assert found["ours"]["quality"]["mean probability"] == pytest.approx(late, abs=0.05)
+    assert [*found["ours"]["steps"]] == ["load", "plan", "write"]
+    assert "afterwards: scan and write alone" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("few_flights")
+def test_jobs_in_a_container(monkeypatch, tmp_path, capsys):
     with cgroup_or_skip(1 << 30):
         flags = ["--container", "2g", "--conf", "spark.ui.enabled=false"]
     flags += ["--conf", "spark.dist.driverData=0", "--conf", "spark.driver.memory=1g"]

@@ -4,7 +4,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,6 +13,7 @@ from spark_dist.benchmark.jobs import click_log, sources
 from spark_dist.benchmark.jobs.container import Container
 from spark_dist.benchmark.jobs.submitting import Run, submit
 from spark_dist.cluster.report import table
+from spark_dist.errors import SparkDistError
 
 _CLICKS = 1_000_000
 
@@ -21,19 +22,31 @@ _CLICKS = 1_000_000
 class Job:
     """A program and its data: at most `rows` records, each in so many `copies`.
 
-    Without a `source`, its data is a click log of so many rows.
+    Without a `source`, its data is a click log of so many rows. In a job that `only_scores`,
+    the program saves a model beforehand, from one copy, and `scoring.py` is what is timed.
     """
 
     program: str
     source: Callable[[], pa.Table] | None
     rows: int | None = None
     copies: int = 1
+    only_scores: bool = False
 
     def write_data(self, folder: Path, rows: int | None) -> None:
         if self.source:
             sources.write_source(self.source, folder, rows or self.rows, self.copies)
         else:
             click_log.write(folder, rows or _CLICKS)
+
+    def save_model(
+        self, folder: Path, rows: int | None, place: str | Container, conf: Mapping[str, str]
+    ) -> Path:
+        """Trains in a session of its own. Both sides load the folder that this returns."""
+        data, output = folder / "training", folder / "trained"
+        replace(self, copies=1).write_data(data, rows)
+        if not submit(self.program, data, output, place, conf, accelerated=True):
+            raise SparkDistError(f"the job {self.program} passed its container's limit")
+        return output / "model"
 
 
 _ORDINARY = {
@@ -53,6 +66,12 @@ JOBS = {
     "1000-rows": Job("churn", sources.flights, rows=1_000),
     "clicks": Job("clicks", None),
     "clicks-boosting": Job("clicks_boosting", None),
+    "nightly": Job("save_churn", sources.flights, copies=20, only_scores=True),
+    "nightly-trees": Job("save_boosting", sources.flights, copies=20, only_scores=True),
+    "nightly-forest": Job("save_forest", sources.flights, copies=10, only_scores=True),
+    "nightly-text": Job("save_text", sources.words, copies=20, only_scores=True),
+    "nightly-200-stages": Job("save_products", sources.flight_products, 25_000, only_scores=True),
+    "nightly-1000-rows": Job("save_churn", sources.flights, rows=1_000, only_scores=True),
 }
 
 
@@ -71,10 +90,13 @@ def compare(
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             data = Path(scratch, "data")
             job.write_data(data, rows)
+            program: str | Path = job.program
+            if job.only_scores:
+                program = job.save_model(Path(scratch), rows, place, conf)
             results[name] = {}
             for side in sides:
                 output = Path(scratch, side)
-                run = submit(job.program, data, output, place, conf, accelerated=side == "ours")
+                run = submit(program, data, output, place, conf, accelerated=side == "ours")
                 results[name][side] = run
                 outcome = f"{run['seconds']:.1f} s" if run else "killed"
                 print(f"jobs/{name}, {side}: {outcome}", file=sys.stderr)
@@ -89,7 +111,7 @@ def describe(results: Mapping[str, Mapping[str, Run | None]]) -> str:
         stock, ours = sides.get("stock"), sides.get("ours")
         if stock and ours:
             ratios[name] = stock["seconds"] / ours["seconds"]
-        pair = [{"all": run["seconds"], **run["steps"]} if run else {} for run in (stock, ours)]
+        pair = [_seconds(run) if run else {} for run in (stock, ours)]
         for step in pair[0] | pair[1]:
             times.append([name * (step == "all"), step, *_times(*(one.get(step) for one in pair))])
         pair = [run["quality"] if run else {} for run in (stock, ours)]
@@ -104,6 +126,11 @@ def describe(results: Mapping[str, Mapping[str, Run | None]]) -> str:
         mean = statistics.geometric_mean(ratios[name] for name in _ORDINARY)
         parts.append(f"Geometric mean of {', '.join(_ORDINARY)}: {mean:.1f}x")
     return "\n\n".join(parts)
+
+
+def _seconds(run: Run) -> dict[str, float]:
+    afterwards = {f"afterwards: {name}": one for name, one in run["afterwards"].items()}
+    return {"all": run["seconds"], **run["steps"], **afterwards}
 
 
 def _memory(run: Run) -> list[str]:

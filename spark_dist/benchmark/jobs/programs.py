@@ -4,6 +4,7 @@ Its arguments are a program's name, its Parquet folder, and a folder for its out
 """
 
 import contextlib
+import itertools
 import json
 import sys
 import time
@@ -33,6 +34,9 @@ NUMBERS = [
 CATEGORIES = ["carrier", "origin", "dest", "manufacturer"]
 FILLED = [f"{name}_filled" for name in NUMBERS]
 INDICES = [f"{name}_index" for name in CATEGORIES]
+PRODUCTS = {
+    f"{a}_{b}": (a, b) for a, b in [*itertools.combinations_with_replacement(NUMBERS, 2)][:100]
+}
 # The click log's numbers, and its strings with how many values each can take.
 COUNTS = [f"count_{number}" for number in range(8)]
 KEYS = {"device": 10, "country": 30, "site": 1000, "ad": 30_000, "page": 300_000, "user": 3_000_000}
@@ -69,6 +73,9 @@ class Job:
             self.quality |= {name: one.evaluate(scored) for name, one in evaluators.items()}
         with self.step("write"):
             scored.select("id", "prediction").write.parquet(f"file://{self.output}/predictions")
+        self.save(model)
+
+    def save(self, model: Model) -> None:
         with self.step("save"):
             model.save(f"file://{self.output}/model")  # type: ignore[attr-defined]
 
@@ -111,13 +118,14 @@ def churn(job: Job) -> None:
     job.finish(model, churn_evaluators())
 
 
+def tree_pipeline(trees: Estimator) -> Pipeline:
+    assembler = feature.VectorAssembler(inputCols=FILLED + INDICES, outputCol="features")
+    return Pipeline(stages=[*cleaning_stages(), assembler, trees])
+
+
 def boosting_pipeline() -> Pipeline:
-    stages = [
-        *cleaning_stages(),
-        feature.VectorAssembler(inputCols=FILLED + INDICES, outputCol="features"),
-        GBTRegressor(labelCol="arr_delay", maxIter=50, maxDepth=6, maxBins=128, seed=1),
-    ]
-    return Pipeline(stages=stages)
+    trees = GBTRegressor(labelCol="arr_delay", maxIter=50, maxDepth=6, maxBins=128, seed=1)
+    return tree_pipeline(trees)
 
 
 def boosting(job: Job) -> None:
@@ -158,7 +166,7 @@ def forest(job: Job) -> None:
     job.finish(model, {"accuracy": MulticlassClassificationEvaluator(metricName="accuracy")})
 
 
-def text(job: Job) -> None:
+def text_pipeline() -> Pipeline:
     stages: list = [
         feature.RegexTokenizer(inputCol="text", outputCol="tokens", pattern="[^a-z]+"),
         feature.StopWordsRemover(inputCol="tokens", outputCol="terms"),
@@ -167,7 +175,11 @@ def text(job: Job) -> None:
         feature.StringIndexer(inputCol="part", outputCol="label"),
         LogisticRegression(regParam=0.05),
     ]
-    job.finish(job.fit(Pipeline(stages=stages)), {"F1": MulticlassClassificationEvaluator()})
+    return Pipeline(stages=stages)
+
+
+def text(job: Job) -> None:
+    job.finish(job.fit(text_pipeline()), {"F1": MulticlassClassificationEvaluator()})
 
 
 def topics(job: Job) -> None:
@@ -189,23 +201,26 @@ def topics(job: Job) -> None:
         job.quality["similarity of the nearest word"] = words.findSynonymsArray("water", 1)[0][1]
 
 
-def many_stages(job: Job) -> None:
+def products_pipeline() -> Pipeline:
     """A hundred products of two numbers, each with an imputer and a discretizer of its own."""
-    pairs = [(a, b) for at, a in enumerate(NUMBERS) for b in NUMBERS[at:]][:100]
-    products = {f"{a}_{b}": F.col(a).cast("double") * F.col(b) for a, b in pairs}
-    job.training, job.held_out = (one.withColumns(products) for one in (job.training, job.held_out))
     stages: list = []
-    for name in products:
+    for name in PRODUCTS:
         stages.append(feature.Imputer(inputCol=name, outputCol=f"{name}_filled"))
         stages.append(
             feature.QuantileDiscretizer(
                 numBuckets=8, inputCol=f"{name}_filled", outputCol=f"{name}_bucket"
             )
         )
-    buckets = [f"{name}_bucket" for name in products]
+    buckets = [f"{name}_bucket" for name in PRODUCTS]
     stages.append(feature.VectorAssembler(inputCols=buckets, outputCol="features"))
     stages.append(LogisticRegression(labelCol="late", regParam=1e-3))
-    job.finish(job.fit(Pipeline(stages=stages)), churn_evaluators())
+    return Pipeline(stages=stages)
+
+
+def many_stages(job: Job) -> None:
+    products = {name: F.col(a).cast("double") * F.col(b) for name, (a, b) in PRODUCTS.items()}
+    job.training, job.held_out = (one.withColumns(products) for one in (job.training, job.held_out))
+    job.finish(job.fit(products_pipeline()), churn_evaluators())
 
 
 def click_stages(keys: list[str], *, encodes: bool) -> list:
@@ -238,11 +253,35 @@ def clicks_boosting(job: Job) -> None:
     )
 
 
+# These only fit and save, for the jobs that score.
+def save_churn(job: Job) -> None:
+    job.save(job.fit(churn_pipeline()))
+
+
+def save_boosting(job: Job) -> None:
+    trees = GBTClassifier(labelCol="late", maxIter=50, maxDepth=6, maxBins=128, seed=1)
+    job.save(job.fit(tree_pipeline(trees)))
+
+
+def save_forest(job: Job) -> None:
+    trees = RandomForestClassifier(labelCol="late", numTrees=100, maxDepth=12, maxBins=128, seed=1)
+    job.save(job.fit(tree_pipeline(trees)))
+
+
+def save_text(job: Job) -> None:
+    job.save(job.fit(text_pipeline()))
+
+
+def save_products(job: Job) -> None:
+    job.save(job.fit(products_pipeline()))
+
+
 PROGRAMS = {
     one.__name__: one
     for one in (
         *(churn, boosting, tuned, segments, forest, text, topics, many_stages),
         *(clicks, clicks_boosting),
+        *(save_churn, save_boosting, save_forest, save_text, save_products),
     )
 }
 

@@ -5,11 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
+from pyarrow import compute, parquet
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import types as T
 
 from spark_dist.benchmark.datasets import public
+from spark_dist.benchmark.jobs.programs import PRODUCTS
 from spark_dist.bridge.models.formats import SPARK_SCHEMA_KEY
 from spark_dist.cluster.data.arrow_packer import as_column
 
@@ -20,6 +21,15 @@ def flights() -> pa.Table:
     records = public.flight_records()
     late = (records["arr_delay"] > public.LATE_MINUTES) * 1.0
     return pa.Table.from_pandas(records.assign(late=late), preserve_index=False)
+
+
+def flight_products() -> pa.Table:
+    records = flights()
+    products = {
+        name: compute.multiply(records[a].cast(pa.float64()), records[b])
+        for name, (a, b) in PRODUCTS.items()
+    }
+    return pa.table({**products, "late": records["late"]})
 
 
 def images() -> pa.Table:

@@ -13,7 +13,7 @@ import psutil
 from pyspark.find_spark_home import _find_spark_home
 
 from spark_dist.accelerate.environment import STARTUP
-from spark_dist.benchmark.jobs import programs
+from spark_dist.benchmark.jobs import programs, scoring
 from spark_dist.benchmark.jobs.container import Cgroup, Container, memory_cgroup
 from spark_dist.engines.working_memory import resident_bytes
 from spark_dist.errors import SparkDistError
@@ -33,11 +33,13 @@ class Run(TypedDict):
     """One run of a job.
 
     `peak_memory` is the resident bytes of all its processes on this host, or of those in its
-    container. `python_memory` is the peak of the executors' Python processes.
+    container. `python_memory` is the peak of the executors' Python processes. `afterwards` has
+    times that are not part of `seconds`.
     """
 
     seconds: float
     steps: dict[str, float]
+    afterwards: dict[str, float]
     quality: dict[str, float]
     route: str
     peak_memory: int
@@ -46,7 +48,7 @@ class Run(TypedDict):
 
 
 def submit(
-    program: str,
+    program: str | Path,
     data: Path,
     output: Path,
     place: str | Container,
@@ -54,7 +56,10 @@ def submit(
     *,
     accelerated: bool,
 ) -> Run | None:
-    """Runs it under a master or in a container. None if it passed the container's limit."""
+    """Runs a program, or scores with a saved pipeline, under a master or in a container.
+
+    None if it passed the container's limit.
+    """
     output.mkdir()
     environment = {"PYSPARK_PYTHON": sys.executable, "OPENBLAS_NUM_THREADS": "1", **os.environ}
     if accelerated:  # as `spark-dist-submit` does
@@ -68,7 +73,8 @@ def submit(
             environment |= {"SPARK_HOME": home, "SPARK_WORKER_DIR": str(output / "worker")}
         command = [os.path.join(home, "bin", "spark-submit"), "--master", place]
         command += [f"--conf={name}={value}" for name, value in {**_SETTINGS, **conf}.items()]
-        command += [programs.__file__, program, str(data), str(output)]
+        script = scoring if isinstance(program, Path) else programs
+        command += [str(script.__file__), str(program), str(data), str(output)]
         stream = cleanup.enter_context(log.open("w"))
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)
         if (peaks := _wait(process, cgroup)) is None:
@@ -76,6 +82,9 @@ def submit(
     if process.returncode:
         raise SparkDistError(f"the job {program} failed:\n{log.read_text()[-4000:]}")
     run: Run = json.loads((output / "result.json").read_text())
+    run.setdefault("afterwards", {})
+    run.setdefault("route", "")
+    run.setdefault("spilled_bytes", 0)
     run["peak_memory"], run["python_memory"] = peaks
     return run
 
