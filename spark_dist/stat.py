@@ -14,6 +14,7 @@ from spark_dist.algorithms.moments import Moments, local_moments
 from spark_dist.algorithms.statistics import chi_square, correlation
 from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.models import java
+from spark_dist.cluster.backends.classic.jvm import java_session
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
@@ -58,7 +59,7 @@ def _matrix_frame(spark: SparkSession, name: str, values: np.ndarray) -> DataFra
         return spark.createDataFrame(
             [(DenseMatrix(len(values), len(values), values.ravel()),)], schema
         )
-    return DataFrame(java.local_frame(spark, schema, [java.matrix(values)]), spark)
+    return DataFrame(java.local_frame(java_session(spark), schema, [java.matrix(values)]), spark)
 
 
 class ChiSquareTest(mllib.ChiSquareTest):
@@ -109,7 +110,7 @@ def _test_frame(spark: SparkSession, result: chi_square.Result, flatten: bool) -
         return spark.createDataFrame([row], schema)
     counts = java.helper("Features").ints(java.doubles(freedom))
     values = [java.vector(result.p_values), counts, java.vector(result.statistics)]
-    return DataFrame(java.local_frame(spark, schema, values), spark)
+    return DataFrame(java.local_frame(java_session(spark), schema, values), spark)
 
 
 def __getattr__(name: str) -> type:

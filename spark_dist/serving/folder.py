@@ -4,15 +4,22 @@ import contextlib
 import json
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from pyarrow import parquet
 
 from spark_dist.errors import SparkDistError, UnsupportedError
 from spark_dist.serving.rows import TableRows
 from spark_dist.stages import Column, Field, Fitted, Model, Params, Tables, registry
+from spark_dist.stages.saved import (
+    OLDEST_SPARK,
+    open_parquet,
+    saved_params,
+    saved_version,
+    table_of,
+)
 from spark_dist.utils.saved_format import (
     INPUT_SCHEMA,
     MANIFEST,
@@ -27,7 +34,6 @@ Fold = Callable[[str], str]
 """Gives a name as Spark compared it in the fit: in lower case, unless case was significant."""
 
 CONTAINERS = ("PipelineModel", "CrossValidatorModel", "TrainValidationSplitModel")
-_OLDEST_SPARK = (3, 0)
 _CHECKSUM_MAGIC = b"crc\0"
 # A class from elsewhere may have the same name and another `transform`.
 _PACKAGES = ("org.apache.spark.ml.", "pyspark.ml.", "spark_dist.", "xgboost.spark.")
@@ -67,8 +73,7 @@ class SavedStage(Tables):
         self.name = self.class_name.rpartition(".")[2]
         self.uid: str = metadata["uid"]
         self.is_trusted = self.class_name.startswith(_PACKAGES)
-        version = tuple(map(int, metadata["sparkVersion"].split(".")[:2]))
-        if version < _OLDEST_SPARK:
+        if saved_version(metadata) < OLDEST_SPARK:
             raise UnsupportedError(
                 f"{path} was saved by Spark {self.metadata['sparkVersion']}. "
                 "Load it and save it again with Spark 3.5 or later."
@@ -78,13 +83,11 @@ class SavedStage(Tables):
             check_manifest(self._json(MANIFEST), files, str(path))
         is_exact = (path / INPUT_SCHEMA).exists() and self._json(INPUT_SCHEMA).get("caseSensitive")
         self.fold: Fold = str if is_exact else fold
-        values = metadata.get("defaultParamMap", {}) | metadata["paramMap"]
-        defaulted = frozenset(values).difference(metadata["paramMap"])
+        self.params = saved_params(metadata)
         if (path / MODEL_EXTRAS).exists():
             extras = self._json(MODEL_EXTRAS)
             check_version(extras, str(path))
-            values |= extras["paramMap"]
-        self.params = Params(self.name, values, self.uid, version, defaulted)
+            self.params = replace(self.params, values={**self.params.values, **extras["paramMap"]})
 
     def part(self, *names: str) -> "SavedStage":
         """The stage that is saved in a folder of this one."""
@@ -118,14 +121,10 @@ class SavedStage(Tables):
         return self.part(NESTED_MODEL) if is_wrapper and "facts" not in self.metadata else self
 
     def table(self, part: str = "data") -> pa.Table:
-        tables = []
-        for data in self._files(part):
-            try:
-                file = parquet.ParquetFile(pa.BufferReader(data), page_checksum_verification=True)
-                tables.append(file.read(use_threads=False))
-            except (pa.ArrowException, OSError) as error:
-                raise self.damaged(part) from error
-        return pa.concat_tables(tables)
+        try:
+            return table_of(map(open_parquet, self._files(part)))
+        except (pa.ArrowException, OSError) as error:
+            raise self.damaged(part) from error
 
     def lines(self, part: str) -> str:
         """The text of a part."""

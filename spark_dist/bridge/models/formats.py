@@ -28,11 +28,11 @@ def spark_schema(table: pa.Table) -> T.DataType:
     return _spark_type(pa.struct(table.schema))
 
 
-def python_value(value: pa.Scalar) -> object:
-    """As pyspark holds it in a row."""
+def python_value(value: pa.Scalar, kind: T.UserDefinedType | None = None) -> object:
+    """As pyspark holds it in a row. A vector or a matrix from a file needs its `kind`."""
     if not value.is_valid:
         return None
-    if kind := _user_type(value.type):
+    if kind := kind or _user_type(value.type):
         parts = (
             list_of(one) if one.is_valid and pa.types.is_list(one.type) else one.as_py()
             for one in value.values()

@@ -11,8 +11,7 @@ from py4j.java_gateway import JavaClass, JavaObject, JavaPackage
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
 from pyspark.ml.linalg import DenseMatrix, DenseVector, SparseVector
-from pyspark.sql import SparkSession
-from pyspark.sql.types import StructType
+from pyspark.sql.types import DoubleType, StructField, StructType
 
 from spark_dist.bridge.models.formats import python_value
 from spark_dist.cluster.backends.classic.discovery import spark_version
@@ -21,7 +20,6 @@ from spark_dist.cluster.backends.classic.jvm import (
     active_context,
     java_array,
     java_names,
-    java_session,
     to_java,
 )
 from spark_dist.engines.matrix import HostMatrix
@@ -31,7 +29,12 @@ from spark_dist.stages import Tables
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_CLASSES = ("Features", "Grids", "Summaries", "Trees")
+_PACKAGES = {
+    "models": ("Features", "Grids", "Summaries", "Trees"),
+    "loading": ("Folders", "Stages"),
+}
+# From this release, ImputerModel holds its surrogates as arrays and not as a DataFrame.
+_SURROGATES_AS_ARRAYS = (4, 1)
 _lock = threading.Lock()
 _helpers: "weakref.WeakKeyDictionary[SparkContext, dict[str, JavaObject]]" = (
     weakref.WeakKeyDictionary()
@@ -39,16 +42,17 @@ _helpers: "weakref.WeakKeyDictionary[SparkContext, dict[str, JavaObject]]" = (
 
 
 def helper(name: str) -> JavaObject:
-    """An instance of a class of the Java package `models`. No jar is added for these."""
+    """An instance of a class of the Java `_PACKAGES`. No jar is added for these."""
     context = active_context()
     with _lock:
-        if context not in _helpers:
+        if name not in (helpers := _helpers.setdefault(context, {})):
+            package = next(one for one, names in _PACKAGES.items() if name in names)
             try:
-                compiled = Helpers(context, "models")
-                _helpers[context] = {one: compiled.new(one) for one in _CLASSES}
+                compiled = Helpers(context, package)
+                helpers |= {one: compiled.new(one) for one in _PACKAGES[package]}
             except (Py4JError, OSError, TypeError) as error:
                 raise UnsupportedError(f"models cannot be built in this JVM: {error}") from error
-        return _helpers[context][name]
+        return helpers[name]
 
 
 def spark_package() -> JavaPackage:
@@ -90,13 +94,23 @@ def old_vectors(rows: HostMatrix) -> JavaObject:
     return linalg.Matrices.fromML(matrix(rows)).rowIter().toArray(tag)
 
 
-def local_frame(spark: SparkSession, schema: StructType, row: Sequence[object]) -> JavaObject:
+def local_frame(session: JavaObject, schema: StructType, row: Sequence[object]) -> JavaObject:
     """A JVM frame of one row. Unlike a frame of Python's rows, reading it runs no job."""
     sql = spark_package().sql
     java_row = sql.RowFactory.create(java_array(java_names().java.lang.Object, row))
-    return java_session(spark).createDataFrame(
-        [java_row], sql.types.DataType.fromJson(schema.json())
-    )
+    return session.createDataFrame([java_row], sql.types.DataType.fromJson(schema.json()))
+
+
+def surrogates(
+    session: JavaObject, names: Sequence[str], values: Sequence[float], *, nullable: bool
+) -> list[object]:
+    """The arguments of `ImputerModel`'s constructor, after the uid."""
+    import pyarrow as pa
+
+    if version() >= _SURROGATES_AS_ARRAYS:
+        return [strings(pa.array(names, pa.large_string())), doubles(values)]
+    schema = StructType([StructField(name, DoubleType(), nullable) for name in names])
+    return [local_frame(session, schema, values)]
 
 
 def model_class(stock: type) -> JavaClass:

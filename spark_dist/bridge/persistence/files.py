@@ -8,7 +8,13 @@ from typing import Any
 
 from pyspark.ml.linalg import DenseMatrix, DenseVector, Matrix, Vector
 from pyspark.ml.param import Params
-from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReader, MLWriter
+from pyspark.ml.util import (
+    DefaultParamsReader,
+    DefaultParamsWriter,
+    JavaMLReader,
+    MLReader,
+    MLWriter,
+)
 from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import SparkSession
 
@@ -77,7 +83,12 @@ class Reader(MLReader):
 
     def _load_stock(self, path: str) -> Any:
         """What the reader of the pyspark class that it extends gives."""
-        return stock_class(self._class).read().session(self.sparkSession).load(path)
+        from spark_dist.bridge.loading.readers import DriverReader
+
+        reader = (stock := stock_class(self._class)).read()
+        if type(reader) is JavaMLReader:
+            reader = DriverReader(stock)
+        return reader.session(self.sparkSession).load(path)
 
 
 class EstimatorWriter(Writer):

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
 from pyspark.ml import Transformer, feature
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
@@ -20,11 +19,10 @@ from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import has_jvm, java_twin
 from spark_dist.bridge.persistence.direct import remember_saved_form
 from spark_dist.bridge.registry import estimators
+from spark_dist.cluster.backends.classic.jvm import java_session
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.stages import Fitted, Params
 
-# From this release, ImputerModel holds its surrogates as arrays and not as a DataFrame.
-_SURROGATES_AS_ARRAYS = (4, 1)
 # MLlib loads any other stage from its saved form, which takes a few jobs.
 _BUILT = (
     CountVectorizerModel,
@@ -102,7 +100,4 @@ def _arguments(fitted: Fitted, params: Params, spark: SparkSession) -> list[obje
             return [mllib.feature.IDFModel(weights, frequencies, fitted.documents)]
     assert isinstance(fitted, ImputerModel)
     names = [name for name, _ in params.column_pairs()]
-    if params.version >= _SURROGATES_AS_ARRAYS:
-        return [java.strings(pa.array(names, pa.large_string())), java.doubles(fitted.surrogates)]
-    schema = T.StructType([T.StructField(name, T.DoubleType(), False) for name in names])
-    return [java.local_frame(spark, schema, fitted.surrogates)]
+    return java.surrogates(java_session(spark), names, fitted.surrogates, nullable=False)

@@ -57,6 +57,18 @@ public final class Features {
     return positions;
   }
 
+  /** Each string's row, of rows that lie end to end. */
+  @SuppressWarnings({"rawtypes", "unchecked"}) // Janino cannot infer what `updated` returns
+  public Map rows(String[] strings, float[] values) {
+    Map rows = (Map) Map$.MODULE$.empty();
+    int width = values.length / strings.length;
+    for (int i = 0; i < strings.length; i++) {
+      float[] row = java.util.Arrays.copyOfRange(values, i * width, (i + 1) * width);
+      rows = (Map) rows.updated(strings[i], row);
+    }
+    return rows;
+  }
+
   /** VectorIndexerModel's maps, from the categories listed by feature and then by index. */
   @SuppressWarnings({"rawtypes", "unchecked"}) // Janino cannot infer what `updated` returns
   public Map categoryMaps(double[] features, double[] values) {
