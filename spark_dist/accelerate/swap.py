@@ -16,7 +16,7 @@ from pyspark import SparkContext
 from pyspark.ml import Pipeline, classification, evaluation, stat, tuning, util
 from pyspark.ml.wrapper import JavaEstimator
 
-from spark_dist.accelerate import evaluations, fits, mismatch
+from spark_dist.accelerate import evaluations, fits, loads, mismatch
 from spark_dist.accelerate.ledger import LEDGER
 
 
@@ -50,6 +50,8 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (evaluation.JavaEvaluator, "_evaluate", evaluations.evaluate, "evaluating"),
     (stat.Correlation, "corr", evaluations.correlate, "evaluating"),
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),
+    (util.JavaMLReader, "load", loads.load, "loading models"),
+    (util.DefaultParamsReader, "loadMetadata", loads.load_metadata, "loading models"),
     (util.JavaMLWriter, "save", _unchanged, "saving models"),
     (util.MLWriter, "save", _unchanged, "saving models"),
 ]
