@@ -35,6 +35,7 @@ nav:
   - Estimators:
       - estimators.md
       - pipelines.md
+      - scoring.md
       - compatibility.md
       - trees.md
       - xgboost.md

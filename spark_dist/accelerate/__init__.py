@@ -12,7 +12,7 @@ _PATCHED_MODULES = ("pyspark.ml", "xgboost.spark")
 
 
 def install(*, summary: bool = True) -> None:
-    """From now on, spark_dist does `pyspark.ml`'s fits and evaluations wherever it is quicker.
+    """From now on, spark_dist does `pyspark.ml`'s fits, scoring and evaluations, where quicker.
 
     It also does the fits of `xgboost.spark`. It makes no difference how or when they were imported,
     and calling it again does no harm.
@@ -29,7 +29,7 @@ def install(*, summary: bool = True) -> None:
 
 
 def uninstall() -> None:
-    """Leaves later fits to MLlib."""
+    """Leaves later work to MLlib."""
     atexit.unregister(_print_summary)
     for module in _PATCHED_MODULES:
         import_hook.cancel(module)
