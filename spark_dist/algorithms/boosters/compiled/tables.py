@@ -60,10 +60,13 @@ class Splits:
         sides[first + arity[own]] = for_nan
         sides[first] = np.where(self.zero_as_nan[own], for_nan, sides[first + 1])
 
-        by_node = child, self.feature, self.threshold, arity, first_side
         nodes = Nodes(
-            np.arange(len(self.roots)),
-            *(one[order] for one in by_node),
+            roots=np.arange(len(self.roots)),
+            child=child[order],
+            feature=self.feature[order],
+            threshold=self.threshold[order],
+            arity=arity[order],
+            first_side=first_side[order],
             sides=sides,
             nan_goes_left=self.nan_goes_left[order],
             zero_as_nan=self.zero_as_nan[order],

@@ -1,13 +1,12 @@
-"""Reads the trees of XGBoost's JSON format."""
+"""Reads the trees of XGBoost's saved format."""
 
-import itertools
-import json
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
+from spark_dist.algorithms.boosters.compiled import ubjson
 from spark_dist.algorithms.boosters.compiled.tables import (
     BoostedTrees,
     Splits,
@@ -39,7 +38,7 @@ class XGBoostTrees:
     """A booster's trees. Raises `NotCompilable` unless their sums are XGBoost's to the last bit."""
 
     def __init__(self, booster: "xgboost.Booster") -> None:
-        learner = json.loads(booster.save_raw("json"))["learner"]
+        learner = ubjson.decoded(bytes(booster.save_raw("ubj")))["learner"]
         outer = learner["gradient_booster"]
         model = outer.get("gbtree", outer)["model"]
         trees = model["trees"]
@@ -47,7 +46,7 @@ class XGBoostTrees:
             raise NotCompilable("it has no trees, or leaves of several values")
 
         def joined(key: str, dtype: type = np.int64) -> np.ndarray:
-            return np.fromiter(itertools.chain.from_iterable(one[key] for one in trees), dtype)
+            return np.concatenate([one[key] for one in trees]).astype(dtype)
 
         def lengths(key: str) -> np.ndarray:
             return np.array([len(one[key]) for one in trees])
@@ -68,6 +67,7 @@ class XGBoostTrees:
             members=np.stack([owners.repeat(joined("categories_sizes")), joined("categories")]),
             members_side=1,
         )
+        self._latest: tuple[str, BoostedTrees] | None = None
         self._objective: str = learner["objective"]["name"]
         self._classes, self._round_starts = np.array(model["tree_info"]), model["iteration_indptr"]
         self._leaf_numbers, self._values = counted_within(sizes), conditions
@@ -97,6 +97,17 @@ class XGBoostTrees:
         if has_base and (self._is_dart or len(self._intercepts) > 1):
             raise NotCompilable("a base margin needs one class, and no dart")
         own = slice(self._round_starts[first], self._round_starts[end])
+        key, latest = repr((first, end, missing)), self._latest
+        if not latest or latest[0] != key:
+            latest = self._latest = key, self._laid_out(own, missing)
+        return latest[1]
+
+    def java_link(self, margin: str) -> str:
+        if self._objective not in _LINKS:
+            raise NotCompilable(f"only XGBoost has the link of {self._objective}")
+        return _LINKS[self._objective].format(margin)
+
+    def _laid_out(self, own: slice, missing: float) -> BoostedTrees:
         with np.errstate(over="ignore"):
             missing = float(np.float32(missing))
         zero_as_nan = np.full(len(self._values), missing == 0)
@@ -113,11 +124,6 @@ class XGBoostTrees:
             in_floats=True,
             missing=missing or np.nan,
         )
-
-    def java_link(self, margin: str) -> str:
-        if self._objective not in _LINKS:
-            raise NotCompilable(f"only XGBoost has the link of {self._objective}")
-        return _LINKS[self._objective].format(margin)
 
     def _sample(self, width: int) -> sparse.csr_matrix:
         """Rows that reach various leaves, since their values are some splits' thresholds."""
