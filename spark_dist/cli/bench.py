@@ -92,6 +92,7 @@ def _run_fits(options: argparse.Namespace) -> None:
         fits,
         jobs,
         neighbors,
+        scoring,
         sessions,
     )
     from spark_dist.benchmark.fits.cases import all_cases
@@ -104,6 +105,14 @@ def _run_fits(options: argparse.Namespace) -> None:
         "approximate": (neighbors.approximate, neighbors.describe, "faiss"),
         "dbscan": (neighbors.dbscan, neighbors.describe, "sklearn"),
         "serving/flights": (serving.compare, serving.describe, "pyarrow"),
+        **{
+            f"scoring/{name}": (
+                partial(scoring.compare, name),
+                partial(scoring.describe, name),
+                name,
+            )
+            for name in ("xgboost", "lightgbm")
+        },
         "anomalies/flights": (
             partial(anomalies.compare, anomalies.late_flights),
             anomalies.describe,
