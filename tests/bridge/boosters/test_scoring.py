@@ -366,7 +366,7 @@ def test_what_has_no_java_stays_with_the_library(spark, monkeypatch):
         xgboost_model()[0]._set(iteration_range=range(1, 3)),
         xgboost_model()[0]._set(iteration_range=(0, 99)),
         xgboost_model()[0]._set(enable_sparse_data_optim=True),
-        xgboost_model(booster="dart")[0]._set(base_margin_col="id"),
+        xgboost_model(booster="dart", rate_drop=0.5)[0]._set(base_margin_col="id"),
         xgboost_model(3)[0]._set(base_margin_col="id"),
         xgboost_model(objective="reg:quantileerror", quantile_alpha=[0.2, 0.8])[0],
         xgboost_model(3, multi_strategy="multi_output_tree", **plain)[0],

@@ -78,12 +78,13 @@ class XGBoostTrees:
         self._intercepts = booster.predict(
             matrix, output_margin=True, iteration_range=(1, 1), validate_features=False
         ).reshape(_CHECKED_ROWS, -1)[0]
-        self._is_dart = "weight_drop" in outer
-        if self._is_dart:  # it adds the intercept to each leaf, and takes it away again
-            own = self._intercepts[self._classes].repeat(sizes)
-            weights = np.array(outer["weight_drop"], np.float32).repeat(sizes)
+        weights = np.array(outer.get("weight_drop", model.get("weight_drop", ())), np.float32)
+        self._is_dart = len(weights) > 0
+        if self._is_dart:
+            # Before 3.3 it adds the intercept to each leaf, and takes it away again.
+            own = self._intercepts[self._classes].repeat(sizes) * (outer["name"] == "dart")
             with np.errstate(all="ignore"):  # an inner node's value is its threshold
-                self._values = (conditions + own - own) * weights
+                self._values = (conditions + own - own) * weights.repeat(sizes)
         reached = booster.predict(matrix, pred_leaf=True, validate_features=False)
         margins = booster.inplace_predict(rows, predict_type="margin", validate_features=False)
         self._check(roots + reached.reshape(_CHECKED_ROWS, -1).astype(int), margins)
