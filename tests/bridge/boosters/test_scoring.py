@@ -137,7 +137,8 @@ def lightgbm_rows(booster, seed):
         {"missing": 0.0},
         {"missing": 0.1, "max_cat_to_onehot": 50},
         {"booster": "dart", "rate_drop": 0.4},
-        {"num_parallel_tree": 3, "subsample": 0.6, "objective": "reg:absoluteerror"},
+        {"num_parallel_tree": 3, "subsample": 0.6},
+        pytest.param({"objective": "reg:absoluteerror"}, marks=slow),
         {"tree_method": "exact", "gamma": 3, "feature_types": None, "enable_categorical": False},
         pytest.param({"missing": -1.0, "grow_policy": "lossguide", "max_depth": 0}, marks=slow),
         pytest.param({"gamma": 1e9}, marks=slow),
@@ -249,6 +250,15 @@ def test_a_base_margin_and_arrays_with_nulls(spark):
         wrong = frame.withColumn("features", F.expr(features).cast("array<double>"))
         with pytest.raises(Exception, match=f"column 'features' {words}"):
             compiled(regressor, wrong).collect()
+
+
+def test_sparse_rows_that_stay_sparse(spark):
+    model, own = xgboost_model(missing=0.0)
+    model._set(enable_sparse_data_optim=True, missing=0.0)
+    frame = vectors(spark, np.nan_to_num(xgboost_rows(own, 4)).clip(-1e30, 1e30))
+    found = compiled(model, frame)
+    assert is_compiled(found)
+    assert_same_rows(found, by_mllib(model, frame))
 
 
 RANDOM_FOREST = {"boosting": "rf", "bagging_freq": 1, "bagging_fraction": 0.6}
