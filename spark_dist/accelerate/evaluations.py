@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pyspark.ml import evaluation
 from pyspark.sql import DataFrame
@@ -12,33 +12,33 @@ from spark_dist.errors import DataError, SettingError, UnsupportedError
 
 T = TypeVar("T")
 
-_QUICKER = (evaluation.BinaryClassificationEvaluator, evaluation.ClusteringEvaluator)
-# These gain too little to pay for loading the packer and starting Python on the executors.
-_QUICKER_AFTER_A_FIT = (
+_EVALUATORS = (
+    evaluation.BinaryClassificationEvaluator,
+    evaluation.ClusteringEvaluator,
     evaluation.MulticlassClassificationEvaluator,
     evaluation.RegressionEvaluator,
 )
 
 
-def evaluate(original: Callable[..., float], evaluator: Any, dataset: DataFrame) -> float:
-    from spark_dist import evaluation as ours
+def evaluate(
+    original: Callable[..., float], evaluator: evaluation.JavaEvaluator, dataset: DataFrame
+) -> float:
+    """What the executors' JVMs cannot do goes to MLlib, which starts no Python worker either."""
+    from spark_dist.bridge.evaluating import measure_in_jvm
     from spark_dist.bridge.params import set_only_in_jvm
 
-    name, reason = type(evaluator).__name__, None
-    has_fitted = any(entry.accelerated for entry in LEDGER.summary().entries)
-    if type(evaluator) not in _QUICKER + _QUICKER_AFTER_A_FIT:
+    reason = None
+    if type(evaluator) not in _EVALUATORS:
         reason = "spark_dist does not have this evaluator"
-    elif type(evaluator) in _QUICKER_AFTER_A_FIT and not has_fitted:
-        reason = "before any accelerated fit, it is as quick there"
     elif names := set_only_in_jvm(evaluator):
         reason = f"{', '.join(names)} was set on its JVM object"
-
-    def accelerated() -> float:
-        return evaluator._copyValues(getattr(ours, name)()._resetUid(evaluator.uid))._measure(
-            dataset
-        )
-
-    return _recorded(name, dataset, reason, accelerated, lambda: original(evaluator, dataset))
+    return _recorded(
+        type(evaluator).__name__,
+        dataset,
+        reason,
+        lambda: measure_in_jvm(evaluator, dataset),
+        lambda: original(evaluator, dataset),
+    )
 
 
 def correlate(

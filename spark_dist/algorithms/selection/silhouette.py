@@ -29,8 +29,7 @@ def fit(
     """Takes the NumPy engine."""
     own = np.unique(np.concatenate([np.empty(0), *(np.unique(b.label) for b in rows.blocks)]))
     clusters = np.unique(all_gather_ragged(own, group))
-    if (k := len(clusters)) < 2:
-        raise DataError("a silhouette needs rows of at least two clusters")
+    k = _at_least_two(clusters)
     check_model_size(k, "clusters", rows.width)
     what = f"the means of {k:,} clusters of {rows.width:,} features"
     require_memory(rows.engine.budget, 8 * 3 * k * rows.width, what)
@@ -68,6 +67,26 @@ def fit(
 
     (total,) = sum_over_rows(rows, group, [(1,)], add_coefficients)
     return float(total[0] / weights.sum())
+
+
+def cluster_means(sums: np.ndarray) -> np.ndarray:
+    """Turns partial sums into a column for each cluster, in the order of their labels.
+
+    A row of `sums` is a label, a weight and weighted sums. A column has their means instead.
+    """
+    labels, members = np.unique(sums[:, 0], return_inverse=True)
+    table = np.zeros((_at_least_two(labels), sums.shape[1]))
+    for member, some in zip(members, sums, strict=True):
+        table[member] += some
+    table[:, 0] = labels
+    table[:, 2:] /= table[:, 1:2]
+    return table.T
+
+
+def _at_least_two(clusters: np.ndarray) -> int:
+    if len(clusters) < 2:
+        raise DataError("a silhouette needs rows of at least two clusters")
+    return len(clusters)
 
 
 def _coefficients(

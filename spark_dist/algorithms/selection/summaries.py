@@ -35,17 +35,17 @@ class _Errors:
         moments = Moments(len(weight), total, weight @ weight, mean, scatter)
         return cls(moments, np.array([weight @ misses, weight @ misses**2]))
 
+    @classmethod
+    def from_flat(cls, flat: np.ndarray) -> "_Errors":
+        return cls(Moments(int(flat[0]), flat[1], flat[2], flat[3:5], flat[5:7]), flat[7:])
+
     def merge(self, other: "_Errors") -> "_Errors":
         return _Errors(self.moments.merge(other.moments), self.sums + other.sums)
 
     def with_other_ranks(self, group: Group) -> "_Errors":
         own = self.moments
         flat = np.r_[own.count, own.weight, own.squared_weight, own.mean, own.scatter, self.sums]
-        parts = (
-            _Errors(Moments(int(one[0]), one[1], one[2], one[3:5], one[5:7]), one[7:])
-            for one in group.all_gather(flat)
-        )
-        return merge_pairwise(parts, _Errors.merge)
+        return merge_pairwise(map(_Errors.from_flat, group.all_gather(flat)), _Errors.merge)
 
 
 Summary = _Errors | Curve | Confusion | np.ndarray
@@ -70,6 +70,16 @@ def summarize(
         return Confusion.of(label, predicted, weight)
     losses = -np.log(predicted.clip(metric.eps, 1 - metric.eps))
     return np.array([weight.sum(), weight @ losses])
+
+
+def from_flat(metric: Metric, flat: np.ndarray) -> Summary:
+    """A summary as the Java package `metrics` writes it."""
+    if metric.name in metrics.REGRESSION:
+        return _Errors.from_flat(flat)
+    if metric.name == "logLoss":
+        return flat
+    table = flat.reshape(-1, 3).T
+    return Curve(table[0], table[1:]) if metric.name in metrics.BINARY else Confusion.of(*table)
 
 
 def merge(metric: Metric, one: Summary, other: Summary) -> Summary:

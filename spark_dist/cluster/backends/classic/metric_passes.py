@@ -1,0 +1,87 @@
+"""The evaluators' passes over a frame, which run in the executors' JVMs.
+
+The Java package `metrics` defines each pass and its summary.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
+from pyspark import RDD
+from pyspark.serializers import NoOpSerializer
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_dist.cluster.backends.classic.jvm import Helpers, java_names, shipped
+from spark_dist.cluster.settings import Settings, is_remote
+from spark_dist.errors import DataError, UnsupportedError
+
+# Collected summaries are in the driver's heap twice over.
+_MOST_COLLECTED = 128 << 20
+
+
+def metric_classes(spark: SparkSession) -> Helpers | None:
+    """None where no jar can be added, or the user wants none."""
+    if is_remote(spark) or Settings(spark.conf).choice("packer") == "arrow":
+        return None
+    return shipped(spark.sparkContext, "metrics")
+
+
+class MetricPasses:
+    """Passes over a frame of two or three columns. Errors call them by their `names`."""
+
+    def __init__(self, frame: DataFrame, names: Sequence[str], classes: Helpers) -> None:
+        self._spark, self._names, self._classes = frame.sparkSession, names, classes
+        self._context = self._spark.sparkContext
+        self._items = frame._jdf.queryExecution().toRdd().toJavaRDD()
+
+    def summaries(self, summarize: JavaObject, most_bytes: int = 0) -> list[np.ndarray]:
+        """One job, which gives a summary for each partition that has rows.
+
+        If so many of `most_bytes` would be too much for the driver, `summarize` also merges some.
+        """
+        records = self._items.mapPartitions(summarize)
+        if most_bytes:
+            room = min(_MOST_COLLECTED, Settings(self._spark.conf).result_bytes() / 2)
+            count, most = records.getNumPartitions(), max(1, int(room // most_bytes))
+            while count > most:
+                count = math.ceil(count / max(2, most))  # a task's sort may hold all that it merges
+                groups = java_names().org.apache.spark.HashPartitioner(count)
+                keyed = records.keyBy(self._classes.new("PartitionNumber"))
+                in_order = keyed.repartitionAndSortWithinPartitions(groups).values()
+                records = in_order.mapPartitions(summarize)
+        return list(map(self._summary, RDD(records, self._context, NoOpSerializer()).collect()))
+
+    @contextlib.contextmanager
+    def packed(self, pack: JavaObject) -> Iterator[None]:
+        """Passes inside read the blocks that `pack` makes, so that the frame is evaluated once.
+
+        The blocks wait on disk, where they evict nothing that the user has cached.
+        """
+        rows, blocks = self._items, self._items.mapPartitions(pack)
+        try:
+            on_disk = java_names().org.apache.spark.storage.StorageLevel.DISK_ONLY()
+            self._items = blocks.setName("spark_dist blocks").persist(on_disk)
+        except Py4JError as error:
+            said = str(error).partition("\n\tat ")[0]
+            raise UnsupportedError(f"this platform refuses to persist an RDD: {said}") from error
+        try:
+            yield
+        finally:
+            self._items = rows
+            blocks.unpersist(False)  # blocking=False
+
+    @contextlib.contextmanager
+    def broadcast(self, numbers: np.ndarray) -> Iterator[JavaObject]:
+        shared = self._context._jsc.broadcast(numbers.astype("<f8", copy=False).tobytes())
+        try:
+            yield shared
+        finally:
+            shared.destroy()
+
+    def _summary(self, record: bytes) -> np.ndarray:
+        if (column := int(np.frombuffer(record, "<f8", 1)[0])) >= 0:
+            raise DataError(f"column '{self._names[column]}' holds {record[8:].decode()}")
+        return np.frombuffer(record, "<f8", offset=8)
