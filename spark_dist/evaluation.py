@@ -8,10 +8,11 @@ from pyspark.ml import evaluation as mllib
 from pyspark.sql import DataFrame
 
 from spark_dist.algorithms.selection import silhouette
-from spark_dist.bridge.evaluating import NotForJvm, is_cosine, measure_in_jvm, scored_by
+from spark_dist.bridge.evaluating import is_cosine, measure_in_jvm, scored_by
 from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.stock_files import SavedAsStock
+from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.routes.aggregation import Aggregation, aggregate, summary_request
@@ -45,7 +46,7 @@ class _OnePassEvaluator(_Evaluator):
     """The base of the evaluators that compare a prediction with a label."""
 
     def _measure_in_python(self, dataset: DataFrame) -> float:
-        evaluation, frame, has_vectors = scored_by(self, dataset)
+        evaluation, selected, has_vectors = scored_by(self, dataset)
         columns = (
             RawColumn(key, name, "vector" if has_vectors and key == "predicted" else "number")
             for key, name in evaluation.names.items()
@@ -56,7 +57,7 @@ class _OnePassEvaluator(_Evaluator):
             evaluation.merge,
             evaluation.summary_bytes,
         )
-        return evaluation.finish(aggregate(frame, type(self).__name__, work))
+        return evaluation.finish(aggregate(dataset.select(*selected), type(self).__name__, work))
 
 
 class BinaryClassificationEvaluator(_OnePassEvaluator, mllib.BinaryClassificationEvaluator):

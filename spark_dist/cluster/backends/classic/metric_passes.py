@@ -6,36 +6,43 @@ The Java package `metrics` defines each pass and its summary.
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
 from pyspark import RDD
 from pyspark.serializers import NoOpSerializer
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 
-from spark_dist.cluster.backends.classic.jvm import Helpers, java_names, shipped
-from spark_dist.cluster.settings import Settings, is_remote
+from spark_dist.cluster.backends.classic.jvm import java_names, shipped
+from spark_dist.cluster.settings import Settings
 from spark_dist.errors import DataError, UnsupportedError
 
 # Collected summaries are in the driver's heap twice over.
 _MOST_COLLECTED = 128 << 20
 
 
-def metric_classes(spark: SparkSession) -> Helpers | None:
-    """None where no jar can be added, or the user wants none."""
-    if is_remote(spark) or Settings(spark.conf).choice("packer") == "arrow":
-        return None
-    return shipped(spark.sparkContext, "metrics")
+class NotForJvm(UnsupportedError):
+    """The executors' JVMs cannot make this summary, though Python workers can."""
 
 
 class MetricPasses:
-    """Passes over a frame of two or three columns. Errors call them by their `names`."""
+    """Passes over two or three columns of a frame. Errors call the columns by their `names`."""
 
-    def __init__(self, frame: DataFrame, names: Sequence[str], classes: Helpers) -> None:
-        self._spark, self._names, self._classes = frame.sparkSession, names, classes
-        self._context = self._spark.sparkContext
-        self._items = frame._jdf.queryExecution().toRdd().toJavaRDD()
+    def __init__(
+        self, frame: DataFrame, columns: Sequence[Column | str], names: Sequence[str]
+    ) -> None:
+        spark = frame.sparkSession
+        self._names, self._settings, self._context = names, Settings(spark.conf), spark.sparkContext
+        # In a fresh session, compiling takes about as long as planning, which runs no job.
+        with ThreadPoolExecutor(1, "spark-dist-compile") as pool:
+            compiling = pool.submit(shipped, self._context, "metrics")
+            query = frame.select(*columns)._jdf.queryExecution()
+            query.executedPlan()
+        if not (classes := compiling.result()):
+            raise NotForJvm("this platform does not accept jars")
+        self.new, self._items = classes.new, query.toRdd().toJavaRDD()
 
     def summaries(self, summarize: JavaObject, most_bytes: int = 0) -> list[np.ndarray]:
         """One job, which gives a summary for each partition that has rows.
@@ -44,12 +51,12 @@ class MetricPasses:
         """
         records = self._items.mapPartitions(summarize)
         if most_bytes:
-            room = min(_MOST_COLLECTED, Settings(self._spark.conf).result_bytes() / 2)
+            room = min(_MOST_COLLECTED, self._settings.result_bytes() / 2)
             count, most = records.getNumPartitions(), max(1, int(room // most_bytes))
             while count > most:
                 count = math.ceil(count / max(2, most))  # a task's sort may hold all that it merges
                 groups = java_names().org.apache.spark.HashPartitioner(count)
-                keyed = records.keyBy(self._classes.new("PartitionNumber"))
+                keyed = records.keyBy(self.new("PartitionNumber"))
                 in_order = keyed.repartitionAndSortWithinPartitions(groups).values()
                 records = in_order.mapPartitions(summarize)
         return list(map(self._summary, RDD(records, self._context, NoOpSerializer()).collect()))
