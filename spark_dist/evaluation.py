@@ -1,4 +1,7 @@
-"""Evaluators of `pyspark.ml.evaluation` that read their frame once."""
+"""Evaluators of `pyspark.ml.evaluation` that read their frame once.
+
+The executors' JVMs summarize the rows. Where no jar can be added, Python workers do.
+"""
 
 import contextlib
 from abc import abstractmethod

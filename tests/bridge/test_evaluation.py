@@ -55,13 +55,14 @@ def test_evaluators(spark, scored):
         assert found == pytest.approx(expected, rel=1e-9), (name, params)
 
 
-def test_larger_frames_are_summarized_on_the_executors_in_one_evaluation(spark, scored):
+@pytest.mark.parametrize("packer", ["jvm", "arrow"])
+def test_the_frame_is_evaluated_once(spark, scored, packer):
     last_of_each = dict(EVALUATORS)
     for name, params in last_of_each.items():
         evaluator, (rows, read) = getattr(spark_dist.evaluation, name)(**params), counted(scored)
-        spark.conf.unset("spark.dist.driverData")
+        spark.conf.set("spark.dist.packer", "jvm")
         expected = evaluator.evaluate(scored)
-        spark.conf.set("spark.dist.driverData", "1k")
+        spark.conf.set("spark.dist.packer", packer)
         assert evaluator.evaluate(rows) == pytest.approx(expected, rel=1e-12) and read.value == 240
 
 
@@ -69,7 +70,7 @@ def test_mllib_evaluates_what_the_cluster_refuses(spark, scored, monkeypatch):
     def refuse(*_):
         raise UnsupportedError("no room")
 
-    monkeypatch.setattr(spark_dist.evaluation, "aggregate", refuse)
+    monkeypatch.setattr(spark_dist.evaluation, "measure_in_jvm", refuse)
     evaluator = spark_dist.evaluation.RegressionEvaluator(metricName="mae")
     with pytest.raises(UnsupportedError, match="no room"):
         evaluator.evaluate(scored)

@@ -5,15 +5,18 @@ import time
 
 import psutil
 import pytest
+from pyspark.ml import evaluation
+from pyspark.ml.functions import array_to_vector
 from pyspark.sql import functions as F
 
+import spark_dist.evaluation
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.routes import aggregation
 from spark_dist.cluster.routes.request import FitRequest
 from spark_dist.cluster.routes.training import train
 from spark_dist.errors import DataError, UnsupportedError
-from spark_dist.evaluation import RegressionEvaluator
 from spark_dist.recommendation import ALS
+from spark_dist.stat import ChiSquareTest
 from tests.support import sessions
 
 pytestmark = pytest.mark.slow
@@ -62,9 +65,24 @@ def test_the_jvm_keeps_out_of_a_loan_and_gets_it_back(pod):
         train(frame, request)
 
 
-def test_an_evaluator_borrows_heap_for_more_rows_than_the_driver_takes(pod, monkeypatch):
+def test_a_statistic_borrows_heap_for_more_rows_than_the_driver_takes(pod, monkeypatch):
     monkeypatch.setattr(aggregation, "_MOST_THROUGH_DRIVER", 1000)
-    frame = pod.range(6000, numPartitions=3).selectExpr("id % 2d label", "id % 3d prediction")
-    assert RegressionEvaluator(metricName="mse").evaluate(frame) == pytest.approx(7 / 6)
+    frame = pod.range(6000, numPartitions=3).selectExpr("id % 2d label")
+    frame = frame.withColumn("features", array_to_vector(F.array("label")))
+    assert ChiSquareTest.test(frame, "features", "label").head().statistics[0] == 6000
+    holes = frame.withColumn("label", F.expr("nullif(label, 0d)"))
     with pytest.raises(DataError, match="column 'label' holds a null"):
-        RegressionEvaluator().evaluate(frame.withColumn("label", F.expr("nullif(label, 0d)")))
+        ChiSquareTest.test(holes, "features", "label")
+
+
+def test_evaluators_need_no_room_for_python(pod):
+    pod.conf.set("spark.dist.borrowHeap", "false")
+    frame = pod.range(6000, numPartitions=30).selectExpr(
+        "id % 2d label", "id % 3d prediction", "id % 11d rawPrediction", "array(id % 5d) features"
+    )
+    for kind in ("BinaryClassification", "MulticlassClassification", "Regression", "Clustering"):
+        found, expected = (
+            getattr(module, f"{kind}Evaluator")().evaluate(frame)
+            for module in (spark_dist.evaluation, evaluation)
+        )
+        assert found == pytest.approx(expected, rel=1e-9)

@@ -4,7 +4,6 @@ import time
 from dataclasses import replace
 
 import pytest
-from pyspark.ml import evaluation
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.functions import array_to_vector
 from pyspark.sql import functions as F
@@ -18,7 +17,6 @@ from spark_dist.cluster.routes.request import FitRequest
 from spark_dist.cluster.routes.training import train
 from spark_dist.cluster.settings import Settings
 from spark_dist.errors import FallbackWarning, RecoveryWarning, UnsupportedError
-from spark_dist.evaluation import RegressionEvaluator
 from spark_dist.regression import GBTRegressor
 from spark_dist.stat import ChiSquareTest
 from tests.support import sessions
@@ -103,14 +101,14 @@ def test_a_full_heap_is_refused_before_a_row_is_packed(small, monkeypatch):
         train(small.range(10**9).select(unreadable), FitRequest("none", Columns("features"), len))
 
 
-def test_without_room_for_python_the_driver_evaluates_or_else_mllib(small, monkeypatch):
+def test_without_room_for_python_the_driver_makes_a_statistic_or_else_mllib(small, monkeypatch):
     as_a_pod(monkeypatch, 256)
     small.conf.set("spark.dist.driverData", "1k")
-    frame = small.range(5000, numPartitions=2).selectExpr("id % 2d label", "id % 3d prediction")
-    stock = evaluation.RegressionEvaluator().evaluate(frame)
-    assert RegressionEvaluator().evaluate(frame) == pytest.approx(stock, rel=1e-12)
+    frame = small.range(5000, numPartitions=2).select(
+        F.expr("id % 2d label"), array_to_vector(F.expr("array(id % 3d)")).alias("features")
+    )
+    assert ChiSquareTest.test(frame, "features", "label").head().degreesOfFreedom == [2]
     monkeypatch.setattr(aggregation, "_MOST_THROUGH_DRIVER", 1000)
     small.conf.unset("spark.dist.fallback")
-    frame = frame.withColumn("features", array_to_vector(F.array("prediction")))
     with pytest.warns(FallbackWarning, match="too little for a rank"):
         assert ChiSquareTest.test(frame, "features", "label").head().degreesOfFreedom == [2]

@@ -1,4 +1,4 @@
-"""A summary of a frame's raw columns in one pass, as evaluators need."""
+"""A summary of a frame's raw columns in one pass, by Python, as statistics need."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -36,8 +36,8 @@ from spark_dist.errors import DataError
 Summary = TypeVar("Summary")
 
 DRIVER_BYTES = 16 << 20
-"""The default of `spark.dist.driverData` for evaluators and statistics."""
-# Beyond this, MLlib's evaluators on all the executors are quicker than ours on the driver.
+"""The default of `spark.dist.driverData` for statistics, and for evaluators without a jar."""
+# Beyond this, MLlib on all the executors is quicker than we are on the driver.
 _MOST_THROUGH_DRIVER = 256 << 20
 
 
