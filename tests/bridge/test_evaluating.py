@@ -156,6 +156,17 @@ def test_a_long_curve_is_exact_until_it_is_thinned(spark, monkeypatch):
     assert len(sizes) == 2 and 2500 <= min(sizes) <= max(sizes) <= 5000
 
 
+@pytest.mark.slow
+def test_a_curve_of_millions_of_points_in_one_partition(spark):
+    ids = np.arange(3_000_000)
+    score = ids * 7919 % 3_000_017 + ids // 3
+    frame = spark.range(len(ids), numPartitions=1).selectExpr(
+        "id * 7919 % 3000017 + id DIV 3 rawPrediction", "id >= 2000000 label"
+    )
+    found = ours.BinaryClassificationEvaluator(numBins=0).evaluate(frame)
+    assert found == pytest.approx(metrics.roc_auc_score(ids >= 2_000_000, score), abs=2**-20)
+
+
 @pytest.mark.parametrize("name", [BINARY, CLUSTERING])
 def test_executors_merge_the_summaries_of_many_partitions(spark, name, monkeypatch):
     frame = scored(spark, 2000, partitions=9).where("id NOT BETWEEN 400 AND 900")

@@ -78,8 +78,9 @@ def test_a_statistic_borrows_heap_for_more_rows_than_the_driver_takes(pod, monke
 def test_evaluators_need_no_room_for_python(pod):
     pod.conf.set("spark.dist.borrowHeap", "false")
     frame = pod.range(6000, numPartitions=30).selectExpr(
-        "id % 2d label", "id % 3d prediction", "id % 11d rawPrediction", "array(id % 5d) features"
+        "id % 2d label", "id % 3d prediction", "id % 11d rawPrediction", "id % 5d x"
     )
+    frame = frame.withColumn("features", array_to_vector(F.array("x")))
     for kind in ("BinaryClassification", "MulticlassClassification", "Regression", "Clustering"):
         found, expected = (
             getattr(module, f"{kind}Evaluator")().evaluate(frame)

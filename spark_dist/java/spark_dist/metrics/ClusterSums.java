@@ -6,7 +6,7 @@ import java.util.Iterator;
 /**
  * The silhouette's first pass, over `ClusteredRows`' blocks or over the records of such passes.
  *
- * <p>Its summary is the width and the number of clusters. Unless their product is over `mostValues`,
+ * <p>Its summary is the width and the number of clusters. If their product is within `mostValues`,
  * each cluster follows: its label, its weight, and its weighted sums of squared norms and of rows.
  */
 public final class ClusterSums extends Pass {

@@ -107,7 +107,9 @@ public final class ClusteredRows implements FlatMapFunction<Object, Object> {
     private double copyValues(ArrayData values, int to) {
       double squares = 0;
       for (int i = 0, count = values.numElements(); i < count; i++) {
-        if (options.readsArrays && values.isNullAt(i)) throw new BadValue(Fields.PREDICTED, "a null");
+        if (options.readsArrays && values.isNullAt(i)) {
+          throw new BadValue(Fields.PREDICTED, "a null");
+        }
         double value = finite(values.getDouble(i), Fields.PREDICTED);
         block[to + i] = value;
         squares += value * value;

@@ -46,7 +46,8 @@ public final class Coefficients extends Pass {
     boolean isSparse = count < block[0];
     for (int i = 0; i < count; i++) {
       double value = block[values + i];
-      double[] means = clusters[ClusterSums.HEADER + (isSparse ? (int) block[values + count + i] : i)];
+      int feature = isSparse ? (int) block[values + count + i] : i;
+      double[] means = clusters[ClusterSums.HEADER + feature];
       for (int c = 0; c < products.length; c++) products[c] += value * means[c];
     }
   }
@@ -54,7 +55,7 @@ public final class Coefficients extends Pass {
   private double coefficient(double[] block, int row, double[][] clusters, double[] products) {
     double label = block[row + ClusteredRows.CLUSTER], weight = block[row + ClusteredRows.WEIGHT];
     int member = Arrays.binarySearch(clusters[ClusteredRows.CLUSTER], label);
-    if (member < 0) throw new BadValue(Fields.LABEL, "other clusters each time that it is computed");
+    if (member < 0) throw new BadValue(Fields.LABEL, "other clusters each time it is computed");
     double clusterWeight = clusters[ClusteredRows.WEIGHT][member];
     if (clusterWeight == weight) return 0;
     double[] squares = clusters[ClusteredRows.SQUARED_NORM];

@@ -13,7 +13,7 @@ public final class ConfusionCells extends Pass {
       InternalRow row = (InternalRow) rows.next();
       // Adding zero turns -0.0, which hashes differently, into 0.0.
       sought.label = Fields.label(row) + 0.0;
-      sought.predicted = Fields.notNaN(Fields.number(row, Fields.PREDICTED), Fields.PREDICTED) + 0.0;
+      sought.predicted = Fields.predicted(row) + 0.0;
       Cell cell = (Cell) cells.get(sought);
       if (cell == null) {
         cell = sought;

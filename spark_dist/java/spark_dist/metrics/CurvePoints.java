@@ -14,6 +14,7 @@ import org.apache.spark.util.collection.unsafe.sort.RadixSort;
  */
 public final class CurvePoints extends Pass {
   private static final int SORTED_AT_ONCE = 1 << 16;
+  private static final int LARGE = 3 << 19;
 
   private final boolean readsVectors;
   private final int mostPoints;
@@ -23,7 +24,10 @@ public final class CurvePoints extends Pass {
     this.mostPoints = mostPoints;
   }
 
-  /** Curves merge as a balanced tree, so that no point is thinned more than a few times. */
+  /**
+   * Curves merge as a balanced tree, so that no point is thinned more than a few times. Those of
+   * `LARGE` numbers merge at once: several would fill the heap, and thinning barely moves them.
+   */
   double[] summarize(Iterator<?> items) {
     double[][] stack = new double[64][];
     long[] pairs = new long[4 * SORTED_AT_ONCE];
@@ -33,7 +37,7 @@ public final class CurvePoints extends Pass {
       stack[depth++] =
           first instanceof byte[] ? summaryOf((byte[]) first) : sorted(first, items, pairs);
       long level = items.hasNext() ? count : 0;
-      for (; level % 2 == 0 && depth > 1; level /= 2) {
+      for (; depth > 1 && (level % 2 == 0 || stack[depth - 1].length >= LARGE); level /= 2) {
         depth--;
         stack[depth - 1] = merged(stack[depth - 1], stack[depth]);
         stack[depth] = null;
@@ -68,7 +72,7 @@ public final class CurvePoints extends Pass {
   }
 
   private double score(InternalRow row) {
-    if (!readsVectors) return Fields.notNaN(Fields.number(row, Fields.PREDICTED), Fields.PREDICTED);
+    if (!readsVectors) return Fields.predicted(row);
     InternalRow vector = Fields.vector(row);
     if (Fields.size(vector) < 2) throw new BadValue(Fields.PREDICTED, "a vector of one element");
     return Fields.notNaN(Fields.element(vector, 1), Fields.PREDICTED);

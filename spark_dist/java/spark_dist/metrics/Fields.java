@@ -27,6 +27,10 @@ final class Fields {
     return notNaN(number(row, LABEL), LABEL);
   }
 
+  static double predicted(InternalRow row) {
+    return notNaN(number(row, PREDICTED), PREDICTED);
+  }
+
   static double weight(InternalRow row) {
     if (row.numFields() == WEIGHT) return 1;
     double weight = number(row, WEIGHT);

@@ -10,8 +10,8 @@ import org.apache.spark.api.java.function.FlatMapFunction;
 /**
  * A pass that reduces a partition to one record, or an empty partition to none.
  *
- * <p>A record is little-endian doubles: -1 and then the summary. For a `BadValue` it is the column's
- * position and then text, since Spark would retry a task that throws.
+ * <p>A record is little-endian doubles: -1 and then the summary. For a `BadValue` it is the
+ * column's position and then text, since Spark would retry a task that throws.
  */
 abstract class Pass implements FlatMapFunction<Object, Object> {
   abstract double[] summarize(Iterator<?> items);
