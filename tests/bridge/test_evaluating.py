@@ -18,7 +18,7 @@ import spark_dist
 from spark_dist import evaluation as ours
 from spark_dist.algorithms.selection import summaries
 from spark_dist.bridge import evaluating
-from spark_dist.cluster.backends.classic import metric_passes
+from spark_dist.cluster.backends.classic import jvm, metric_passes
 from spark_dist.errors import DataError, SparkDistError
 from tests.support import sessions
 
@@ -90,6 +90,27 @@ def test_a_platform_that_refuses_jars_gets_python_workers(spark, monkeypatch):
     frame = scored(spark)
     expected = mllib.RegressionEvaluator().evaluate(frame)
     assert ours.RegressionEvaluator().evaluate(frame) == pytest.approx(expected, rel=1e-12)
+
+
+def test_executors_that_cannot_load_the_jar_get_python_workers(spark, monkeypatch):
+    frame, compile_ = scored(spark), jvm.Helpers._compile
+
+    def renamed(self, texts, loader):
+        """Into a package that no earlier test has sent to the executors."""
+        self._names = {name: f"spark_dist.unsent.{name}" for name in self._names}
+        sources = {
+            path.replace("/metrics/", "/unsent/"): text.replace(".metrics;", ".unsent;")
+            for path, text in texts.items()
+        }
+        return compile_(self, sources, loader)
+
+    spark.conf.set("spark.dist.packer", "auto")
+    monkeypatch.setattr(jvm, "_loaded", type(jvm._loaded)())
+    monkeypatch.setattr(jvm.Helpers, "_compile", renamed)
+    monkeypatch.setattr(spark.sparkContext._jsc, "addJar", lambda _: None, raising=False)
+    expected = mllib.RegressionEvaluator().evaluate(frame)
+    assert ours.RegressionEvaluator().evaluate(frame) == pytest.approx(expected, rel=1e-12)
+    assert jvm.shipped(spark.sparkContext, "metrics") is None
 
 
 @settings(max_examples=8)

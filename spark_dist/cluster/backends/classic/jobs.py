@@ -21,7 +21,11 @@ SPARK_ERRORS = (Py4JJavaError, CapturedException)
 _LOST_TASK = re.compile(r"Lost task (\d+)\.\d+ in stage \S+ \(TID \d+\) \((\S+) executor [^)]*\): ")
 _LOST_BARRIER_TASK = re.compile(r"barrier task ResultTask\(\d+, (\d+)\) finished unsuccessfully\.")
 _DEATH = re.compile(r"exited unexpectedly|ExecutorLostFailure|was lost with its executor")
-_MISSING_HELPER = re.compile(r"(ClassNotFoundException|NoClassDefFoundError):? spark_dist[./]")
+# Java hides the name of a missing class that a lambda holds, as that of `mapPartitions` does.
+_MISSING_HELPER = re.compile(
+    r"(ClassNotFoundException|NoClassDefFoundError):? spark_dist[./]"
+    r"|SerializedLambda to field org\.apache\.spark\.rdd\.MapPartitionsRDD\.f "
+)
 _NEEDED = (
     "spark_dist",
     "cryptography",
