@@ -25,13 +25,14 @@ Kind: TypeAlias = Literal[
     "numeric label",
     "tokens",
     "array",
+    "scalar",
 ]
 """What a column holds.
 
 A `typed number` is read with the type that its rows show. An `integer` or a `float` is an output
 of 32 bits. A `label` is a string or a number that is looked up, and for a `numeric label` all that
 are known are numbers. An `array` is an output that has a NumPy array for each row: a matrix of
-doubles, unless its field has a type.
+doubles, unless its field has a type. A `scalar` is a value of SQL, which keeps its exact type.
 """
 
 Storage: TypeAlias = str | int
@@ -99,6 +100,20 @@ class TypedNumbers(Numbers):
         return TypedNumbers(self.values[rows], self.is_null[rows], self.storage)
 
 
+@dataclass(frozen=True)
+class Scalars:
+    """A column of any of SQL's plain types, such as bigint, decimal or date."""
+
+    array: "pa.Array"
+
+    @property
+    def is_null(self) -> np.ndarray:
+        return self.array.is_null().to_numpy(zero_copy_only=False)
+
+    def take(self, rows: np.ndarray) -> "Scalars":
+        return Scalars(self.array.take(rows))
+
+
 class GivenLabels(Protocol):
     """A dictionary-encoded column of the Python values that were passed for strings or numbers."""
 
@@ -117,7 +132,7 @@ class GivenLabels(Protocol):
         """Each row's position, or -1 for a null or an unseen value."""
 
 
-Column: TypeAlias = Numbers | Strings | Tokens | Vectors | GivenLabels | np.ndarray
+Column: TypeAlias = Numbers | Strings | Tokens | Vectors | GivenLabels | Scalars | np.ndarray
 
 
 def numbers(values: np.ndarray) -> Numbers:

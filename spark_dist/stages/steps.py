@@ -98,7 +98,7 @@ class Operation(ABC, Generic[Given]):
 
     @property
     def array_type(self) -> "pa.DataType | None":
-        """The type in Spark of an output of the kind `array`."""
+        """The type in Spark of an output of the kind `array` or `scalar`."""
         return None
 
     def describe(self, *inputs: Attributes) -> Attributes:
@@ -163,7 +163,7 @@ class Step:
     def __init__(self, operation: Operation, inputs: "Sequence[Source]") -> None:
         self.operation, self.inputs = operation, tuple(inputs)
         self.stage = ""
-        self.name: str = inputs[0].name
+        self.name: str = inputs[0].name if inputs else ""
         self.kind = operation.kind
         own = self.kind if self.kind in ("integer", "float") else "double"
         self.storage: Storage | None = inputs[0].storage if operation.keeps_type else own
