@@ -83,8 +83,7 @@ def feature_stages(frame, names):
     copies, numbers, strings, vectors = [], [], [], []
     for position, (name, (path, kind)) in enumerate(columns.items()):
         is_boolean, is_odd = kind == T.BooleanType(), name != plain(name)
-        # Feature stages take no booleans, and before Spark 4 not every name. A copy is the last
-        # resort, since `spark-dist predict` cannot run SQL.
+        # Feature stages take no booleans, and before Spark 4 not every name.
         if is_boolean or (is_odd and frame.sparkSession.version.startswith("3.")):
             name, sql = (
                 re.sub(r"\W", "_", f"{plain(name)}_{position}", flags=re.ASCII),

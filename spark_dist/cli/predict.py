@@ -28,6 +28,14 @@ def add_commands(commands: Commands) -> None:
         metavar="COLUMN=TYPE",
         help="a column's Spark type in the fit, such as age=int, if the model does not record it",
     )
+    command.add_argument(
+        "--conf",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="spark.sql.ansi.enabled or spark.sql.session.timeZone, for a SQLTransformer",
+    )
     command.add_argument("--batch-rows", type=count, default=10_000, metavar="N")
     command.add_argument("--overwrite", action="store_true", help="replace the output if it exists")
     csv_options.add_options(command)
@@ -44,7 +52,7 @@ def _predict(options: argparse.Namespace) -> None:
         raise SettingError(f"the output must be a .csv, .tsv or .parquet file, not {target}")
     if target.exists() and not options.overwrite:
         raise SettingError(f"{target} exists. Pass --overwrite to replace it.")
-    predictor = serving.load(options.model, options.columns, dict(options.type))
+    predictor = serving.load(options.model, options.columns, dict(options.type), dict(options.conf))
     dialect = csv_options.dialect_of(options)
     report = score_file(predictor, source, target, options.batch_rows, dialect)
     skipped = f"; the model skipped {rows:,}" if (rows := report.read - report.written) else ""

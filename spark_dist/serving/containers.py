@@ -1,10 +1,11 @@
 """Reads the stages of a saved folder: a pipeline, a tuner's model or a single stage."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from spark_dist.serving.folder import CONTAINERS, SavedStage, reporting_damage
-from spark_dist.stages import Fitted, Params
+from spark_dist.serving.sql.conf import Conf
+from spark_dist.stages import Fitted, NeedsSpark, Params
 from spark_dist.utils.saved_format import PARAMS_MARK, original_columns, recorded
 
 _CONVERTED_PARAMS = ("featuresCol", "inputCol")
@@ -16,7 +17,8 @@ class LoadedStage:
 
     spark_dist saves some single models as pipelines, whose first stages convert or assemble
     columns. A converted one is read from its original, by `originals`, and an assembled one is
-    `hidden` from the result.
+    `hidden` from the result. A `SQLTransformer` writes its `aliases`, and `keeps` only some of
+    the columns before it.
     """
 
     fitted: Fitted
@@ -24,19 +26,44 @@ class LoadedStage:
     saved: SavedStage
     originals: Mapping[str, str] = field(default_factory=dict)
     hidden: tuple[str, ...] = ()
+    aliases: Sequence[str] = ()
+    keeps: Callable[[str], bool] | None = None
 
 
-def stages_in(saved: SavedStage) -> Iterator[LoadedStage]:
+@dataclass(frozen=True)
+class SqlContext:
+    """What is known of Spark's settings, and whether the types of all inputs are known."""
+
+    conf: Mapping[str, str]
+    knows_inputs: bool
+
+
+def stages_in(saved: SavedStage, sql: SqlContext) -> Iterator[LoadedStage]:
     with reporting_damage(saved.path):
+        if saved.is_trusted and saved.name == "SQLTransformer":
+            yield _statement(saved, sql)
+            return
         if not (saved.is_trusted and saved.name in CONTAINERS):
             yield LoadedStage(*saved.load(), saved)
             return
         saved.check_metadata()
         is_tuned = saved.name != "PipelineModel"
-        yield from stages_in(saved.part("bestModel")) if is_tuned else _pipeline(saved)
+        yield from stages_in(saved.part("bestModel"), sql) if is_tuned else _pipeline(saved, sql)
 
 
-def _pipeline(saved: SavedStage) -> Iterator[LoadedStage]:
+def _statement(saved: SavedStage, sql: SqlContext) -> LoadedStage:
+    from spark_dist.serving.sql.stage import SqlStatement  # sqlglot is slow to import
+
+    saved.check_metadata()
+    conf = Conf(sql.conf, saved.params.version)
+    try:
+        fitted = SqlStatement(saved.params.text("statement"), conf, sql.knows_inputs, saved.fold)
+    except NeedsSpark as why:
+        raise saved.unsupported(str(why)) from None
+    return LoadedStage(fitted, saved.params, saved, aliases=fitted.aliases, keeps=fitted.keeps)
+
+
+def _pipeline(saved: SavedStage, sql: SqlContext) -> Iterator[LoadedStage]:
     parts = _stages(saved)
     model = _last_uid(parts)
     helpers = [f"{model}_{param}" for param in _CONVERTED_PARAMS]
@@ -50,7 +77,7 @@ def _pipeline(saved: SavedStage) -> Iterator[LoadedStage]:
             if aliases := original_columns(statement, model):
                 originals |= aliases
                 continue
-        for one in stages_in(part):
+        for one in stages_in(part, sql):
             inner = {alias: originals.get(name, name) for alias, name in one.originals.items()}
             yield replace(one, originals=originals | inner, hidden=(*one.hidden, *helpers))
 

@@ -91,6 +91,18 @@ def labels_of(column: Numbers, field: Field) -> Labels:
     return labels if field.type is None else _cast_labels(labels, field.type)
 
 
+def to_arrow(column: Numbers | Strings, kind: pa.DataType | None) -> pa.Array:
+    """A stage's output in its own type, for a later `SQLTransformer`."""
+    if isinstance(column, Strings):
+        return column.dictionary.cast(pa.string()).take(pa.array(column.codes, mask=column.is_null))
+    doubles = pa.array(column.values, mask=column.is_null)
+    if kind is None or pa.types.is_floating(kind):
+        return doubles.cast(kind or doubles.type)
+    from spark_dist.serving.sql import scalars
+
+    return scalars.read(doubles, kind).array
+
+
 def _require(holds: bool, wanted: str, found: object) -> None:
     if not holds:
         raise InvalidValue(f"must hold {wanted}, not {found}")

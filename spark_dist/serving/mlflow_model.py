@@ -12,18 +12,24 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 import spark_dist
 from spark_dist.engines.tables import Vectors
+from spark_dist.errors import DataError
 from spark_dist.serving.column_types import schema
+from spark_dist.serving.column_types.spark_types import is_number_type
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.loading import load
 from spark_dist.serving.locations import local_folder
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.rows import FrameRows, as_dict
+from spark_dist.serving.sql.conf import declared_conf
 from spark_dist.serving.vector_array import VectorArray
+from spark_dist.serving.vector_input import doubles_of
 from spark_dist.utils.column_names import name_parts
 from spark_dist.utils.extras import import_extra
+from spark_dist.utils.saved_format import CONVERSIONS_MARK, PARAMS_MARK
 
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo
@@ -45,6 +51,7 @@ _EXTRAS = {
     "LightGBM": "lightgbm",
     "Torch": "torch",
     "ApproximateNearestNeighbors": "faiss",
+    "SQLTransformer": "sqlglot",
 }
 
 
@@ -60,6 +67,7 @@ def log_model(
     *,
     columns: Sequence[str] | None = None,
     column_types: Mapping[str, str | schema.SparkType] | None = None,
+    sql_conf: Mapping[str, str] | None = None,
     input_example: pd.DataFrame | None = None,
     **options: object,
 ) -> "ModelInfo":
@@ -72,6 +80,7 @@ def log_model(
         columns: The output columns that are wanted. The default is all that `transform` adds, but
             for the vectors that only pass from one stage to another.
         column_types: As for `load`.
+        sql_conf: As for `load`.
         input_example: Some rows. If the model has no types, they show which inputs are vectors.
         options: Further arguments of `mlflow.pyfunc.log_model`, such as `registered_model_name`.
     """
@@ -79,22 +88,24 @@ def log_model(
     from spark_dist.serving.mlflow_signature import signature
 
     types = {name: schema.type_name(kind) for name, kind in (column_types or {}).items()}
+    conf = declared_conf(sql_conf or {})
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, "spark_model")
         data.mkdir()
         if isinstance(model, str | os.PathLike):
             with local_folder(model) as folder:
-                load(folder, columns, types)  # refuses a wrong folder before it is copied
+                load(folder, columns, types, conf)  # refuses a wrong folder before it is copied
                 shutil.copytree(folder, data / _MODEL)
         else:
             model.save(f"file://{data / _MODEL}")  # Hadoop would not decode `as_uri`
-        predictor = load(data / _MODEL, columns, types)
+        predictor = load(data / _MODEL, columns, types, conf)
         wanted = _usual_outputs(predictor) if columns is None else list(columns)
         table = [*schema.recorded_types(SavedStage(data / _MODEL)), *types]
         if input_example is not None:
             types |= dict.fromkeys(_assembled_vectors(predictor, input_example), "vector")
-        (data / _OPTIONS).write_text(json.dumps({"columns": wanted, "column_types": types}))
-        predictor = load(data / _MODEL, wanted, types)
+        arguments = {"columns": wanted, "column_types": types, "sql_conf": conf}
+        (data / _OPTIONS).write_text(json.dumps(arguments))
+        predictor = load(data / _MODEL, wanted, types, conf)
         if input_example is not None:
             input_example = _example(input_example, predictor.input_columns)
             table += input_example.columns.tolist()
@@ -152,6 +163,8 @@ class _Pyfunc:
         result = self._predictor.predict(FrameRows(numbered, has_types=False))
         vectors = [name for name, one in result.items() if isinstance(one.array, VectorArray)]
         result = result.assign(**{name: np.asarray(result[name].array) for name in vectors})
+        exact = [name for name, kind in result.dtypes.items() if isinstance(kind, pd.ArrowDtype)]
+        result = result.assign(**{name: _for_mlflow(name, result[name]) for name in exact})
         if len(result) < len(rows):
             result = result.reindex(numbered.index)
             for name in result.select_dtypes(exclude="number"):
@@ -168,6 +181,20 @@ class _Pyfunc:
         if not whole or (rows.drop(columns=list(whole)).astype(str).nunique() > 1).any():
             return rows
         return pd.DataFrame([rows[:1].to_dict("records")[0] | whole])
+
+
+def _for_mlflow(name: str, column: pd.Series) -> np.ndarray:
+    """SQL's values as doubles or as text, since MLflow's other types hold no null."""
+    array = pa.array(column)
+    if not is_number_type(array.type):
+        return array.cast(pa.string()).to_numpy(zero_copy_only=False)
+    doubles = doubles_of(array)
+    if (abs(doubles) >= 2**53).any():
+        raise DataError(
+            f"column '{name}' holds a number with more digits than MLflow's double. Cast it to a "
+            "string in the statement, or leave it out of `columns`."
+        )
+    return doubles
 
 
 def _holds_scalars(column: pd.Series) -> bool:
@@ -203,7 +230,9 @@ def _requirements(folder: Path) -> list[str]:
     """The libraries that scoring imports, at the versions that are installed here."""
     owners = (path.parent for path in folder.rglob("metadata"))
     # Some stages keep a model of the older `mllib`, with metadata of its own, as their data.
-    stages = [SavedStage(one).name for one in owners if one == folder or one.name != "data"]
+    saved = [SavedStage(one) for one in owners if one == folder or one.name != "data"]
+    marks = (CONVERSIONS_MARK, PARAMS_MARK)  # spark_dist's own statements are not parsed
+    stages = [x.name for x in saved if not str(x.params.values.get("statement")).startswith(marks)]
     modules = [
         module for start, module in _EXTRAS.items() if any(s.startswith(start) for s in stages)
     ]

@@ -13,6 +13,7 @@ from mlflow.types import ColSpec, DataType, Schema
 from mlflow.types.schema import AnyType, Array
 
 from spark_dist.serving.column_types.schema import spelled
+from spark_dist.serving.column_types.spark_types import is_number_type
 from spark_dist.serving.plan import Plan
 from spark_dist.stages import Field, Kind
 from spark_dist.utils.column_names import name_parts
@@ -48,13 +49,15 @@ def _column_of(name: str, table: Collection[str]) -> tuple[str, bool]:
 
 
 def _input(field: Field) -> DataType | AnyType:
-    if field.kind in ("string", "label"):
+    if field.kind in ("string", "label") or field.type == pa.string():
         return DataType.string
     is_floating = field.type is not None and pa.types.is_floating(field.type)
-    return DataType.double if is_floating and field.kind == "number" else AnyType()
+    return DataType.double if is_floating and field.kind in ("number", "scalar") else AnyType()
 
 
 def _output(field: Field, plan: Plan) -> DataType | Array:
+    if field.kind == "scalar" and field.type is not None:
+        return DataType.double if is_number_type(field.type) else DataType.string
     if field.kind == "array":
         return _of_arrow(field.type or pa.list_(pa.list_(pa.float64())))
     if field.kind == "integer" and plan.drops_rows:

@@ -23,6 +23,7 @@ from spark_dist.stages import (
     Source,
     Step,
 )
+from spark_dist.stages.columns import Scalars
 from spark_dist.stages.dictionary import Dictionary
 from spark_dist.stages.steps import published
 from spark_dist.utils.column_names import name_parts
@@ -88,12 +89,20 @@ def link(
             field = replace(field, labels=tuple(labels.texts))
         earlier = written.get(fold(name)) or written.get(".".join(name_parts(fold(name))))
         if not earlier:
-            return schema.typed(field, stage.saved.name, declared, (recorded, remembered))
+            # SQL needs the exact type, and not the widest of its kind.
+            others = (recorded,) if stage.keeps else (recorded, remembered)
+            return schema.typed(field, stage.saved.name, declared, others)
         reread.add(earlier.step)
+        if kind == "scalar" and earlier.step.kind in ("scalar", "vector", "tokens", "array"):
+            return earlier.step
         field = schema.with_type(field, earlier.field.type) or field
         own = _CLASSES.get(earlier.step.kind)
         suits = own and set(own) <= set(_CLASSES.get(field.kind, ()))
-        return earlier.step if suits else _Convert(field).of(earlier.step)
+        if suits:
+            return earlier.step
+        converted = _Convert(field).of(earlier.step)
+        converted.storage = field.storage or converted.storage
+        return converted
 
     for stage in stages:
         with reporting_damage(stage.saved.path):
@@ -103,6 +112,10 @@ def link(
                 )
             except NeedsSpark as why:
                 raise stage.saved.unsupported(str(why)) from None
+        if keeps := stage.keeps:
+            outputs = [
+                replace(x, is_hidden=x.is_hidden or not keeps(x.field.name)) for x in outputs
+            ]
         new = [Output(Field(n, s.kind, type=_type_of(s)), s, n in stage.hidden) for n, s in made]
         written |= {fold(one.field.name): one for one in new if one.field.name}
         outputs += new
@@ -114,7 +127,9 @@ def _type_of(source: Source) -> pa.DataType | None:
         source = source.inputs[0]
     if isinstance(source, Field):
         return source.type
-    return _OUTPUT_TYPES.get(source.kind, source.operation.array_type)
+    if (own := source.operation.array_type) is not None:
+        return own
+    return _OUTPUT_TYPES.get(source.kind)
 
 
 @dataclass(frozen=True)
@@ -127,6 +142,10 @@ class _Convert(Operation[Column]):
         (column,), kind = columns, self.field.kind
         if isinstance(column, _CLASSES.get(kind, ())):
             return column
+        if isinstance(column, Scalars):
+            return conversion.from_arrow(column.array, self.field)
+        if kind == "scalar" and isinstance(column, Numbers | Strings):
+            return Scalars(conversion.to_arrow(column, self.field.type))
         if isinstance(column, Strings) and kind not in _CLASSES:
             return Labels(column.codes, column.values)
         if isinstance(column, Numbers) and kind.endswith("label"):
@@ -136,3 +155,7 @@ class _Convert(Operation[Column]):
     @property
     def kind(self) -> Kind:
         return self.field.kind
+
+    @property
+    def array_type(self) -> pa.DataType | None:
+        return self.field.type

@@ -89,6 +89,9 @@ class Plan:
                     columns = [column.take(staying) for column in columns]
                     given = [columns[position] for position in reads]
                 columns.append(step.call(operation.apply, given))
+                if not reads:  # a constant, of which there is one row
+                    count = len(rows.index if kept is None else kept)
+                    columns[-1] = columns[-1].take(np.zeros(count, int))
         return [columns[position] for position in self._results], kept
 
     def _refuse_unclear_numbers(self, columns: list[Column]) -> None:

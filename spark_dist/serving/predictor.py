@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+from pandas.api.extensions import ExtensionArray
 
 from spark_dist.engines.tables import Numbers, Strings, Tokens, Vectors
 from spark_dist.errors import SettingError
@@ -15,7 +16,7 @@ from spark_dist.serving.plan import Plan
 from spark_dist.serving.rows import Given, Rows, rows_of
 from spark_dist.serving.unseen import UnseenValues
 from spark_dist.serving.vector_array import VectorArray
-from spark_dist.stages.columns import Column, Kind, numbers
+from spark_dist.stages.columns import Column, Field, Kind, Scalars, numbers
 
 _DTYPES: dict[Kind, type] = {"integer": np.int32, "float": np.float32}
 
@@ -95,19 +96,25 @@ class Predictor:
 
 def _frame(plan: Plan, rows: Rows, unseen: UnseenValues | None) -> pd.DataFrame:
     columns, kept = plan.run(rows, unseen)
-    columns = columns or [_empty(field.kind) for field in plan.outputs]
+    columns = columns or [_empty(field) for field in plan.outputs]
     pairs = zip(plan.outputs, columns, strict=True)
     result = {field.name: _for_pandas(column, field.kind) for field, column in pairs}
     return pd.DataFrame(result, rows.index if kept is None else rows.index[kept], copy=False)
 
 
-def _empty(kind: Kind) -> Column:
+def _empty(field: Field) -> Column:
+    if (kind := field.kind) == "scalar":
+        return Scalars(pa.array([], field.type))
     if kind == "vector":
         return Vectors.of(np.empty((0, 0)))
     return np.empty(0, object) if kind in ("string", "tokens", "array") else numbers(np.empty(0))
 
 
-def _for_pandas(column: Column, kind: Kind) -> np.ndarray | VectorArray:
+def _for_pandas(column: Column, kind: Kind) -> np.ndarray | ExtensionArray:
+    if isinstance(column, Scalars):
+        if pa.types.is_floating(column.array.type) or pa.types.is_string(column.array.type):
+            return column.array.to_numpy(zero_copy_only=False, writable=True)
+        return pd.arrays.ArrowExtensionArray(column.array)  # NumPy's types hold no null
     if isinstance(column, Numbers):
         return column.values.astype(_DTYPES[kind]) if kind in _DTYPES else column.values
     if isinstance(column, Vectors):

@@ -55,6 +55,10 @@ class Rows(ABC):
     def _column(self, position: int, nested: list[str], field: Field) -> Column:
         values = self._decoded(self._values(position), bool(nested), field)
         values = self._field_of(values, nested) if nested else values
+        if field.kind == "scalar" and not isinstance(values, VectorArray):
+            from spark_dist.serving.sql import scalars  # only a model with SQL needs it
+
+            return scalars.read(values, field.type)
         if isinstance(values, list):
             column = conversion.from_python(values, field)
         elif not isinstance(values, VectorArray):

@@ -1,3 +1,4 @@
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,6 +36,19 @@ def typed(request, tmp_path_factory):
     if not _typed:
         _typed.append(Typed.of(request.getfixturevalue("spark"), tmp_path_factory.mktemp("typed")))
     return _typed[0]
+
+
+@pytest.fixture
+def mlflow(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
+    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds a model's code to it
+    import mlflow
+
+    mlflow.set_tracking_uri((tmp_path / "runs").as_uri())
+    with mlflow.start_run(experiment_id=mlflow.create_experiment("serving")):
+        yield mlflow
 
 
 def _example(spark, folders):

@@ -24,19 +24,6 @@ from tests.support.serving import assert_same_frame, records_of
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-@pytest.fixture
-def mlflow(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
-    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds a model's code to it
-    import mlflow
-
-    mlflow.set_tracking_uri((tmp_path / "runs").as_uri())
-    with mlflow.start_run(experiment_id=mlflow.create_experiment("serving")):
-        yield mlflow
-
-
 def test_a_saved_folder_is_served_without_spark(mlflow, example, tmp_path):
     logged = serving.log_model(example.path)
     assert {

@@ -1,7 +1,8 @@
 """The types of the columns that a model was fitted on. Serving casts its rows to them."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -21,9 +22,12 @@ from spark_dist.utils.column_names import name_parts
 from spark_dist.utils.saved_format import (
     CONVERSIONS_MARK,
     FORMAT_VERSION,
+    PARAMS_MARK,
+    SQL_CONF_KEY,
     VERSION_KEY,
     check_version,
 )
+from spark_dist.utils.sql_conf import ANSI, DEFAULTS, TIME_ZONE
 
 M = TypeVar("M")
 
@@ -33,17 +37,22 @@ TunedModel = CrossValidatorModel | TrainValidationSplitModel
 
 @dataclass(frozen=True)
 class InputSchema:
-    """A frame's columns, and whether the letter case of their names was significant."""
+    """A frame's columns, and whether the letter case of their names was significant.
+
+    For a model with a `SQLTransformer` in it, `sql_conf` has the settings that its results follow.
+    """
 
     schema: T.StructType
     is_case_sensitive: bool
+    sql_conf: Mapping[str, str] | None = None
 
 
 def record_schema(model: M, dataset: DataFrame) -> M:
     """Notes the frame's schema on a model that was fitted on it. Copies keep the note."""
     # A QuantileDiscretizer's result is no Model.
     if isinstance(model, Transformer) and ATTRIBUTE not in vars(model):
-        vars(model)[ATTRIBUTE] = InputSchema(bare_schema(dataset), is_case_sensitive(dataset))
+        conf = _sql_conf(dataset) if any(map(_statement, scoring_parts(model))) else None
+        vars(model)[ATTRIBUTE] = InputSchema(bare_schema(dataset), is_case_sensitive(dataset), conf)
     return model
 
 
@@ -58,19 +67,26 @@ def scoring_parts(stage: Params) -> Iterator[Params]:
 
 
 def saved_schema(model: Params) -> str | None:
-    """The JSON of the columns that the model's Params name. Others stay out of the file."""
+    """The JSON of the columns that the model's Params or statements name, and no others."""
     parts = list(scoring_parts(model))
     recorded: list[InputSchema] = [vars(one)[ATTRIBUTE] for one in parts if ATTRIBUTE in vars(one)]
     if not recorded:
         return None
     named = {name.lower() for part in parts for name in _column_names(part)}
+    statements = "\n".join(map(_statement, parts)).lower()
+    first = next(one for one in parts if ATTRIBUTE in vars(one) or _statement(one))
+    conf = recorded[0].sql_conf if ATTRIBUTE in vars(first) else None
     fields: dict[str, T.StructField] = {}
-    for one in {id(one.schema): one for one in recorded}.values():
+    for at, one in enumerate({id(one.schema): one for one in recorded}.values()):
         for field in one.schema:  # an earlier stage saw a column nearer to how it came in
-            if field.name.lower() in named:
+            is_in_sql = _mentions(statements, field.name)
+            is_alias = is_in_sql and at > 0 and conf is not None
+            if (is_in_sql or field.name.lower() in named) and not is_alias:
                 fields.setdefault(field.name, field)
     schema = _without_metadata(T.StructType(list(fields.values()))).jsonValue()
-    saved = {"schema": schema, "caseSensitive": recorded[0].is_case_sensitive}
+    saved: dict[str, object] = {"schema": schema, "caseSensitive": recorded[0].is_case_sensitive}
+    if conf is not None:
+        saved[SQL_CONF_KEY] = conf
     return json.dumps({VERSION_KEY: FORMAT_VERSION, **saved})
 
 
@@ -78,11 +94,37 @@ def restore_schema(model: Params, line: str, path: str) -> None:
     """Gives a loaded model its schema, so that it is saved with it again."""
     saved = json.loads(line)
     check_version(saved, path)
-    schema = InputSchema(T.StructType.fromJson(saved["schema"]), saved["caseSensitive"])
+    columns = T.StructType.fromJson(saved["schema"])
+    schema = InputSchema(columns, saved["caseSensitive"], saved.get(SQL_CONF_KEY))
     for part in scoring_parts(model):
         if isinstance(part, SQLTransformer) or not isinstance(part, Model | JavaParams):
             break  # it may change a column's type for the stages after it
         vars(part)[ATTRIBUTE] = schema
+
+
+def _statement(stage: Params) -> str:
+    """That of a user's `SQLTransformer`. It is empty for any other stage."""
+    if not (isinstance(stage, SQLTransformer) and stage.isDefined("statement")):
+        return ""
+    text = stage.getStatement()
+    return "" if text.startswith((CONVERSIONS_MARK, PARAMS_MARK)) else text
+
+
+def _mentions(statements: str, column: str) -> bool:
+    name = column.lower().replace("`", "``")
+    return name in statements and bool(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", statements))
+
+
+def _sql_conf(dataset: DataFrame) -> dict[str, str]:
+    conf = dataset.sparkSession.conf
+    # Without a default of ours, Spark gives its own. Those of the others never vary.
+    values = {name: str(conf.get(name, DEFAULTS[name][0])).strip() for name in DEFAULTS}
+    values = {name: one for name, one in values.items() if one.lower() not in DEFAULTS[name]}
+    return {
+        ANSI: str(conf.get(ANSI)).strip().lower(),
+        TIME_ZONE: str(conf.get(TIME_ZONE)),
+        **values,
+    }
 
 
 def _column_names(stage: Params) -> Iterator[str]:

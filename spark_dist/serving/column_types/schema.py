@@ -13,7 +13,7 @@ from spark_dist.serving.folder import SavedStage
 from spark_dist.stages import Field, Kind
 from spark_dist.stages.columns import Storage
 from spark_dist.utils.column_names import name_parts
-from spark_dist.utils.saved_format import INPUT_SCHEMA, check_version
+from spark_dist.utils.saved_format import INPUT_SCHEMA, SQL_CONF_KEY, check_version
 
 _WIDEST = {"double": pa.float64(), "float": pa.float32(), "integer": pa.int64()}
 
@@ -33,6 +33,17 @@ def recorded_types(root: SavedStage) -> dict[str, pa.DataType]:
         check_version(saved, str(root.path))
         return {one.name: one.type for one in spark_types.from_json(saved["schema"])}
     except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise root.damaged(INPUT_SCHEMA) from error
+
+
+def recorded_conf(root: SavedStage) -> dict[str, str] | None:
+    """Spark's settings in the fit, if that saw the rows before any `SQLTransformer` did."""
+    if not (root.path / INPUT_SCHEMA).exists():
+        return None
+    try:
+        conf = json.loads(root.lines(INPUT_SCHEMA)).get(SQL_CONF_KEY)
+        return None if conf is None else {name: str(value) for name, value in conf.items()}
+    except (AttributeError, ValueError) as error:
         raise root.damaged(INPUT_SCHEMA) from error
 
 
@@ -100,6 +111,9 @@ def with_type(field: Field, kind: pa.DataType | None) -> Field | None:
         element is not None and spark_types.is_number_type(element)
     ):
         readings = {"vector": "vector", "number or vector": "vector"}
+    if field.kind == "scalar":  # SQL takes any type, if only to rename its column
+        whole = readings.get("tokens") or readings.get("vector")
+        readings = {"scalar": whole or "scalar"}
     if field.kind not in readings:
         return None
     return replace(

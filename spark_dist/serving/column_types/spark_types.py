@@ -89,6 +89,12 @@ def is_number_type(kind: pa.DataType) -> bool:
     return any(test(kind) for test in tests) or pa.types.is_null(kind)
 
 
+def is_scalar_type(kind: pa.DataType) -> bool:
+    """Whether a `SQLTransformer` that is served can compute with it."""
+    is_number = is_number_type(kind) and kind != OTHER
+    return is_number or kind == pa.string() or pa.types.is_temporal(kind)
+
+
 def is_string_type(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 

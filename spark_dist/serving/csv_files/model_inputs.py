@@ -63,7 +63,8 @@ class ModelInputs:
 
     def of(self, batch: Batch) -> pa.Table:
         columns = {name: batch.cells[name] for name in self._structs}
-        for field in sorted(self._sources, key=_is_document):
+        # Of several readings of one column, the last is used.
+        for field in sorted(self._sources, key=lambda x: (_is_document(x), x in self._labels)):
             columns[column_name(field)] = self._cells(batch, field)
         return pa.table(columns)
 
@@ -105,7 +106,11 @@ def _labels_of(plan: Plan) -> dict[Field, Sequence[str]]:
     """The labels of each input of categories: its own, or those of the indexers that read it."""
     labels = {field: dict.fromkeys(field.labels) for field in plan.inputs if field.labels}
     for step in plan.steps:
-        if isinstance(field := step.inputs[0], Field) and field.kind.endswith("label"):
+        if (
+            step.inputs
+            and isinstance(field := step.inputs[0], Field)
+            and field.kind.endswith("label")
+        ):
             for piece in step.attributes.labels:
                 labels.setdefault(field, {}).update(dict.fromkeys(piece.read().strings.to_pylist()))
     return {field: list(known) for field, known in labels.items()}
