@@ -25,7 +25,7 @@ from spark_dist.stages import (
 )
 from spark_dist.stages.columns import Scalars
 from spark_dist.stages.dictionary import Dictionary
-from spark_dist.stages.steps import published
+from spark_dist.stages.steps import needed, published
 from spark_dist.utils.column_names import name_parts
 
 _OUTPUT_TYPES: dict[Kind, pa.DataType] = {
@@ -53,10 +53,14 @@ class Output:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The `outputs` of a model's stages in their order, and the steps that later stages read."""
+    """The `outputs` of a model's stages in their order, and the steps that later stages read.
+
+    `labels` are the steps by which SQL computes a model's label, and which nothing else needs.
+    """
 
     outputs: Sequence[Output]
     reread: frozenset[Step]
+    labels: frozenset[Source]
     fold: Fold
 
 
@@ -119,7 +123,16 @@ def link(
         new = [Output(Field(n, s.kind, type=_type_of(s)), s, n in stage.hidden) for n, s in made]
         written |= {fold(one.field.name): one for one in new if one.field.name}
         outputs += new
-    return Pipeline(outputs, frozenset(reread), fold)
+    names = {fold(str(one.params.values.get("labelCol", ""))) for one in stages} - {""}
+    labels = [one.step for one in outputs if fold(one.field.name) in names]
+    return Pipeline(outputs, frozenset(reread), _only_for(labels, outputs), fold)
+
+
+def _only_for(labels: Sequence[Step], outputs: Sequence[Output]) -> frozenset[Source]:
+    own = frozenset(needed(labels))
+    if not any(one.kind == "scalar" for one in own):
+        return frozenset()
+    return own.difference(needed(one.step for one in outputs if one.step not in own))
 
 
 def _type_of(source: Source) -> pa.DataType | None:

@@ -36,14 +36,11 @@ class Plan:
         read = dict.fromkeys(source for step in self.steps for source in step.inputs)
         self.inputs = [source for source in read if isinstance(source, Field)]
         self.optional = {
-            step: step.inputs[0]
+            step: [one for one in needed([step]) if isinstance(one, Field)]
             for step in self.steps
-            if step.operation.is_optional
-            and isinstance(step.inputs[0], Field)
-            and step not in pipeline.reread
-            and (wanted is None or step not in results)
+            if _is_optional(step, pipeline) and (wanted is None or step not in results)
         }
-        """The input of each step that may be skipped, since nothing needs its output."""
+        """The inputs of each step that may be skipped, since nothing needs its output."""
         if all(step in self.optional for step in results):
             self.optional = {}
 
@@ -117,6 +114,11 @@ class Plan:
                 for position in origins[-1]:
                     met.setdefault(position, []).append(jumps)
         return {position: np.unique(np.concatenate(some)) for position, some in met.items()}
+
+
+def _is_optional(step: Step, pipeline: Pipeline) -> bool:
+    is_unread = step.operation.is_optional and step not in pipeline.reread
+    return (is_unread and isinstance(step.inputs[0], Field)) or step in pipeline.labels
 
 
 def _results(

@@ -63,7 +63,7 @@ class Predictor:
 
     @property
     def output_columns(self) -> list[str]:
-        """The columns of the result. An indexed label is there only if the rows have the label."""
+        """The columns of the result. A computed label is there only if the rows have its inputs."""
         return [field.name for field in self.plan.outputs]
 
     def predict(self, rows: Given | Rows) -> pd.DataFrame:
@@ -91,7 +91,8 @@ class Predictor:
 
     def _plan_for(self, rows: Rows) -> Plan:
         optional = self.plan.optional.items()
-        return self._plan_without(tuple(one for one, field in optional if not rows.has(field.name)))
+        lacking = (one for one, fields in optional if not all(rows.has(x.name) for x in fields))
+        return self._plan_without(tuple(lacking))
 
 
 def _frame(plan: Plan, rows: Rows, unseen: UnseenValues | None) -> pd.DataFrame:

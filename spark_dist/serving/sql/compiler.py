@@ -11,7 +11,7 @@ import pyarrow as pa
 from sqlglot import exp
 
 from spark_dist.serving.column_types import spark_types
-from spark_dist.serving.sql import arithmetic, dates, logic, mathematics, strings, text_values
+from spark_dist.serving.sql import text_values
 from spark_dist.serving.sql.casts import cast
 from spark_dist.serving.sql.conf import Conf
 from spark_dist.serving.sql.decimals import MAX_DIGITS
@@ -28,6 +28,7 @@ from spark_dist.serving.sql.expressions import (
     Function,
     constant,
 )
+from spark_dist.serving.sql.functions import arithmetic, dates, logic, mathematics, strings
 from spark_dist.serving.sql.parsing import CALL_MARK, column_name, text_of
 from spark_dist.stages import NeedsSpark
 from spark_dist.utils.sql_conf import EXPONENTS, NEGATIVE_SCALES, TIMESTAMP_TYPE

@@ -57,11 +57,12 @@ class SqlStatement(Fitted):
     def outputs(self, params: Params, read: Read) -> Iterator[tuple[str, Step]]:
         fold = self._fold
         aliases: dict[str, Step] = {}
+        spellings: dict[str, str] = {}
         columns = set(map(fold, self._select.kept))
 
         def resolve(name: str, kind: Kind) -> Source:
             """A column comes before an earlier alias of the same statement."""
-            source = read(name, kind)
+            source = read(spellings.setdefault(fold(name), name), kind)
             is_column = fold(name) in columns or isinstance(source, Step) or source.type is not None
             if is_column or fold(name) not in aliases:
                 columns.add(fold(name))

@@ -107,9 +107,7 @@ def test_the_fit_records_what_the_statement_needs(spark, fitted, tmp_path):
 
 def test_later_stages_get_sparks_types(fitted):
     model = serving.load(fitted.path)
-    assert sorted(map(str.lower, set(model.input_columns))) == sorted(
-        ["distance", *map(str.lower, INPUTS)]
-    )
+    assert sorted(model.input_columns) == sorted(INPUTS)
     assert model.output_columns == list(fitted.expected.columns.drop("label"))
     rows = fitted.table.to_pylist()
     for given in (fitted.table, fitted.table.to_pandas(), rows):
@@ -176,6 +174,21 @@ def test_a_pipeline_of_mllib_alone(spark, tmp_path):
     ]
     frame = flights(spark).select("id", "distance", "carrier")
     assert_serves_as_spark(Pipeline(stages=stages).fit(frame), frame, tmp_path)
+
+
+def test_a_label_that_sql_computes_is_not_needed(spark, tmp_path):
+    statement = "SELECT *, log1p(distance) AS far, IF(id > price, 'y', 'n') AS late FROM __THIS__"
+    stages = [
+        f.SQLTransformer(statement=statement),
+        f.StringIndexer(inputCol="late", outputCol="target", handleInvalid="skip"),
+        f.VectorAssembler(inputCols=["far", "id"], outputCol="features"),
+        LinearRegression(labelCol="target"),
+    ]
+    frame = flights(spark).select("id", "distance", "price")
+    model = spark_dist.Pipeline(stages=stages).fit(frame)
+    predictor = assert_serves_as_spark(model, frame, tmp_path)
+    assert predictor.input_columns == ["distance", "id"]
+    assert list(predictor.predict({"id": 1, "distance": 2})) == ["far", "features", "prediction"]
 
 
 def test_a_type_from_after_the_statement_is_not_taken_for_its_inputs(spark, tmp_path):

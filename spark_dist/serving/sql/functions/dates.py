@@ -8,8 +8,6 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_dist.serving.sql import date_patterns
-from spark_dist.serving.sql.arithmetic import add_days
 from spark_dist.serving.sql.casts import cast
 from spark_dist.serving.sql.conf import Conf
 from spark_dist.serving.sql.expressions import (
@@ -29,6 +27,8 @@ from spark_dist.serving.sql.expressions import (
     constant,
     value_of,
 )
+from spark_dist.serving.sql.functions import date_patterns
+from spark_dist.serving.sql.functions.arithmetic import add_days
 from spark_dist.serving.sql.text_values import moment_of
 from spark_dist.stages import NeedsSpark
 from spark_dist.utils.sql_conf import TIME_PARSER, TIMESTAMP_TYPE
