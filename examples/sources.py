@@ -7,7 +7,7 @@ from pathlib import Path
 from pyarrow import parquet
 
 from spark_dist.cli.csv_options import dialect_of
-from spark_dist.serving.csv_files import CsvFile, TypedReader, is_csv
+from spark_dist.serving.files.csv import CsvFile, TypedReader, is_csv
 
 
 class InputError(Exception):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from spark_dist.cli.arguments import count
 
 if TYPE_CHECKING:
-    from spark_dist.serving.csv_files import CsvDialect
+    from spark_dist.serving.files.csv import CsvDialect
 
 
 def add_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
@@ -34,7 +34,7 @@ def add_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
 
 
 def dialect_of(options: argparse.Namespace) -> "CsvDialect":
-    from spark_dist.serving.csv_files import CsvDialect
+    from spark_dist.serving.files.csv import CsvDialect
 
     names = (field.name for field in dataclasses.fields(CsvDialect))
     return CsvDialect(**{name: getattr(options, name) for name in names})

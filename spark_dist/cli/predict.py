@@ -43,7 +43,7 @@ def add_commands(commands: Commands) -> None:
 
 def _predict(options: argparse.Namespace) -> None:
     from spark_dist import serving
-    from spark_dist.serving.files import score_file
+    from spark_dist.serving.files.scoring import score_file
 
     source, target = options.input, options.output
     if not source.exists():

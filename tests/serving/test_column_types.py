@@ -18,8 +18,8 @@ from spark_dist import serving
 from spark_dist.cli import main
 from spark_dist.errors import DataError, SettingError, SparkDistError
 from spark_dist.lightgbm import LightGBMRegressor
-from spark_dist.serving import text_cells
 from spark_dist.serving.column_types import spark_types
+from spark_dist.serving.files import text_cells
 from tests.serving.typed_table import FIRST_ID, ROWS, TYPES
 from tests.support.serving import assert_same_frame, assert_serves_as_spark, saved
 

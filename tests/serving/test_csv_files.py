@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from spark_dist.errors import DataError
-from spark_dist.serving.csv_files import CsvDialect, CsvFile, TypedReader
+from spark_dist.serving.files.csv import CsvDialect, CsvFile, TypedReader
 
 HEADER = "city,amount,deck,label\n"
 ROWS = 'Zürich,1200.5,2D,yes\n"Paris, ""Left Bank""",,3F,no\n,-3,2D,yes\n'

@@ -11,7 +11,7 @@ from pyspark.ml.feature import Binarizer, StringIndexerModel, Tokenizer
 
 from spark_dist.cli import main
 from spark_dist.lightgbm import LightGBMRegressor
-from spark_dist.serving.parquet_files import read_parquet
+from spark_dist.serving.files.parquet import read_parquet
 from tests.serving.conftest import assert_as_expected
 
 HEADER = "x,Count,word,kind,zip,half,account\n"

@@ -35,8 +35,10 @@ def test_a_saved_folder_is_served_without_spark(mlflow, example, tmp_path):
     assert "outcome" not in logged.signature.inputs.input_names()
     assert "features" not in logged.signature.outputs.input_names()
     folder = Path(mlflow.artifacts.download_artifacts(logged.model_uri))
+    assert logged.flavors["python_function"]["loader_module"] == "spark_dist.serving.mlflow_model"
     requirements = (folder / "requirements.txt").read_text()
     assert "pyarrow==" in requirements and "spark" not in requirements
+    assert "sqlglot" not in requirements
     example.rows.to_parquet(tmp_path / "rows")
     program = f"""
 import sys

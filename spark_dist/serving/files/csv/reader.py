@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spark_dist.errors import DataError
-from spark_dist.serving.csv_files.cells import DASHES, Batch, is_among, name_key, with_nulls
-from spark_dist.serving.csv_files.dialect import CsvDialect, records
-from spark_dist.serving.csv_files.header import FIRST_LINES, find_header
-from spark_dist.serving.csv_files.totals import without_totals
+from spark_dist.serving.files.csv.cells import DASHES, Batch, is_among, name_key, with_nulls
+from spark_dist.serving.files.csv.dialect import CsvDialect, records
+from spark_dist.serving.files.csv.header import FIRST_LINES, find_header
+from spark_dist.serving.files.csv.totals import without_totals
 
 _MOST_CELLS = 1 << 20
 _QUOTING = (

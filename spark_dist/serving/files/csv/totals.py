@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pyarrow.compute as pc
 
 from spark_dist.errors import DataError
-from spark_dist.serving.csv_files.cells import NUMBER_NULLS, Batch, doubles, matches, with_nulls
+from spark_dist.serving.files.csv.cells import NUMBER_NULLS, Batch, doubles, matches, with_nulls
 
 _CAPTION = (
     r"(?i:(?:grand |sub-? ?)?totals?|sum|average|summe|gesamt(?:summe|ergebnis)?|totaal|totale"

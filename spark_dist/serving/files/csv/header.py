@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from spark_dist.errors import DataError
-from spark_dist.serving.csv_files.cells import name_key
-from spark_dist.serving.csv_files.dialect import CsvDialect, records
+from spark_dist.serving.files.csv.cells import name_key
+from spark_dist.serving.files.csv.dialect import CsvDialect, records
 
 FIRST_LINES = 100
 _DELIMITERS = ",;\t|"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from spark_dist.serving.column_types.spark_types import is_number_type
-from spark_dist.serving.csv_files.cells import (
+from spark_dist.serving.files.csv.cells import (
     TEXT_NULLS,
     Batch,
     category_key,
@@ -15,9 +15,9 @@ from spark_dist.serving.csv_files.cells import (
     respelled,
     with_nulls,
 )
-from spark_dist.serving.csv_files.dialect import CsvDialect
-from spark_dist.serving.csv_files.numbers import NumberColumns
-from spark_dist.serving.csv_files.reader import CsvFile
+from spark_dist.serving.files.csv.dialect import CsvDialect
+from spark_dist.serving.files.csv.numbers import NumberColumns
+from spark_dist.serving.files.csv.reader import CsvFile
 from spark_dist.serving.plan import Plan
 from spark_dist.serving.predictor import Predictor
 from spark_dist.stages import Field

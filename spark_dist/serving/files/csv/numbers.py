@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_dist.serving.csv_files.cells import (
+from spark_dist.serving.files.csv.cells import (
     NUMBER_NULLS,
     Batch,
     Cell,
@@ -15,7 +15,7 @@ from spark_dist.serving.csv_files.cells import (
     matches,
     with_nulls,
 )
-from spark_dist.serving.csv_files.reader import CsvFile
+from spark_dist.serving.files.csv.reader import CsvFile
 
 _OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " \u00a0\u2009\u202f'\u2019"

@@ -1,4 +1,4 @@
-"""A saved model as an MLflow `pyfunc`, whose environment has no Spark."""
+"""Logs a saved model to MLflow, with its signature, its requirements and a copy of spark_dist."""
 
 import importlib.metadata
 import json
@@ -12,21 +12,17 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 import spark_dist
 from spark_dist.engines.tables import Vectors
-from spark_dist.errors import DataError
 from spark_dist.serving.column_types import schema
-from spark_dist.serving.column_types.spark_types import is_number_type
 from spark_dist.serving.folder import SavedStage
 from spark_dist.serving.loading import load
 from spark_dist.serving.locations import local_folder
+from spark_dist.serving.mlflow_model.pyfunc import MODEL, OPTIONS
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.rows import FrameRows, as_dict
 from spark_dist.serving.sql.conf import declared_conf
-from spark_dist.serving.vector_array import VectorArray
-from spark_dist.serving.vector_input import doubles_of
 from spark_dist.utils.column_names import name_parts
 from spark_dist.utils.extras import import_extra
 from spark_dist.utils.saved_format import CONVERSIONS_MARK, PARAMS_MARK
@@ -34,7 +30,6 @@ from spark_dist.utils.saved_format import CONVERSIONS_MARK, PARAMS_MARK
 if TYPE_CHECKING:
     from mlflow.models.model import ModelInfo
 
-_MODEL, _OPTIONS = "model", "serving.json"
 _LIBRARIES = (
     "cryptography",
     "numba",
@@ -85,7 +80,7 @@ def log_model(
         options: Further arguments of `mlflow.pyfunc.log_model`, such as `registered_model_name`.
     """
     mlflow = import_extra("mlflow")
-    from spark_dist.serving.mlflow_signature import signature
+    from spark_dist.serving.mlflow_model.signature import signature
 
     types = {name: schema.type_name(kind) for name, kind in (column_types or {}).items()}
     conf = declared_conf(sql_conf or {})
@@ -95,23 +90,23 @@ def log_model(
         if isinstance(model, str | os.PathLike):
             with local_folder(model) as folder:
                 load(folder, columns, types, conf)  # refuses a wrong folder before it is copied
-                shutil.copytree(folder, data / _MODEL)
+                shutil.copytree(folder, data / MODEL)
         else:
-            model.save(f"file://{data / _MODEL}")  # Hadoop would not decode `as_uri`
-        predictor = load(data / _MODEL, columns, types, conf)
+            model.save(f"file://{data / MODEL}")  # Hadoop would not decode `as_uri`
+        predictor = load(data / MODEL, columns, types, conf)
         wanted = _usual_outputs(predictor) if columns is None else list(columns)
-        table = [*schema.recorded_types(SavedStage(data / _MODEL)), *types]
+        table = [*schema.recorded_types(SavedStage(data / MODEL)), *types]
         if input_example is not None:
             types |= dict.fromkeys(_assembled_vectors(predictor, input_example), "vector")
         arguments = {"columns": wanted, "column_types": types, "sql_conf": conf}
-        (data / _OPTIONS).write_text(json.dumps(arguments))
-        predictor = load(data / _MODEL, wanted, types, conf)
+        (data / OPTIONS).write_text(json.dumps(arguments))
+        predictor = load(data / MODEL, wanted, types, conf)
         if input_example is not None:
             input_example = _example(input_example, predictor.input_columns)
             table += input_example.columns.tolist()
         defaults = {
             "signature": signature(predictor.plan, table),
-            "pip_requirements": _requirements(data / _MODEL),
+            "pip_requirements": _requirements(data / MODEL),
         }
         # The package travels with the model, so the server runs the release that logged it.
         package, unwanted = (
@@ -123,7 +118,7 @@ def log_model(
         assert isinstance(own_code, list)
         return mlflow.pyfunc.log_model(
             name=name,
-            loader_module=__name__,
+            loader_module=__package__,
             data_path=str(data),
             code_paths=[str(package), *own_code],
             input_example=input_example,
@@ -144,68 +139,6 @@ def _assembled_vectors(predictor: Predictor, example: pd.DataFrame) -> list[str]
     rows = FrameRows(example)
     unclear = (one for one in predictor.plan.inputs if one.kind == "number or vector")
     return [one.name for one in unclear if isinstance(rows.read(one), Vectors)]
-
-
-class _Pyfunc:
-    """What MLflow calls. Vectors leave it as plain arrays, which any caller can serialize."""
-
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
-        paths = [(name_parts(one.name), one.kind) for one in predictor.plan.inputs]
-        self._structs = {path[0].lower() for path, _ in paths if len(path) > 1}
-        self._arrays = {path[0].lower() for path, kind in paths if kind in ("vector", "tokens")}
-
-    def predict(self, rows: pd.DataFrame, params: None = None) -> pd.DataFrame:
-        """A row that a stage skips has nulls, since JSON and `spark_udf` match rows by position."""
-        rows = self._as_passed(rows)
-        numbered = rows.set_axis(pd.RangeIndex(len(rows)))
-        # The frame may be one that MLflow made of JSON or of dicts.
-        result = self._predictor.predict(FrameRows(numbered, has_types=False))
-        vectors = [name for name, one in result.items() if isinstance(one.array, VectorArray)]
-        result = result.assign(**{name: np.asarray(result[name].array) for name in vectors})
-        exact = [name for name, kind in result.dtypes.items() if isinstance(kind, pd.ArrowDtype)]
-        result = result.assign(**{name: _for_mlflow(name, result[name]) for name in exact})
-        if len(result) < len(rows):
-            result = result.reindex(numbered.index)
-            for name in result.select_dtypes(exclude="number"):
-                result[name] = result[name].astype(object).where(result[name].notna(), None)
-        return result.set_axis(rows.index)
-
-    def _as_passed(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """MLflow takes one row's dict for a dict of columns if it holds an array or a struct."""
-        whole: dict[str, object] = {}
-        for name in rows.columns if len(rows) else ():
-            is_struct = name.lower() in self._structs and rows.index.inferred_type == "string"
-            if (is_struct or name.lower() in self._arrays) and _holds_scalars(rows[name]):
-                whole[name] = rows[name].to_dict() if is_struct else rows[name].tolist()
-        if not whole or (rows.drop(columns=list(whole)).astype(str).nunique() > 1).any():
-            return rows
-        return pd.DataFrame([rows[:1].to_dict("records")[0] | whole])
-
-
-def _for_mlflow(name: str, column: pd.Series) -> np.ndarray:
-    """SQL's values as doubles or as text, since MLflow's other types hold no null."""
-    array = pa.array(column)
-    if not is_number_type(array.type):
-        return array.cast(pa.string()).to_numpy(zero_copy_only=False)
-    doubles = doubles_of(array)
-    if (abs(doubles) >= 2**53).any():
-        raise DataError(
-            f"column '{name}' holds a number with more digits than MLflow's double. Cast it to a "
-            "string in the statement, or leave it out of `columns`."
-        )
-    return doubles
-
-
-def _holds_scalars(column: pd.Series) -> bool:
-    present = (one for one in column if not (pd.api.types.is_scalar(one) and pd.isna(one)))
-    return np.isscalar(next(present, None))
-
-
-def _load_pyfunc(path: str) -> _Pyfunc:
-    """The entry point by which MLflow loads the model."""
-    options = json.loads(Path(path, _OPTIONS).read_text())
-    return _Pyfunc(load(Path(path, _MODEL), **options))
 
 
 def _example(rows: pd.DataFrame, names: list[str]) -> pd.DataFrame:

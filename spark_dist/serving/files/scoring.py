@@ -14,12 +14,12 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from spark_dist.errors import DataError, SettingError
-from spark_dist.serving.csv_files import CsvDialect, is_csv
-from spark_dist.serving.csv_files.model_inputs import ModelInputs, column_name
+from spark_dist.serving.files.csv import CsvDialect, is_csv
+from spark_dist.serving.files.csv.model_inputs import ModelInputs, column_name
+from spark_dist.serving.files.parquet import read_parquet
+from spark_dist.serving.files.text_cells import TextRows
 from spark_dist.serving.folder import Fold
-from spark_dist.serving.parquet_files import read_parquet
 from spark_dist.serving.predictor import Predictor, Scored
-from spark_dist.serving.text_cells import TextRows
 
 
 @dataclass

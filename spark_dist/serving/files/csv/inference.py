@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spark_dist.serving.csv_files.cells import (
+from spark_dist.serving.files.csv.cells import (
     NUMBER_NULLS,
     TEXT_NULLS,
     TRUTH_WORDS,
@@ -21,8 +21,8 @@ from spark_dist.serving.csv_files.cells import (
     respelled,
     with_nulls,
 )
-from spark_dist.serving.csv_files.numbers import NUMBER, NumberColumns
-from spark_dist.serving.csv_files.reader import CsvFile
+from spark_dist.serving.files.csv.numbers import NUMBER, NumberColumns
+from spark_dist.serving.files.csv.reader import CsvFile
 
 # A number with or without a unit. A letter straight after a whole number makes a code, such as 2D.
 _QUANTITY = (

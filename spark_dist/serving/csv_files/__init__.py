@@ -1,7 +1,0 @@
-"""Reads CSV files as people save them, for `spark-dist predict` and for the example job."""
-
-from spark_dist.serving.csv_files.dialect import CsvDialect, is_csv
-from spark_dist.serving.csv_files.inference import TypedReader
-from spark_dist.serving.csv_files.reader import CsvFile
-
-__all__ = ["CsvDialect", "CsvFile", "TypedReader", "is_csv"]

@@ -1,0 +1,1 @@
+"""Reads CSV and Parquet files, and scores one file into another."""
