@@ -13,7 +13,7 @@ from pyarrow import parquet
 
 from spark_dist import serving
 from spark_dist.errors import DataError
-from spark_dist.utils.sql_conf import ANSI, DEFAULTS, TIME_ZONE
+from spark_dist.utils.sql_conf import ANSI, TIME_ZONE
 
 ZONE = "America/New_York"
 NAN, INF = math.nan, math.inf
@@ -90,22 +90,13 @@ def folder_of(statement, parent, version="4.0.0"):
     return part.parent
 
 
-def set_conf(spark, is_ansi):
-    conf = {ANSI: str(is_ansi).lower(), TIME_ZONE: ZONE}
-    for name, value in (conf | {name: values[0] for name, values in DEFAULTS.items()}).items():
-        spark.conf.set(name, value)
-    return conf
-
-
 class Comparison:
     """Runs expressions in serving, and then all at once in Spark."""
 
     def __init__(self, spark, folder, is_ansi):
-        self.spark, self.folder, self.conf = spark, folder, set_conf(spark, is_ansi)
-        spark.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
-        spark.conf.set("spark.sql.legacy.timeParserPolicy", "CORRECTED")
-        # It would compute what several expressions share even for the rows that they leave out.
-        spark.conf.set("spark.sql.subexpressionElimination.enabled", "false")
+        self.spark, self.folder = spark, folder
+        self.conf = {ANSI: str(is_ansi).lower(), TIME_ZONE: ZONE}
+        spark.conf.set(ANSI, self.conf[ANSI])
         parquet.write_table(TABLE, folder / "rows.parquet")
         self.frame = spark.read.parquet(str(folder / "rows.parquet"))
         self.served, self.errors = {}, {}

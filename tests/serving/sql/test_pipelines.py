@@ -17,7 +17,7 @@ import spark_dist
 from spark_dist import cli, serving
 from spark_dist.errors import SettingError, UnsupportedError
 from spark_dist.utils.sql_conf import ANSI, PRECISION_LOSS, TIME_ZONE
-from tests.serving.sql.table import ZONE, set_conf
+from tests.serving.sql.table import ZONE
 from tests.support.programs import ROOT, run
 from tests.support.serving import (
     assert_same_column,
@@ -67,10 +67,6 @@ _fitted = []
 def fitted(request, tmp_path_factory):
     if not _fitted:
         spark, folder = request.getfixturevalue("spark"), tmp_path_factory.mktemp("sql")
-        set_conf(spark, is_ansi=False)
-        spark.conf.set("spark.sql.caseSensitive", "false")
-        spark.conf.set("spark.sql.lateralColumnAlias.enableImplicitResolution", "true")
-        spark.conf.set("spark.sql.parquet.outputTimestampType", "TIMESTAMP_MICROS")
         stages = [
             f.SQLTransformer(statement=FIRST),
             f.Imputer(inputCols=["weekly", "ratio"], outputCols=["weekly_filled", "ratio_filled"]),
