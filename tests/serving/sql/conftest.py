@@ -12,6 +12,11 @@ _SETTINGS = {
     "spark.sql.caseSensitive": "false",
     "spark.sql.lateralColumnAlias.enableImplicitResolution": "true",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # These two change results, as the manual says: they drop a cast to float, and a change of case.
+    "spark.sql.optimizer.excludedRules": ",".join(
+        f"org.apache.spark.sql.catalyst.optimizer.Simplify{name}"
+        for name in ("Casts", "CaseConversionExpressions")
+    ),
     # It would compute what several expressions share even for the rows that they leave out.
     "spark.sql.subexpressionElimination.enabled": "false",
 }
