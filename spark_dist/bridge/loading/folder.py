@@ -57,6 +57,10 @@ class Folder(Tables):
         if not OLDEST_SPARK <= self.params.version <= java.version()[:2] <= NEWEST_SPARK:
             raise NotCovered("the release that saved it, or this one, may have another format")
 
+    @classmethod
+    def open(cls, session: JavaObject, path: str) -> "Folder":
+        return cls(session, session.sessionState().newHadoopConf(), path)
+
     def part(self, path: str) -> "Folder":
         """The stage that is saved in a folder of this one."""
         return Folder(self.session, self._conf, posixpath.join(self.path, path))

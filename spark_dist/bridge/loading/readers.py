@@ -1,7 +1,7 @@
 """What takes the place of pyspark's readers. Each function takes pyspark's own method first.
 
-From Spark 4.1, pyspark loads a container itself, with these two methods for each part. Before that
-it has the JVM load a whole container, so pipelines and tuners are put together here.
+Recent releases of pyspark load a container themselves, a part at a time. Older ones have the JVM
+load it whole, so for them pipelines and tuners are put together here.
 """
 
 import contextlib
@@ -39,12 +39,28 @@ def load_metadata(
     with _or_mllib(path):
         if isinstance(sc, SparkContext):
             conf = scala_context(sc).hadoopConfiguration()
-        elif is_remote(sc):
-            raise NotCovered("a client has no JVM")
         else:
-            conf = java_session(sc).sessionState().newHadoopConf()
+            conf = _java_session(sc).sessionState().newHadoopConf()
         return DefaultParamsReader._parseMetaData(read_metadata(conf, path), expectedClassName)
     return original(path, sc, expectedClassName)
+
+
+def load_stages(
+    original: Callable[..., object],
+    metadata: dict[str, object],
+    sc: SparkContext | SparkSession,
+    path: str,
+) -> object:
+    """`PipelineSharedReadWrite.load`, without the calls that making each stage's reader takes.
+
+    Only Python's format has additions of ours beside a stage, which that reader would restore.
+    """
+    with _or_mllib(path):
+        pipeline = Folder.open(_java_session(sc), path)
+        return metadata["uid"], [
+            _pipelines_part(pipeline, one, sc) for one in _stage_paths(pipeline)
+        ]
+    return original(metadata, sc, path)
 
 
 def load(original: Callable[..., object], reader: JavaMLReader, path: str) -> object:
@@ -68,10 +84,16 @@ def _read(reader: JavaMLReader, path: str) -> Params:
     cls, session = vars(reader)["_clazz"], vars(reader)["_jread"].sparkSession()
     if not cls.__module__.startswith("pyspark.ml."):
         raise NotCovered("the class is not pyspark's")
-    folder = Folder(session, session.sessionState().newHadoopConf(), path)
+    folder = Folder.open(session, path)
     if folder.class_name != reader._java_loader_class(cls):
         raise NotCovered(f"it holds a {folder.class_name}")
     return _stage(folder)
+
+
+def _java_session(spark: SparkContext | SparkSession) -> JavaObject:
+    if isinstance(spark, SparkContext) or is_remote(spark):
+        raise NotCovered("there is no session in a JVM")
+    return java_session(spark)
 
 
 @contextlib.contextmanager
@@ -94,8 +116,19 @@ def _stage(folder: Folder) -> Params:
         return _tuned(folder)
     if name == "Pipeline":
         return JavaParams._from_java(_java_stage(folder))
+    return _single(folder)
+
+
+def _single(folder: Folder) -> Params:
+    """A stage that holds no other."""
     java_stage, _ = build(folder)
-    return wrapped(java_stage, folder.class_name, uid)
+    return wrapped(java_stage, folder.class_name, folder.params.uid)
+
+
+def _pipelines_part(pipeline: Folder, path: str, sc: SparkContext | SparkSession) -> Params:
+    with _or_mllib(path):
+        return _single(pipeline.part(path))
+    return DefaultParamsReader.loadParamsInstance(posixpath.join(pipeline.path, path), sc)
 
 
 def _part(container: Folder, path: str) -> Params:

@@ -1,5 +1,6 @@
 """Converts arrays into JVM objects, and loads the Java classes that help to build models."""
 
+import functools
 import threading
 import weakref
 from collections.abc import Sequence
@@ -60,6 +61,7 @@ def spark_package() -> JavaPackage:
     return java_names().org.apache.spark
 
 
+@functools.cache
 def version() -> tuple[int, ...]:
     """That of the running Spark."""
     return spark_version(active_context())

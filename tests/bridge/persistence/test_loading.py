@@ -264,6 +264,16 @@ def test_mllib_loads_a_large_stage(spark, rows, tmp_path, monkeypatch, limit):
     assert jobs > 0 and found.labelsArray == model.labelsArray
 
 
+def test_our_additions_in_a_pipeline(spark, rows, tmp_path):
+    arrays = rows.selectExpr("*", "array(x, kind) AS array")
+    converting = ours.LogisticRegression(featuresCol="array", maxIter=2).fit(arrays)
+    model = ml.PipelineModel([F.Binarizer(inputCol="x", **OUT), converting])
+    path = saved(model, tmp_path)
+    found, jobs = load_installed(spark, ml.PipelineModel, path)
+    assert jobs == 0 and python_state(found) == python_state(ml.PipelineModel.load(str(path)))
+    assert found.transform(arrays).collect() == model.transform(arrays).collect()
+
+
 def test_our_own_classes_need_no_install(spark, rows, tmp_path):
     model = ours.LogisticRegression(featuresCols=["x", "kind"], maxIter=2).fit(rows)
     path, loaded = str(saved(model, tmp_path)), []
