@@ -40,7 +40,7 @@ class Summary:
     """The work since `install`. It prints as a list, or as a table in a notebook.
 
     `entries` are the fits, by estimator, and `others` all else. `seconds` divides the wall-clock
-    time between starting Spark, fitting, evaluating, saving models and the rest.
+    time between starting Spark, fitting, evaluating, loading and saving models, and the rest.
     """
 
     entries: tuple[Entry, ...]

@@ -17,4 +17,6 @@ def _replacement(name: str) -> Callable[..., object]:
     return method
 
 
-load, load_metadata = _replacement("load"), _replacement("load_metadata")
+load = _replacement("load")
+load_metadata = _replacement("load_metadata")
+load_stages = _replacement("load_stages")

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pyspark import SparkContext
-from pyspark.ml import Pipeline, classification, evaluation, stat, tuning, util
+from pyspark.ml import Pipeline, classification, evaluation, pipeline, stat, tuning, util
 from pyspark.ml.wrapper import JavaEstimator
 
 from spark_dist.accelerate import evaluations, fits, loads, mismatch
@@ -52,6 +52,7 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),
     (util.JavaMLReader, "load", loads.load, "loading models"),
     (util.DefaultParamsReader, "loadMetadata", loads.load_metadata, "loading models"),
+    (pipeline.PipelineSharedReadWrite, "load", loads.load_stages, "loading models"),
     (util.JavaMLWriter, "save", _unchanged, "saving models"),
     (util.MLWriter, "save", _unchanged, "saving models"),
 ]
