@@ -13,7 +13,16 @@ from collections.abc import Callable
 from typing import Any
 
 from pyspark import SparkContext
-from pyspark.ml import Pipeline, PipelineModel, classification, evaluation, pipeline, stat, tuning, util
+from pyspark.ml import (
+    Pipeline,
+    PipelineModel,
+    classification,
+    evaluation,
+    pipeline,
+    stat,
+    tuning,
+    util,
+)
 from pyspark.ml.wrapper import JavaEstimator, JavaTransformer
 
 from spark_dist.accelerate import evaluations, fits, loads, mismatch, transforms

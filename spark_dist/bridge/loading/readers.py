@@ -23,6 +23,7 @@ from spark_dist.bridge.loading.constructors import build, java_class
 from spark_dist.bridge.loading.folder import Folder, NotCovered, read_metadata
 from spark_dist.bridge.loading.wrappers import wrapped
 from spark_dist.bridge.models import java
+from spark_dist.bridge.scoring.fitted import remember_fitted
 from spark_dist.cluster.backends.classic.jvm import java_array, java_session, scala_context
 from spark_dist.cluster.settings import is_remote
 
@@ -121,8 +122,11 @@ def _stage(folder: Folder) -> Params:
 
 def _single(folder: Folder) -> Params:
     """A stage that holds no other."""
-    java_stage, _ = build(folder)
-    return wrapped(java_stage, folder.class_name, folder.params.uid)
+    java_stage, fitted = build(folder)
+    stage = wrapped(java_stage, folder.class_name, folder.params.uid)
+    if fitted is not None:
+        remember_fitted(stage, fitted)
+    return stage
 
 
 def _pipelines_part(pipeline: Folder, path: str, sc: SparkContext | SparkSession) -> Params:

@@ -31,6 +31,7 @@ from spark_dist.bridge.persistence.files import (
     saving_container,
     with_extras,
 )
+from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.stock_type import own_class, stock_class, with_stock_type
 from spark_dist.utils.saved_format import CONVERSIONS_MARK, PARAMS_MARK
 
@@ -90,6 +91,7 @@ def _converting(stock: Any, conversions: dict[str, Conversion]) -> Any:
     else:
         model = with_stock_type(as_class(stock, _own_classes()[type(stock)]))
         model._conversions = conversions
+        carry_fitted(stock, model)
     return model._set(**{param: one.column for param, one in conversions.items()})
 
 

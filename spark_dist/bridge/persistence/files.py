@@ -22,6 +22,7 @@ from spark_dist.bridge.inputs import helper_column
 from spark_dist.bridge.params import as_class, extras_of, has_jvm, value_of
 from spark_dist.bridge.persistence.conversions import Conversion, conversions_from_json
 from spark_dist.bridge.persistence.storage import storage_of
+from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.stock_type import own_class, stock_class
 from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import SparkDistError
@@ -187,7 +188,8 @@ class ModelReader(Reader):
             path = posixpath.join(path, NESTED_MODEL)
         for part in self._class.saved_parts:
             require_part(self.sparkSession, path, part)
-        model = as_class(self._load_stock(path), self._class)
+        model = as_class(stock := self._load_stock(path), self._class)
+        carry_fitted(stock, model)
         saved = read_extras(self.sparkSession, path)
         model._conversions = conversions_from_json(saved.get("conversions", {}))
         return with_extras(model, saved.get("paramMap", {}))._published()

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from py4j.java_gateway import JavaObject
 from pyarrow import parquet
 from pyspark import ml
@@ -22,7 +24,10 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 import spark_dist
 from spark_dist import classification as ours
 from spark_dist.bridge.loading import folder
+from spark_dist.bridge.scoring import fitted
+from spark_dist.stages import registry
 from tests.bridge.models.test_after_the_fit import jobs_of
+from tests.support.scoring import assert_compiles_as_mllib
 
 WORDS = ["a", "é", "日本語", "\U0001f600", "a b", 'q"\\\n', ""]
 IN, OUT = {"inputCol": "features"}, {"outputCol": "out"}
@@ -200,7 +205,26 @@ def test_a_stage(spark, rows, tmp_path, name):
         assert python_state(getattr(found, "trees", [])) == python_state(
             getattr(expected, "trees", [])
         )
+    if (path / "data").exists() and registry.find(type(model).__name__):
+        assert fitted._KNOWN in vars(found)
     assert_same(found, expected, rows, tmp_path)
+    assert_compiles_as_mllib(found, rows)
+
+
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    labels=st.lists(st.text(), min_size=2, unique=True),
+    splits=st.lists(st.floats(allow_nan=False), min_size=3, unique=True).map(sorted),
+    name=st.text(min_size=1),
+)
+def test_any_text_and_numbers(spark, tmp_path_factory, labels, splits, name):
+    indexer = F.StringIndexerModel.from_labels(labels, name, "index")
+    model = ml.PipelineModel([indexer, F.Bucketizer(splits=splits, inputCol=name)])
+    path = saved(model, tmp_path_factory.mktemp("any"))
+    found, jobs = load_installed(spark, ml.PipelineModel, path)
+    assert jobs == 0 and found.stages[0].labels == labels
+    assert found.stages[1].getSplits() == splits
+    assert [stage.getInputCol() for stage in found.stages] == [name, name]
 
 
 def small_pipeline():
@@ -229,8 +253,8 @@ def test_a_tuners_model(spark, rows, tmp_path, tuner, keeps):
     pipeline, evaluator = small_pipeline(), evaluation.BinaryClassificationEvaluator()
     last = pipeline.getStages()[-1]
     grid = [{last.regParam: 1.0, last.maxIter: 1}, {last.thresholds: [0.25, 0.75]}]
-    settings = {"estimator": pipeline, "evaluator": evaluator, "estimatorParamMaps": grid}
-    model = tuner(**settings, collectSubModels=keeps, seed=1).fit(rows)
+    parts = {"estimator": pipeline, "evaluator": evaluator, "estimatorParamMaps": grid}
+    model = tuner(**parts, collectSubModels=keeps, seed=1).fit(rows)
     path = saved(model, tmp_path)
     found, jobs = load_installed(spark, type(model), path)
     assert jobs == 0 and (found.subModels is not None) == keeps
@@ -280,7 +304,7 @@ def test_our_own_classes_need_no_install(spark, rows, tmp_path):
     assert jobs_of(spark, lambda: loaded.append(ours.LogisticRegressionModel.load(path))) == 0
     loaded.append(load_installed(spark, C.LogisticRegressionModel, path)[0])
     for found in loaded:
-        assert found.getFeaturesCols() == ["x", "kind"]
+        assert found.getFeaturesCols() == ["x", "kind"] and fitted._KNOWN in vars(found)
         assert found.transform(rows).collect() == model.transform(rows).collect()
 
 
