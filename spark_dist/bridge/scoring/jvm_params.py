@@ -18,7 +18,9 @@ def synchronized(stage: JavaParams, own: Params, planner: JavaObject) -> Params:
     call where the JVM has them already.
     """
     held = json.loads(planner.params(stage._java_obj))
-    sides = (stage._paramMap, held["set"]), (stage._defaultParamMap, held["defaults"])
+    # Only those in force: a loaded stage's default `outputCol` is never the JVM's.
+    defaults = {p: value for p, value in stage._defaultParamMap.items() if p not in stage._paramMap}
+    sides = (stage._paramMap, held["set"]), (defaults, held["defaults"])
     if not all(
         param.name in PYTHON_PARAMS or _is_same(value, values.get(param.name))
         for given, values in sides
