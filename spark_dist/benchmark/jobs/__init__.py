@@ -68,7 +68,7 @@ JOBS = {
     "clicks-boosting": Job("clicks_boosting", None),
     "nightly": Job("save_churn", sources.flights, copies=20, only_scores=True),
     "nightly-trees": Job("save_boosting", sources.flights, copies=20, only_scores=True),
-    "nightly-forest": Job("save_forest", sources.flights, copies=10, only_scores=True),
+    "nightly-forest": Job("save_forest", sources.flights, copies=4, only_scores=True),
     "nightly-text": Job("save_text", sources.words, copies=20, only_scores=True),
     "nightly-200-stages": Job("save_products", sources.flight_products, 25_000, only_scores=True),
     "nightly-1000-rows": Job("save_churn", sources.flights, rows=1_000, only_scores=True),
