@@ -4,18 +4,15 @@ import contextvars
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
 from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel
-from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
-from spark_dist.bridge.params import extras_of, plain_params
-from spark_dist.bridge.scoring.fitted import fitted_of
-from spark_dist.bridge.scoring.jvm_params import synchronized
-from spark_dist.bridge.scoring.runs import Run, Transform
+from spark_dist.bridge.scoring.classic_planner import ClassicPlanner
+from spark_dist.bridge.scoring.planner import Planner, Transform
+from spark_dist.bridge.scoring.runs import Run
 from spark_dist.bridge.scoring.worth import is_worth_compiling
 from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, shipped
@@ -34,10 +31,10 @@ def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFra
     planner, run = _planner(frame, listed), None
     for stage in listed:
         if planner and _is_known(stage):
-            if run and not run.is_empty and _added(run, stage, planner):
+            if run and not run.is_empty and _added(run, stage):
                 continue
             frame = run.finish() if run else frame
-            if _added(run := Run(frame, planner.of(java_frame(frame))), stage, planner):
+            if _added(run := Run(planner.of(frame)), stage):
                 continue
         frame, run = stage.transform(run.finish() if run else frame), None
     return run.finish() if run else frame
@@ -46,8 +43,8 @@ def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFra
 def transform_stage(stage: Transformer, frame: DataFrame, uncompiled: Transform) -> DataFrame:
     """What `uncompiled` gives, which is what the stage's `_transform` would do by itself."""
     if _is_library(stage) and (planner := _planner(frame, [stage])):
-        run = Run(frame, planner)
-        if _added(run, stage, planner, uncompiled):
+        run = Run(planner)
+        if _added(run, stage, uncompiled):
             return run.finish()
     return uncompiled(frame)
 
@@ -70,12 +67,12 @@ def scoring_jar(frame: DataFrame) -> Helpers | None:
     return shipped(context, "scoring", uncompiled=["kernels"])
 
 
-def _planner(frame: DataFrame, stages: Sequence[Transformer]) -> JavaObject | None:
+def _planner(frame: DataFrame, stages: Sequence[Transformer]) -> Planner | None:
     if _is_off.get() or not isinstance(frame, DataFrame) or is_remote(frame.sparkSession):
         return None
     known = [one for one in stages if _is_library(one)]
     if known and is_worth_compiling(frame, known) and (jar := scoring_jar(frame)):
-        return jar.new("Planner", java_frame(frame))
+        return ClassicPlanner(frame, jar.new("Planner", java_frame(frame)))
     return None
 
 
@@ -101,18 +98,10 @@ def _is_known(stage: Transformer) -> bool:
     return _is_library(stage) and not overrides(stage, TRANSFORM_HOOKS)
 
 
-def _added(
-    run: Run, stage: Transformer, planner: JavaObject, uncompiled: Transform | None = None
-) -> bool:
+def _added(run: Run, stage: Transformer, uncompiled: Transform | None = None) -> bool:
     """Whether the run took the stage."""
-    params = plain_params(stage, run.spark)
-    quick = own = partial(_without_compiling, uncompiled or stage._transform)
-    if isinstance(stage, JavaTransformer):
-        params = synchronized(stage, params, planner)
-        if not extras_of(stage):
-            quick = partial(_jvm_transform, stage)
     try:
-        run.add(params, partial(fitted_of, stage, params), quick, own)
+        run.add(stage, partial(_without_compiling, uncompiled or stage._transform))
     except (InvalidParam, NeedsSpark, NotCompilable):
         return False
     except Py4JError:  # the stage refuses the frame again, unless this JVM only lacks a getter
@@ -126,8 +115,3 @@ def _without_compiling(transform: Transform, frame: DataFrame) -> DataFrame:
         return transform(frame)
     finally:
         _is_off.reset(token)
-
-
-def _jvm_transform(stage: JavaTransformer, frame: DataFrame) -> DataFrame:
-    assert stage._java_obj
-    return DataFrame(stage._java_obj.transform(java_frame(frame)), frame.sparkSession)
