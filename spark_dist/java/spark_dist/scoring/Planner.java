@@ -26,7 +26,7 @@ import org.apache.spark.sql.types.StructType;
 import scala.Option;
 
 /**
- * The driver's half of bridge/scoring/runs.py: it adds a run's compiled columns to a frame.
+ * The driver's half of a planner in bridge/scoring/: it adds a run's compiled columns to a frame.
  *
  * <p>Fields stay here, where Python names them by number, since their metadata can be large.
  */
@@ -89,11 +89,21 @@ public final class Planner {
     return frame.sparkSession().createDataFrame(new ArrayList<Row>(), new StructType(chosen));
   }
 
-  /** The scored frame. `Run.finish` describes the `layout`. */
+  /** Numbers the frame's fields and then these, which a Connect client has had described. */
+  public void assume(StructField[] made, boolean holdsFiltersBack) {
+    java.util.Collections.addAll(fields, frame.schema().fields());
+    java.util.Collections.addAll(fields, made);
+    this.holdsFiltersBack = holdsFiltersBack;
+  }
+
   public Dataset scored(String programFile, byte[] layout)
       throws IOException, ReflectiveOperationException {
-    Broadcast program = new JavaSparkContext(frame.sparkSession().sparkContext())
-        .broadcast(Files.readAllBytes(new java.io.File(programFile).toPath()));
+    byte[] program = Files.readAllBytes(new java.io.File(programFile).toPath());
+    return scoredBy(new JavaSparkContext(frame.sparkSession().sparkContext()).broadcast(program), layout);
+  }
+
+  /** The scored frame. bridge/scoring/planner.py describes the `layout`. */
+  public Dataset scoredBy(Broadcast program, byte[] layout) throws ReflectiveOperationException {
     Object[] parts = Values.decode(layout), scorers = (Object[]) parts[0];
     int filter = ((Integer) parts[1]).intValue();
     Expression[] given = attributesOf(frame);
