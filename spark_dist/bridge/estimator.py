@@ -177,10 +177,7 @@ class AcceleratedEstimator(Trainable, DistributionParams):
             parent = java_twin(self)  # a summary may refit it
             model = wrap_model(self.model_class, self._java_model(result, params).setParent(parent))
             remember_saved_form(model, saved)
-            model = self._finished(model, result, dataset)
-            if isinstance(result, Fitted):
-                remember_fitted(model, result)
-            return model
+            return self._finished(model, result, dataset)
         from spark_dist.bridge.connect.models import load_model
 
         with activated(dataset.sparkSession):
@@ -190,6 +187,8 @@ class AcceleratedEstimator(Trainable, DistributionParams):
     def _finished(self, model: Any, result: Any, dataset: DataFrame) -> AcceleratedModel:
         self._copyValues(model)._transfer_params_to_java()
         model._remember_inputs(dataset)
+        if isinstance(result, Fitted):
+            remember_fitted(model, result)
         model._add_summary(dataset, result)
         return model._published()
 

@@ -38,11 +38,15 @@ def compiled(model, frame):
 
 
 def plan_of(frame):
+    if is_remote(frame.sparkSession):
+        return frame._explain_string(mode="cost").partition("== Physical Plan ==")[0]
     return frame._jdf.queryExecution().optimizedPlan().toString()
 
 
 def is_compiled(frame):
     """Whether it has our expressions, and no UDF."""
+    if is_remote(frame.sparkSession):
+        return "spark_dist_score" in (text := plan_of(frame)) and "UDF(" not in text
     plan = frame._jdf.queryExecution().optimizedPlan()
     patterns = frame.sparkSession._jvm.org.apache.spark.sql.catalyst.trees.TreePattern
     has_udf = any(plan.containsPattern(patterns.withName(n)) for n in ("SCALA_UDF", "PYTHON_UDF"))
@@ -64,11 +68,9 @@ def assert_same_rows(found, expected):
 
 def assert_compiles_as_mllib(model, frame, *, wholly=False):
     """Returns MLlib's frame."""
-    expected = by_mllib(model, frame)
-    if not is_remote(frame.sparkSession):
-        found = compiled(model, frame)
-        assert is_compiled(found) or not wholly, plan_of(found)
-        assert_same_rows(found, expected)
+    expected, found = by_mllib(model, frame), compiled(model, frame)
+    assert not wholly or is_compiled(found), plan_of(found)
+    assert_same_rows(found, expected)
     return expected
 
 

@@ -55,7 +55,9 @@ def feature_model(
         from spark_dist.bridge.connect.models import load_model
 
         with activated(spark):
-            return estimator._copyValues(load_model(estimator, model_class, saved(), spark))
+            model = estimator._copyValues(load_model(estimator, model_class, saved(), spark))
+        remember_fitted(model, fitted)
+        return model
     estimator._transfer_params_to_java()
     if is_loaded(type(fitted)):
         java_model = loading.load_model(estimator, model_class, saved())

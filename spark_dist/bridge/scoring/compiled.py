@@ -1,8 +1,8 @@
 """`transform`, with each run of known stages compiled into Java."""
 
+import contextlib
 import contextvars
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 
 from py4j.protocol import Py4JError
 from pyspark.ml import PipelineModel, Transformer
@@ -51,7 +51,7 @@ def transform_stage(stage: Transformer, frame: DataFrame, uncompiled: Transform)
 
 def transform_stock(stock: Transformer, frame: DataFrame) -> DataFrame:
     """`stock.transform(frame)` for one of MLlib's classes, compiled with or without `install`."""
-    return transform_stage(stock, frame, partial(_without_compiling, stock.transform))
+    return transform_stage(stock, frame, _uncompiled()(stock.transform))
 
 
 def scoring_jar(frame: DataFrame) -> Helpers | None:
@@ -68,8 +68,13 @@ def scoring_jar(frame: DataFrame) -> Helpers | None:
 
 
 def _planner(frame: DataFrame, stages: Sequence[Transformer]) -> Planner | None:
-    if _is_off.get() or not isinstance(frame, DataFrame) or is_remote(frame.sparkSession):
+    if _is_off.get() or not isinstance(frame, DataFrame):
         return None
+    if is_remote(frame.sparkSession):
+        from spark_dist.bridge.connect.compiling import remote_planner
+
+        with _uncompiled():
+            return remote_planner(frame, [one if _is_library(one) else None for one in stages])
     known = [one for one in stages if _is_library(one)]
     if known and is_worth_compiling(frame, known) and (jar := scoring_jar(frame)):
         return ClassicPlanner(frame, jar.new("Planner", java_frame(frame)))
@@ -100,8 +105,10 @@ def _is_known(stage: Transformer) -> bool:
 
 def _added(run: Run, stage: Transformer, uncompiled: Transform | None = None) -> bool:
     """Whether the run took the stage."""
+    transform = _uncompiled()(uncompiled or stage._transform)  # which the run may call later
     try:
-        run.add(stage, partial(_without_compiling, uncompiled or stage._transform))
+        with _uncompiled():  # a planner may probe the next stages too
+            run.add(stage, transform)
     except (InvalidParam, NeedsSpark, NotCompilable):
         return False
     except Py4JError:  # the stage refuses the frame again, unless this JVM only lacks a getter
@@ -109,9 +116,10 @@ def _added(run: Run, stage: Transformer, uncompiled: Transform | None = None) ->
     return True
 
 
-def _without_compiling(transform: Transform, frame: DataFrame) -> DataFrame:
+@contextlib.contextmanager
+def _uncompiled() -> Iterator[None]:
     token = _is_off.set(True)
     try:
-        return transform(frame)
+        yield
     finally:
         _is_off.reset(token)

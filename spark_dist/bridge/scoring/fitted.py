@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +10,10 @@ from py4j.java_gateway import JavaObject
 from pyspark.ml import linalg
 from pyspark.ml.common import _java2py
 from pyspark.ml.param import Params as Stage
+from pyspark.ml.wrapper import JavaParams
 
 from spark_dist.bridge.models import tree_tables
-from spark_dist.bridge.params import value_of
+from spark_dist.bridge.params import has_jvm, value_of
 from spark_dist.cluster.backends.classic.jvm import active_context, java_names
 from spark_dist.stages import Fitted, Params, Tables, registry, tables
 from spark_dist.stages.java import NotCompilable
@@ -45,14 +47,26 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
     if fitted is None or shape != _shape(stage):
         fitted_class = registry.find(params.class_name)
         assert fitted_class
-        read = _READERS.get(fitted_class.__name__, _from_getters)
-        remember_fitted(stage, fitted := read(fitted_class, vars(stage)["_java_obj"], params))
+        remember_fitted(stage, fitted := _read(fitted_class, cast(JavaParams, stage), params))
     return fitted
+
+
+def from_attributes(cls: type[Fitted], params: Params, get: Callable[[str], object]) -> Fitted:
+    """`get` gives each column of the model's saved row, by its name."""
+    return cls.from_tables(params, _LiveTables(get))
 
 
 def has_old_hash(hashing: JavaObject) -> bool:
     """Whether a `HashingTF` was saved by Spark 2."""
     return bool(hashing.hashFuncVersion() != _CURRENT_HASH)
+
+
+def _read(cls: type[Fitted], stage: JavaParams, params: Params) -> Fitted:
+    if has_jvm(stage):
+        return _READERS.get(cls.__name__, _from_getters)(cls, stage._java_obj, params)
+    from spark_dist.bridge.connect.fitted import remote_fitted
+
+    return remote_fitted(cls, stage, params, has_getters=cls.__name__ not in _READERS)
 
 
 def _shape(stage: Stage) -> str:
@@ -96,7 +110,7 @@ def _get(model: JavaObject, name: str) -> object:
 
 
 def _from_getters(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
-    return cls.from_tables(params, _LiveTables(partial(_get, model)))
+    return from_attributes(cls, params, partial(_get, model))
 
 
 def _hashing(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:

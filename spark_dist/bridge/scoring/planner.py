@@ -86,4 +86,5 @@ class Planner(Protocol):
     def labels(self, field: int) -> list[str]:
         """Those in its metadata."""
 
-    def scored(self, program: bytes, layout: Layout) -> DataFrame: ...
+    def scored(self, program: bytes, layout: Layout) -> DataFrame:
+        """Raises `NotCompilable` if the program cannot be sent."""

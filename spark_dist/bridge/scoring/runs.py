@@ -6,7 +6,7 @@ that it names, which is quick, and shows the new fields with their metadata, or 
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import pyarrow as pa
 from pyspark.ml import Transformer
@@ -38,6 +38,7 @@ class Run:
         self._places: dict[str, list[int]] = {}
         for place, column in enumerate(self._columns):
             self._places.setdefault(self._fold(column.name), []).append(place)
+        self._transforms: list[Transform] = []
         self.is_empty = True
 
     def add(self, stage: Transformer, transform: Transform) -> None:
@@ -72,6 +73,7 @@ class Run:
             else:
                 self._places[after[at]] = [len(self._columns)]
                 self._columns.append(column)
+        self._transforms.append(transform)
         self.is_empty &= not made
 
     def finish(self) -> DataFrame:
@@ -83,7 +85,10 @@ class Run:
         columns = [
             (one.number, *(compiled.outputs[one.step] if one.step else ())) for one in self._columns
         ]
-        return self._planner.scored(compiled.encoded, Layout(inputs, compiled.filter, columns))
+        try:
+            return self._planner.scored(compiled.encoded, Layout(inputs, compiled.filter, columns))
+        except NotCompilable:
+            return reduce(lambda frame, transform: transform(frame), self._transforms, self._frame)
 
     def _probe(
         self, stage: Transformer, transform: Transform, places: list[int]
