@@ -30,7 +30,7 @@ import spark_dist.scoring.Values;
  *
  * <p>Its uid is the hash of a cached artifact that describes a run, or else `PROBE`.
  */
-@SuppressWarnings({"rawtypes", "unchecked"}) // Janino infers no type arguments
+@SuppressWarnings({"rawtypes", "unchecked", "cast"}) // Janino infers no type arguments
 public final class Scoring extends Transformer {
   private static final String PROBE = "probe";
   // The server analyzes a frame anew for each action. Its plans are equal if they share a broadcast.
