@@ -26,7 +26,7 @@ public final class Vec implements Output {
       stored = (ArrayData) given;
       isSparse = false;
       for (int at = 0; at < stored.numElements(); at++) {
-        if (stored.isNullAt(at)) throw new Invalid("holds a null", 0);
+        if (stored.isNullAt(at)) throw new Invalid("holds a null at index " + at, 0);
       }
     } else {
       InternalRow struct = (InternalRow) given;
