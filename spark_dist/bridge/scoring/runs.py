@@ -93,6 +93,8 @@ class Run:
         is_whole = all(at in made for at in range(len(before), len(after)))
         if after[: len(before)] != before or not is_whole or len(set(after)) < len(after):
             raise NotCompilable("it makes other columns than its steps do")
+        if any(name in self._places for name in after[len(before) :]):  # which no Param names
+            raise NotCompilable("it makes a column that exists")
         outputs = [steps[one.name] for one in made.values()]
         for source in needed(outputs, self._program):
             if isinstance(source, Field) and source.number == _ABSENT:
