@@ -13,7 +13,9 @@ from spark_dist.algorithms.isolation.forest import Forest
 from spark_dist.algorithms.isolation.model import IsolationModel
 from spark_dist.bridge.native import params as declare
 from spark_dist.bridge.native.base import Native, NativeEstimator, NativeModel
-from spark_dist.bridge.scoring.anomalies import score_column
+from spark_dist.bridge.scoring.anomalies import plain_features
+from spark_dist.bridge.scoring.batches import batch_column
+from spark_dist.bridge.scoring.compiled import scoring_jar, transform_stage
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import require_new_columns
 from spark_dist.cluster.report import FitReport
@@ -80,8 +82,27 @@ class IsolationForestModel(_IsolationForestParams, NativeModel):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         self._check_unchanged()
         self._check_outputs(dataset)
-        name = self.getScoreCol() or f"{self.uid}_score"
-        scored = dataset.withColumn(name, score_column(self.forest, dataset, self._features()))
+        features = self._features()
+        if isinstance(features, tuple) and len(features) != (width := self.forest.width):
+            count = len(features)
+            raise SettingError(f"featuresCols has {count} columns, but the model has {width}")
+        names, helpers = plain_features(dataset, features, self.uid)
+        if not scoring_jar(dataset):
+            return self._transform_in_batches(dataset)
+        twin = self._copyValues(IsolationForestModel()._resetUid(self.uid))  # of no subclass
+        twin._fitted, twin.facts = self._fitted, self.facts
+        if isinstance(features, tuple):
+            twin.setFeaturesCols(names)
+        else:
+            twin.setFeaturesCol(*names)
+        frame = dataset.withColumns(helpers) if helpers else dataset
+        scored = transform_stage(twin, frame, twin._transform_in_batches)
+        return scored.drop(*helpers) if helpers else scored
+
+    def _transform_in_batches(self, dataset: DataFrame) -> DataFrame:
+        name, forest = self.getScoreCol() or f"{self.uid}_score", self.forest
+        scores = batch_column(dataset, self._features(), forest.width, forest.scores)
+        scored = dataset.withColumn(name, scores)
         if self.getPredictionCol():
             is_anomaly = F.col(quote(name)) > self.getThreshold()
             scored = scored.withColumn(self.getPredictionCol(), is_anomaly.cast("double"))

@@ -1,6 +1,5 @@
 """Accelerated estimators of `pyspark.ml.clustering`, and DBSCAN."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,8 +7,9 @@ from typing import Any
 
 from py4j.java_gateway import JavaObject
 from pyspark.ml import clustering as mllib
+from pyspark.ml.linalg import DenseVector, Vector
 from pyspark.ml.wrapper import JavaModel
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from spark_dist.algorithms import kmeans
 from spark_dist.algorithms.kmeans import bisecting
@@ -26,7 +26,8 @@ from spark_dist.bridge.native import params as declare
 from spark_dist.bridge.native.base import Native, NativeEstimator, NativeModel
 from spark_dist.bridge.params import plain_params
 from spark_dist.bridge.registry import Spec
-from spark_dist.bridge.scoring import extra_columns, nearest_center
+from spark_dist.bridge.scoring import extra_columns, mixtures, nearest_center
+from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
 from spark_dist.bridge.scoring.extra_columns import HasDistanceCol, HasLogDensityCol
 from spark_dist.bridge.warm_start import HasInitialModel
 from spark_dist.cluster.backends.classic.jvm import java_array
@@ -65,10 +66,7 @@ class KMeansModel(SummarizedModel, HasDistanceCol, mllib.KMeansModel):
     def _java_summary(
         self, stock: "KMeansModel", inputs: Inputs, result: kmeans.KMeansModel
     ) -> JavaObject:
-        if stock.getK() >= nearest_center.MIN_CENTERS:
-            predictions = nearest_center.predict(self._stock(inputs.renamed), inputs.frame)
-        else:
-            predictions = self._predictions(stock, inputs)
+        predictions = self._predictions(stock, inputs)
         facts = result.iterations, result.cost
         return summaries.of_clustering("KMeansSummary", predictions, stock, result.sizes, *facts)
 
@@ -123,7 +121,7 @@ class BisectingKMeansModel(SummarizedModel, HasDistanceCol, mllib.BisectingKMean
 
     def _score(self, stock: JavaModel, frame: DataFrame) -> DataFrame:
         assert isinstance(stock, mllib.BisectingKMeansModel)
-        scored, name = stock.transform(frame), self.getDistanceCol()
+        scored, name = transform_stock(stock, frame), self.getDistanceCol()
         return extra_columns.with_distances(stock, scored, name) if name else scored
 
     def _java_summary(
@@ -158,13 +156,30 @@ class BisectingKMeans(AcceleratedEstimator, HasDistanceCol, mllib.BisectingKMean
 
 
 class GaussianMixtureModel(SummarizedModel, HasLogDensityCol, mllib.GaussianMixtureModel):
-    """MLlib's model, with `fitReport` and `logDensityCol`."""
+    """MLlib's model, with `fitReport` and `logDensityCol`, and scored in logarithms."""
 
     takes_arrays = True
 
-    def _score(self, stock: Any, frame: DataFrame) -> DataFrame:
-        scored, name = stock.transform(frame), self.getLogDensityCol()
-        return extra_columns.with_log_densities(stock, scored, name) if name else scored
+    def predict(self, value: Vector) -> int:
+        """The likeliest component of one row."""
+        return int(self.predictProbability(value).toArray().argmax())
+
+    def predictProbability(self, value: Vector) -> Vector:
+        """Each component's probability for one row."""
+        if not mixtures.uses_logarithms(self, SparkSession.active()):
+            return mllib.GaussianMixtureModel.predictProbability(self, value)
+        return DenseVector(mixtures.probabilities(mixtures.numbers_of(self), value))
+
+    def _score(self, stock: JavaModel, frame: DataFrame) -> DataFrame:
+        assert isinstance(stock, mllib.GaussianMixtureModel)
+        name = self.getLogDensityCol()
+        if not (name or mixtures.uses_logarithms(self, frame.sparkSession)):
+            return transform_stock(stock, frame)
+
+        def in_batches(rows: DataFrame) -> DataFrame:
+            return mixtures.transform_in_batches(stock, rows, mixtures.numbers_of(self), name)
+
+        return in_batches(frame) if name else transform_stage(stock, frame, in_batches)
 
     def _java_summary(
         self,
@@ -195,25 +210,13 @@ class GaussianMixture(
             self.getK(), self.getMaxIter(), self.getTol(), self.getSeed(), self._initial_mixture()
         )
 
-    def _model(
-        self, result: gaussian_mixture.GaussianMixtureModel, dataset: DataFrame
-    ) -> AcceleratedModel:
-        if result.vanishing > 0.01:
-            warnings.warn(
-                f"for {result.vanishing:.0%} of the rows every Gaussian's density is below 2e-16. "
-                "The fit is sound, but MLlib's transform cannot tell the Gaussians apart there. "
-                "Scale the features down, or use fewer.",
-                stacklevel=2,
-            )
-        return super()._model(result, dataset)
-
     def _java_model(
         self, result: gaussian_mixture.GaussianMixtureModel, params: Params
     ) -> JavaObject:
         ml = java.spark_package().ml
         gaussian = ml.stat.distribution.MultivariateGaussian
         gaussians = [
-            gaussian(java.vector(mean), java.matrix(spread))
+            gaussian(java.vector(mean), java.matrix(spread, by_rows=result.in_logarithms))
             for mean, spread in zip(result.means, result.symmetric_covariances, strict=True)
         ]
         return ml.clustering.GaussianMixtureModel(

@@ -115,6 +115,7 @@ class GeneralizedLinearRegressionModel(PredictiveModel, mllib.GeneralizedLinearR
         inputs: Inputs,
         result: fitted.GeneralizedLinearModel,
     ) -> JavaObject:
+        stock._name_outputs("predictionCol")
         return java.spark_package().ml.regression.GeneralizedLinearRegressionTrainingSummary(
             java_frame(inputs.frame),
             stock._java_obj,

@@ -13,7 +13,16 @@ from collections.abc import Callable
 from typing import Any
 
 from pyspark import SparkContext
-from pyspark.ml import Pipeline, PipelineModel, classification, evaluation, stat, tuning, util
+from pyspark.ml import (
+    Pipeline,
+    PipelineModel,
+    classification,
+    evaluation,
+    regression,
+    stat,
+    tuning,
+    util,
+)
 from pyspark.ml.wrapper import JavaEstimator, JavaTransformer
 
 from spark_dist.accelerate import evaluations, fits, mismatch, transforms
@@ -39,6 +48,14 @@ def _import_meanwhile(original: Callable[..., object], *args: object, **kwargs: 
         thread.join()
 
 
+_SUMMARIZED = (
+    classification.LinearSVCModel,
+    classification.LogisticRegressionModel,
+    classification.MultilayerPerceptronClassificationModel,
+    classification.RandomForestClassificationModel,
+    regression.GeneralizedLinearRegressionModel,
+    regression.LinearRegressionModel,
+)
 # A class, its method, what replaces that, and the activity that its time counts as.
 _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (SparkContext, "_do_init", _import_meanwhile, "starting Spark"),
@@ -48,8 +65,10 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (tuning.TrainValidationSplit, "_fit", fits.fit_several, "fitting"),
     (classification.OneVsRest, "_fit", fits.fit_several, "fitting"),
     (JavaTransformer, "_transform", transforms.transform_one, "planning transforms"),
+    (classification.OneVsRestModel, "_transform", transforms.transform_one, "planning transforms"),
     (PipelineModel, "_transform", transforms.transform_all, "planning transforms"),
     (evaluation.JavaEvaluator, "_evaluate", evaluations.evaluate, "evaluating"),
+    *((model, "evaluate", transforms.evaluate, "evaluating") for model in _SUMMARIZED),
     (stat.Correlation, "corr", evaluations.correlate, "evaluating"),
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),
     (util.JavaMLWriter, "save", _unchanged, "saving models"),

@@ -295,6 +295,7 @@ class AcceleratedEstimator(Trainable, DistributionParams):
             model._java_obj.clear(model._java_obj.getParam(name))
         model._transfer_params_to_java()
         model._remember_inputs(dataset)
+        model._adopt_summary(fitted, frame)
         seconds = {"fit": time.perf_counter() - start}
         model.fitReport = FitReport("mllib", reason=reason, seconds=seconds)
         return model._published()

@@ -17,11 +17,13 @@ from spark_dist.bridge.inputs import Inputs, helper_column
 from spark_dist.bridge.models import java, summaries
 from spark_dist.bridge.params import (
     EXTRA_COLUMNS,
+    PYTHON_PARAMS,
     HasFeaturesCols,
     as_class,
     extras_of,
     has_jvm,
     java_twin,
+    value_of,
 )
 from spark_dist.bridge.persistence import input_schema
 from spark_dist.bridge.persistence.containers import JvmWriter
@@ -32,18 +34,21 @@ from spark_dist.bridge.persistence.conversions import (
 )
 from spark_dist.bridge.persistence.converted_models import conversions_of
 from spark_dist.bridge.persistence.files import ModelReader, ModelWriter, saving, saving_container
+from spark_dist.bridge.scoring import evaluating
 from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
-from spark_dist.bridge.scoring.fitted import carry_fitted
-from spark_dist.bridge.stock_type import ModelType, stock_class, with_stock_type
+from spark_dist.bridge.scoring.fitted import carry_fitted, remember_fitted
+from spark_dist.bridge.stock_type import ModelType, own_class, stock_class, with_stock_type
 from spark_dist.cluster.backends.classic.jvm import java_frame
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.cluster.report import FitReport
+from spark_dist.stages import Fitted
 from spark_dist.utils.column_names import quote
 
 FITTED_STATE = (
     "fitReport",
     "summary",
     "_summary",
+    "_summary_predictions",
     "_conversions",
     "_paths",
     input_schema.ATTRIBUTE,
@@ -81,6 +86,9 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
     def _add_summary(self, dataset: DataFrame, result: object) -> None:
         """Called once the Params are in place, if the model has a training summary."""
 
+    def _adopt_summary(self, stock: JavaModel, frame: DataFrame) -> None:
+        """Called instead if MLlib fitted it, as `stock`, on this frame."""
+
     def _published(self) -> Any:
         """The model as users get it: of MLlib's exact type, unless an added Param is set."""
         # A Connect client of pyspark 4.0 asks the server for the summary, which has none.
@@ -92,7 +100,12 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
 
     def _transform_by_stock(self, dataset: DataFrame) -> DataFrame:
         inputs = self._inputs(dataset)
-        scored = self._score(self._stock(inputs.renamed), inputs.frame)
+        score = functools.partial(self._score, stock := self._stock(inputs.renamed))
+        if inputs.renamed and (columns := self._extra_columns()):  # which can now be compiled
+            carry_fitted(self, twin := as_class(stock, own_class(self))._set(**columns))
+            scored = transform_stage(twin, inputs.frame, score)
+        else:
+            scored = score(inputs.frame)
         return scored.drop(*inputs.renamed.values()) if inputs.renamed else scored
 
     def _score(self, stock: JavaModel, frame: DataFrame) -> DataFrame:
@@ -187,6 +200,8 @@ class SummarizedModel(AcceleratedModel):
             for param, column in inputs.renamed.items():
                 twin._set_column(param, column)
             self._java_obj.setSummary(java.some(self._java_summary(twin, inputs, result)))
+            compiled = functools.partial(twin._compiled_predictions, inputs.frame, result)
+            self._summary_predictions = functools.cache(compiled)
         else:
             self._summary = _remote_summary(self._stock(inputs.renamed), inputs, result)
         # A few of pyspark's models have a method where the others have a property. Both work here.
@@ -194,6 +209,26 @@ class SummarizedModel(AcceleratedModel):
             summary = vars(self)["summary"] = vars(self).get("_summary") or method(self)
             kind: type = type(summary)
             summary.__class__ = _callable(kind)
+
+    def _adopt_summary(self, stock: JavaModel, frame: DataFrame) -> None:
+        outputs = ("predictionCol", "probabilityCol", "rawPredictionCol")
+        if has_jvm(self) and "" not in (value_of(stock, name) for name in outputs):
+            compiled = functools.partial(transform_stock, stock, frame)
+            self._summary_predictions = functools.cache(compiled)
+
+    def _call_java(self, name: str, *args: object) -> Any:
+        found = JavaModel._call_java(self, name, *args)  # type: ignore[arg-type]
+        # Compiling would take longer than a small fit, and few programs read the predictions.
+        if name == "summary" and "_summary_predictions" in vars(self):
+            summaries.score_on_first_use(found, self._summary_predictions)
+        return found
+
+    def _compiled_predictions(self, frame: DataFrame, result: object) -> DataFrame:
+        """What `_predictions` gave. `self` is the summary's own copy of the model."""
+        self._paramMap = {p: v for p, v in self._paramMap.items() if p.name not in PYTHON_PARAMS}
+        if isinstance(result, Fitted):
+            remember_fitted(self, result)
+        return AcceleratedModel._transform(self, frame)
 
     @property
     def hasSummary(self) -> bool:
@@ -205,13 +240,17 @@ class SummarizedModel(AcceleratedModel):
         return vars(self).get("summary") or vars(self).get("_summary") or super().summary  # type: ignore[misc]
 
     def _predictions(self, stock: "SummarizedModel", inputs: Inputs, *outputs: str) -> DataFrame:
-        """The frame for a summary. Output columns that were turned off get names."""
-        for param in outputs:
-            if not stock.getOrDefault(param):
-                stock._set_column(param, helper_column(self, param))
+        """The frame with which a summary starts, which is MLlib's."""
+        stock._name_outputs(*outputs)
         return DataFrame(
             stock._java_obj.transform(java_frame(inputs.frame)), inputs.frame.sparkSession
         )
+
+    def _name_outputs(self, *params: str) -> None:
+        """Gives names to those that were turned off."""
+        for param in params:
+            if not self.getOrDefault(param):
+                self._set_column(param, helper_column(self, param))
 
     def _set_column(self, param: str, column: str) -> None:
         self._set(**{param: column})
@@ -247,4 +286,7 @@ class PredictiveModel(SummarizedModel):
         if not isinstance(dataset, DataFrame):
             raise TypeError(f"dataset must be a DataFrame, not {type(dataset).__name__}")
         inputs = self._labeled(dataset)
-        return self._stock(inputs.renamed).evaluate(inputs.frame)
+        stock = self._stock(inputs.renamed)
+        summary = evaluating.evaluate(stock, inputs.frame, stock.evaluate)
+        carry_fitted(stock, self)
+        return summary

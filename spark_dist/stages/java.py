@@ -14,6 +14,9 @@ from spark_dist.utils.saved_format import sparse_overhead
 Value: TypeAlias = "bool | int | float | str | bytes | np.ndarray | Sequence[Value] | None"
 """An argument of a kernel's constructor. An array is flattened, and a sequence is an `Object[]`."""
 
+MOST_TABLE_BYTES = 1 << 27
+"""The driver holds several copies of a model's tables while it compiles them."""
+
 
 class NotCompilable(Exception):
     """Compiled scoring lacks a stage or an input, and leaves it to the stage's `transform`."""
@@ -36,6 +39,11 @@ class Code(Protocol):
 
     def add(self, statement: str) -> None:
         """Runs a statement before the step's result is computed."""
+
+
+def require_small(nbytes: int) -> None:
+    if nbytes > MOST_TABLE_BYTES:
+        raise NotCompilable("its tables are too large")
 
 
 def literal(flag: bool) -> str:

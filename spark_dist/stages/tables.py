@@ -113,9 +113,10 @@ def vectors(rows: np.ndarray, package: str = "ml") -> "pa.Array":
     return pa.StructArray.from_arrays([*parts, values], fields=fields)
 
 
-def matrix(values: np.ndarray, package: str = "ml") -> "pa.Array":
-    """One dense matrix, stored by columns."""
-    return _struct(_matrix_type(package), 1, *values.shape, None, None, values.ravel("F"), False)
+def matrix(values: np.ndarray, package: str = "ml", *, by_rows: bool = False) -> "pa.Array":
+    """One dense matrix."""
+    stored = values.ravel("C" if by_rows else "F")
+    return _struct(_matrix_type(package), 1, *values.shape, None, None, stored, by_rows)
 
 
 def compressed_matrix(values: np.ndarray) -> "pa.Array":

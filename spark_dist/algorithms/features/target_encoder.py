@@ -20,6 +20,7 @@ from spark_dist.stages import FeatureStage, Input, Params, Read, Schema, Tables,
 from spark_dist.stages.columns import Attributes, numbers
 from spark_dist.stages.fitted import not_numeric
 from spark_dist.stages.inputs import for_each
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import require
 from spark_dist.stages.steps import Cells, InvalidValue, Operation, Step, refuse
 
@@ -39,7 +40,6 @@ class TargetEncoderModel(FeatureStage):
     """
 
     by_column: tuple[np.ndarray, ...]
-    compiles = False
 
     @classmethod
     def declare(cls, params: Params, schema: Schema) -> None:
@@ -178,6 +178,10 @@ class Encode(Operation[Numbers]):
         if not self.keeps_unseen:
             refuse(positions < 0, words)
         return numbers(self.encodings[positions])
+
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = code.kernel("Encodings", self.categories + 0.0, self.encodings)  # 0.0 for -0.0
+        return f"{kernel}.of({inputs[0]}, {literal(self.keeps_unseen)})"
 
     def describe(self, *inputs: Attributes) -> Attributes:
         """MLlib calls the output categorical, with a value for each distinct encoding."""

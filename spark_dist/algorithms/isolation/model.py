@@ -10,6 +10,7 @@ from spark_dist.algorithms.isolation.forest import Forest, Tree
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register, tables
 from spark_dist.stages.columns import numbers
+from spark_dist.stages.java import Code, literal
 from spark_dist.stages.operations import Exceeds, finite
 
 
@@ -21,7 +22,6 @@ class IsolationModel(Model):
     trees: Sequence[Tree]
     width: int
     threshold: float
-    compiles = False
 
     @functools.cached_property
     def forest(self) -> Forest:
@@ -49,19 +49,34 @@ class IsolationModel(Model):
         return Tables({"trees": table}, {"facts": facts})
 
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
-        score = AnomalyScore(self.forest).of(features)
+        plain = [read(name, "number") for name in params.texts("featuresCols")]
+        score = AnomalyScore(self.forest).of(features, *plain)
         return {"scoreCol": score, "predictionCol": Exceeds(params.number("threshold")).of(score)}
 
 
 @dataclass(frozen=True)
 class AnomalyScore(Operation[Vectors]):
-    """Each row's score in a forest."""
+    """Each row's score in a forest. Any further inputs are its features, for errors to name."""
 
     forest: Forest
     kind = "number"
 
     def apply(self, *columns: Vectors) -> Numbers:
         return numbers(self.forest.scores(finite(columns[0].matrix)))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        forest = self.forest
+        places = forest.roots, forest.next, forest.features, forest.columns, forest.slots
+        kernel = code.kernel(
+            "Isolation",
+            int(forest.width),
+            int(forest.heights.max()),
+            *(one.astype(np.int32) for one in places),
+            forest.thresholds,
+            forest.lengths,
+        )
+        walk = code.buffer("Isolation.Walk")
+        return f"{kernel}.score({inputs[0]}, {literal(len(inputs) > 1)}, {walk})"
 
     def prepare(self) -> None:
         self.forest.scores(np.zeros((1, self.forest.width)))

@@ -36,6 +36,7 @@ from spark_dist.engines.matrix import HostMatrix, as_dense
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register, tables
 from spark_dist.stages.columns import numbers
+from spark_dist.stages.java import Code
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
 _EPSILON, _TINY = np.finfo(float).eps, np.finfo(float).tiny
@@ -56,7 +57,6 @@ class BisectingKMeansModel(Model):
     node_sizes: np.ndarray
     node_costs: np.ndarray
     iterations: int = 0
-    compiles = False
 
     @property
     def feature_count(self) -> int:
@@ -148,6 +148,13 @@ class NearerChild(Operation[Vectors]):
         rows = measurable(columns[0].matrix, self.cosine)
         found = list(map(self._walk, pieces_of(rows, len(self.children))))
         return numbers(self.labels[np.concatenate(found)])
+
+    def java(self, code: Code, *inputs: str) -> str:
+        centers = as_dense(self.centers).astype(float, copy=False)
+        nodes = self.children.astype(np.int32), self.labels.astype(np.int32)
+        points = normalized(centers) if self.cosine else centers
+        kernel = code.kernel("ClusterTree", points, *nodes, self.cosine)
+        return f"{kernel}.leaf({inputs[0]}, {code.buffer()})"
 
     def _walk(self, rows: HostMatrix) -> np.ndarray:
         normals, offsets, plane_of = self._planes

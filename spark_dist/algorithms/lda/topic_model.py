@@ -16,6 +16,7 @@ from spark_dist.engines.matrix import HostMatrix, arrays_of
 from spark_dist.engines.tables import Vectors
 from spark_dist.errors import DataError, UnsupportedError
 from spark_dist.stages import FeatureStage, Input, Model, Read, Schema, Tables, register, tables
+from spark_dist.stages.java import Code, require_small
 from spark_dist.stages.params import Params, require
 from spark_dist.stages.steps import Operation, Source, Step, matrix_of, refuse
 
@@ -48,7 +49,6 @@ class TopicModel(Model, FeatureStage):
     eta: float
     gamma_shape: float = GAMMA_SHAPE
     honoured = ("keepLastCheckpoint",)  # only EM reads it
-    compiles = False
 
     @property
     def feature_count(self) -> int:
@@ -111,8 +111,12 @@ class TopicModel(Model, FeatureStage):
         return self.topics.sum(axis=0)
 
     @functools.cached_property
-    def _start(self) -> np.ndarray:
+    def start(self) -> np.ndarray:
         return initial_gamma(len(self.alpha), self.gamma_shape)
+
+    @property
+    def term_weights(self) -> np.ndarray:
+        return Inference(self.topics, self.totals, self.alpha, self.start).weights
 
     def topic_distributions(
         self, counts: TermCounts | np.ndarray, make: MakeInference = Inference
@@ -132,7 +136,7 @@ class TopicModel(Model, FeatureStage):
     ) -> tuple[np.ndarray, Documents, Inference]:
         """The terms that occur, the documents renumbered to those, and inference over them."""
         terms, indices = np.unique(documents.indices, return_inverse=True)
-        inference = make(self.topics[terms], self.totals, self.alpha, self._start)
+        inference = make(self.topics[terms], self.totals, self.alpha, self.start)
         return terms, documents._replace(indices=indices), inference
 
     def pieces(self, counts: TermCounts | np.ndarray) -> Iterator[Documents]:
@@ -158,6 +162,12 @@ class InferTopics(Operation[Vectors]):
         counts = _counts_of(columns[0])
         make = host_inference(int(np.count_nonzero(arrays_of(counts)[0])) * self.dense_width)
         return Vectors.of(self.model.topic_distributions(counts, make))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        model = self.model
+        require_small(model.topics.nbytes)
+        kernel = code.kernel("Topics", model.term_weights, model.alpha, model.start)
+        return f"{kernel}.shares({inputs[0]}, {code.buffer('Topics.Document')}, {code.buffer()})"
 
     @property
     def dense_width(self) -> int:

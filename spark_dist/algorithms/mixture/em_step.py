@@ -1,6 +1,5 @@
 """One step of expectation-maximization (EM) for a Gaussian mixture."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -29,7 +28,7 @@ def _suits_float32(mixture: GaussianMixtureModel) -> bool:
 
 
 def cluster_sizes(rows: Rows, group: Group, mixture: GaussianMixtureModel) -> np.ndarray:
-    """The number of rows that MLlib's model assigns to each component, whatever their weights."""
+    """The number of rows whose likeliest component each one is, whatever their weights."""
     engine, xp = rows.engine, rows.engine.xp
     host = from_rank_zero(group, mixture.log_densities() if group.rank == 0 else None)
     assert host is not None
@@ -38,9 +37,7 @@ def cluster_sizes(rows: Rows, group: Group, mixture: GaussianMixtureModel) -> np
 
     def add(block: Block, counts: Array) -> None:
         for some, x in dense_chunks(engine, block.features, k):
-            logs = densities.by_component(engine, x)
-            # MLlib adds epsilon to each density, so where all of them vanish the first one wins.
-            nearest = (xp.exp(logs.clip(min=-700, max=700)) + EPSILON).argmax(axis=0)
+            nearest = densities.by_component(engine, x).argmax(axis=0)
             engine.add_at(counts, nearest, xp.ones_like(block.weight[some]))
 
     counts = rows.accumulate(k, add)
@@ -75,7 +72,6 @@ def em_step(
         shares = xp.exp((logs - top).clip(min=-700))
         sums = shares.sum(axis=0)
         totals[0] += weight @ (top + xp.log(sums))
-        totals[1] += weight[top < math.log(EPSILON)].sum()
         for j in range(k):
             some = engine.positions(shares[j] > _MIN_RESPONSIBILITY[dtype])
             own = (shares[j] * weight / sums)[some]
@@ -90,7 +86,7 @@ def em_step(
         for some, x in dense_chunks(engine, block.features, k):
             add_some(x, block.weight[some], *sums)
 
-    shapes = [(2,), (k,), (k, width), (k, width, width)]
+    shapes = [(1,), (k,), (k, width), (k, width, width)]
     totals, masses, firsts, seconds = sum_over_rows(rows, group, shapes, add)
     if not np.isfinite(totals).all():
         raise DataError("the features are so far apart that their densities overflow")
@@ -99,7 +95,6 @@ def em_step(
         updated,
         log_likelihood=float(totals[0]),
         iterations=mixture.iterations + 1,
-        vanishing=totals[1] / weight,
         use_fp32=use_fp32,
     ), weight
 

@@ -1,8 +1,9 @@
 """The fitted Gaussian mixture, and its densities."""
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -11,7 +12,8 @@ from spark_dist.engines import Array, Engine, Matrix, create_engine
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register, tables
 from spark_dist.stages.columns import numbers
-from spark_dist.stages.operations import Largest
+from spark_dist.stages.java import Code
+from spark_dist.stages.operations import Largest, Link
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -21,9 +23,12 @@ EPSILON = float(np.finfo(float).eps)
 class GaussianMixtureModel(Model):
     """A Gaussian mixture by component, after some EM steps.
 
-    `log_likelihood` is the weighted sum before the last update, as in MLlib. `vanishing` is the
-    share of the weight for which every component's density underflows in MLlib's `transform`.
-    `use_fp32` says that the last step was in float32. `sizes` count each component's rows.
+    `log_likelihood` is the weighted sum before the last update, as in MLlib. `use_fp32` says that
+    the last step was in float32. `sizes` count each component's rows.
+
+    MLlib's scores cannot tell components apart where all densities are tiny, so a mixture that
+    spark_dist fitted is scored `in_logarithms`. Its covariances are stored by rows to record that.
+    MLlib stores them by columns, and keeps either form wherever it copies, saves or loads a model.
     """
 
     weights: np.ndarray
@@ -31,10 +36,10 @@ class GaussianMixtureModel(Model):
     covariances: np.ndarray
     log_likelihood: float = -np.finfo(float).max
     iterations: int = 0
-    vanishing: float = 0.0
     use_fp32: bool = False
     sizes: np.ndarray = field(default_factory=lambda: np.empty(0))
-    compiles = False
+    in_logarithms: bool = True
+    given_densities: "LogDensities | None" = None
 
     @property
     def feature_count(self) -> int:
@@ -49,12 +54,14 @@ class GaussianMixtureModel(Model):
         row = saved.row()
         means = np.stack([tables.vector_of(one) for one in row["mus"].values])
         covariances = np.stack([tables.dense_matrix_of(one) for one in row["sigmas"].values])
-        return cls(tables.list_of(row["weights"]), means, covariances)
+        by_rows = row["sigmas"].values[0]["isTransposed"].as_py()
+        return cls(tables.list_of(row["weights"]), means, covariances, in_logarithms=by_rows)
 
     def to_tables(self, params: Params) -> Tables:
         import pyarrow as pa
 
-        sigmas = [tables.matrix(one, "mllib") for one in self.symmetric_covariances]
+        by_rows, covariances = self.in_logarithms, self.symmetric_covariances
+        sigmas = [tables.matrix(one, "mllib", by_rows=by_rows) for one in covariances]
         return Tables.of_row(
             weights=tables.listed(self.weights),
             mus=tables.listed(tables.vectors(self.means, "mllib")),
@@ -62,14 +69,21 @@ class GaussianMixtureModel(Model):
         )
 
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
-        logs = self.log_densities().of(features)
-        shares = Responsibilities().of(logs)
+        logs = self.densities.of(features)
+        shares = (Link("softmax") if self.in_logarithms else Responsibilities()).of(logs)
         cluster = Largest(kind="integer").of(shares)
         return {
             "probabilityCol": shares,
             "predictionCol": cluster,
             "logDensityCol": LogSum().of(logs),
         }
+
+    @functools.cached_property
+    def densities(self) -> "LogDensities":
+        """Those that score rows: the same before and after saving."""
+        if self.given_densities:
+            return self.given_densities
+        return replace(self, covariances=self.symmetric_covariances).log_densities()
 
     def log_densities(self) -> "LogDensities":
         """With a pseudo-inverse where a covariance is singular, as in MLlib."""
@@ -104,6 +118,11 @@ class LogDensities(Operation[Vectors]):
             found[some] = self.by_component(engine, x).T
         return Vectors.of(found)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        kernel = code.kernel("Gaussians", self.means, self.roots, self.constants)
+        buffers = ", ".join(code.buffer() for _ in range(3))
+        return f"{kernel}.logDensities({inputs[0]}, {buffers})"
+
     def by_component(self, engine: Engine, x: Array) -> Array:
         """A column for each row. This engine holds both the rows and the operation's numbers."""
         squares = engine.zeros(len(self.means) * len(x)).reshape(len(self.means), len(x))
@@ -120,6 +139,9 @@ class Responsibilities(Operation[Vectors]):
         densities = np.exp(columns[0].matrix) + EPSILON
         return Vectors.of(densities / densities.sum(axis=1, keepdims=True))
 
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Gaussians.responsibilities({inputs[0]}, {code.buffer()})"
+
 
 class LogSum(Operation[Vectors]):
     """The logarithm of a sum, from those of its terms."""
@@ -128,3 +150,6 @@ class LogSum(Operation[Vectors]):
 
     def apply(self, *columns: Vectors) -> Numbers:
         return numbers(logsumexp(columns[0].matrix, axis=1))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Links.logSum({inputs[0]})"

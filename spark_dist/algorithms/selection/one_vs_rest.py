@@ -2,13 +2,17 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from spark_dist.algorithms.base import ColumnMetadata
 from spark_dist.algorithms.distributed import Progress, silent
 from spark_dist.algorithms.learner import Learner
 from spark_dist.collective import Group
 from spark_dist.engines import Block, Rows
-from spark_dist.stages import Model, Params, Read, Source, Step, Tables, register
-from spark_dist.stages.concatenation import Concatenate
+from spark_dist.engines.tables import Numbers, Vectors
+from spark_dist.stages import Model, Operation, Params, Read, Source, Step, Tables, register
+from spark_dist.stages.columns import Attributes, numbers
+from spark_dist.stages.java import Code
 from spark_dist.stages.operations import Element, Largest
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
@@ -26,10 +30,13 @@ class Options:
 @register("OneVsRestModel")
 @dataclass(frozen=True)
 class OneVsRestModel(Model):
-    """A binary model and its Params for each class, from 0 to the largest label."""
+    """A binary model and its Params for each class, from 0 to the largest label.
+
+    The releases of pyspark whose `transform` is SQL predict no class whose score is NaN.
+    """
 
     members: tuple[tuple[Model, Params], ...]
-    compiles = False
+    skips_nan: bool = False
 
     @property
     def feature_count(self) -> int:
@@ -47,8 +54,38 @@ class OneVsRestModel(Model):
         each = (
             model.scores(own, features, read)["rawPredictionCol"] for model, own in self.members
         )
-        raw = Concatenate.columns([Element(-1).of(one) for one in each], "keep")
-        return {"rawPredictionCol": raw, "predictionCol": Largest().of(raw)}
+        raw = Stack().of(*(Element(-1).of(one) for one in each))
+        winner = LargestNumber() if self.skips_nan else Largest()
+        return {"rawPredictionCol": raw, "predictionCol": winner.of(raw)}
+
+
+class Stack(Operation[Numbers]):
+    """Numbers as a vector that is dense, however many are 0."""
+
+    def apply(self, *columns: Numbers) -> Vectors:
+        return Vectors.of(np.column_stack([one.values for one in columns]))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        code.add(f"{(out := code.buffer())}.dense({len(inputs)})")
+        for at, one in enumerate(inputs):
+            code.add(f"{out}.values[{at}] = {one}")
+        return out
+
+    def describe(self, *inputs: Attributes) -> Attributes:
+        return Attributes(len(inputs))
+
+
+class LargestNumber(Operation[Vectors]):
+    """The position of a dense vector's first largest element, or -1 if all are NaN or -inf."""
+
+    kind = "number"
+
+    def apply(self, *columns: Vectors) -> Numbers:
+        scores = np.fmax(columns[0].matrix, -np.inf)
+        return numbers(np.where(scores.max(axis=1) > -np.inf, scores.argmax(axis=1), -1))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Links.largestNumber({inputs[0]})"
 
 
 def fit(

@@ -10,6 +10,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.tables import Tokens, Vectors
 from spark_dist.stages import FeatureStage, Input, Params, Tables, register, tables
 from spark_dist.stages.dictionary import Dictionary
+from spark_dist.stages.java import Code, require_small
 from spark_dist.stages.params import require
 from spark_dist.stages.steps import Operation, Source, refuse_nulls
 
@@ -26,7 +27,6 @@ class Word2VecModel(FeatureStage):
     takes = "tokens"
     reads_metadata = False
     honoured = ("seed",)
-    compiles = False
 
     @classmethod
     def check(cls, params: Params) -> None:
@@ -73,6 +73,12 @@ class AverageWords(Operation[Tokens]):
             return Vectors.of(means)
         entries = np.broadcast_to(has_words[:, None], means.shape)
         return Vectors(means, column.is_null, sparse_below=1, entries=entries)
+
+    def java(self, code: Code, *inputs: str) -> str:
+        require_small(self.vectors.nbytes)
+        vectors = self.vectors.astype(np.float32, copy=False)
+        kernel = code.kernel("WordVectors", vectors, self.dense_width)
+        return f"{kernel}.mean({inputs[0]}, {self.words.java(code)}, {code.buffer()})"
 
     @property
     def dense_width(self) -> int:

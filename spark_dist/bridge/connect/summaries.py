@@ -12,8 +12,10 @@ from pyspark.sql import DataFrame
 from scipy import stats
 
 from spark_dist.algorithms.linear.models import LinearRegressionModel
+from spark_dist.algorithms.mixture.model import GaussianMixtureModel
 from spark_dist.algorithms.selection.training_scores import TrainingScores
 from spark_dist.bridge.inputs import Inputs
+from spark_dist.bridge.scoring import mixtures
 from spark_dist.cluster.report import table
 from spark_dist.utils.column_names import quote
 
@@ -62,6 +64,8 @@ class ClusteringSummary(_Summary):
 
     @cached_property
     def predictions(self) -> DataFrame:
+        if isinstance(self._result, GaussianMixtureModel):
+            return mixtures.transform_in_batches(self._stock, self._inputs.frame, self._result)
         return self._stock.transform(self._inputs.frame)
 
     @property

@@ -31,7 +31,7 @@ from spark_dist.stages import Tables
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_CLASSES = ("Features", "Grids", "Summaries", "Trees")
+_PACKAGES = {"models": ("Features", "Grids", "Summaries", "Trees"), "contents": ("Contents",)}
 _lock = threading.Lock()
 _helpers: "weakref.WeakKeyDictionary[SparkContext, dict[str, JavaObject]]" = (
     weakref.WeakKeyDictionary()
@@ -39,13 +39,14 @@ _helpers: "weakref.WeakKeyDictionary[SparkContext, dict[str, JavaObject]]" = (
 
 
 def helper(name: str) -> JavaObject:
-    """An instance of a class of the Java package `models`. No jar is added for these."""
+    """An instance of a class of one of the driver's Java packages. No jar is added for these."""
     context = active_context()
+    package = next(one for one, names in _PACKAGES.items() if name in names)
     with _lock:
-        if context not in _helpers:
+        if name not in _helpers.setdefault(context, {}):
             try:
-                compiled = Helpers(context, "models")
-                _helpers[context] = {one: compiled.new(one) for one in _CLASSES}
+                compiled = Helpers(context, package)
+                _helpers[context] |= {one: compiled.new(one) for one in _PACKAGES[package]}
             except (Py4JError, OSError, TypeError) as error:
                 raise UnsupportedError(f"models cannot be built in this JVM: {error}") from error
         return _helpers[context][name]
@@ -76,8 +77,9 @@ def strings(values: "pa.Array") -> JavaObject:
     return helper("Features").strings(starts.astype("<i8").tobytes(), text.tobytes())
 
 
-def matrix(values: np.ndarray) -> JavaObject:
-    return to_java(DenseMatrix(values.shape[0], values.shape[1], values.ravel(order="F")))
+def matrix(values: np.ndarray, *, by_rows: bool = False) -> JavaObject:
+    height, width = values.shape
+    return to_java(DenseMatrix(height, width, values.ravel("C" if by_rows else "F"), by_rows))
 
 
 def old_vectors(rows: HostMatrix) -> JavaObject:

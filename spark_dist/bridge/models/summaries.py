@@ -4,7 +4,8 @@ Their constructors take the RDD of the predictions, which under adaptive executi
 upstream plan again. Linear regression's also scores every row.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,6 +25,12 @@ from spark_dist.cluster.backends.classic.jvm import (
 )
 from spark_dist.cluster.data.columns import Finder
 
+# The methods of a training summary that read its predictions. The fit gave it the other answers.
+_READING = (
+    *("predictions", "cluster", "probability", "residuals", "devianceResiduals"),
+    *("deviance", "nullDeviance", "dispersion", "aic"),
+)
+
 
 def of_classification(
     name: str, predictions: DataFrame, stock: Params, params: Sequence[str], history: ArrayLike
@@ -42,8 +49,23 @@ def of_classification(
     deferred = java_session(spark).internalCreateDataFrame(rows, needed.schema(), is_streaming)
     summary_class = getattr(java.spark_package().ml.classification, f"{name}TrainingSummaryImpl")
     summary = summary_class(deferred, *columns.values(), java.doubles(history))
-    helper.setFields(summary, {"predictions": java_frame(predictions)})
+    set_predictions(summary, predictions)
     return summary
+
+
+def set_predictions(summary: JavaObject, predictions: DataFrame) -> None:
+    java.helper("Summaries").setFields(summary, {"predictions": java_frame(predictions)})
+
+
+def score_on_first_use(summary: JavaObject, score: Callable[[], DataFrame]) -> None:
+    """Makes this reference to a summary replace its predictions before it reads them."""
+
+    def read(name: str, *arguments: object) -> object:
+        set_predictions(plain, score())
+        return getattr(plain, name)(*arguments)
+
+    plain = java.some(summary).get()  # another reference, which has no such methods
+    vars(summary).update({name: partial(read, name) for name in _READING})
 
 
 def set_training_scores(summary: JavaObject, scores: TrainingScores) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.classification import OneVsRestModel
+from pyspark.ml.clustering import GaussianMixtureModel
 from pyspark.ml.param import Params
 from pyspark.ml.pipeline import PipelineModelWriter
 from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel, _ValidatorParams
@@ -31,6 +32,7 @@ from spark_dist.bridge.persistence.files import (
     saving_container,
     with_extras,
 )
+from spark_dist.bridge.scoring.mixtures import is_fitted_here
 from spark_dist.bridge.stock_type import own_class, stock_class, with_stock_type
 from spark_dist.utils.saved_format import CONVERSIONS_MARK, PARAMS_MARK
 
@@ -51,7 +53,7 @@ def load(original: Callable[[MLReader, str], Any], reader: MLReader, path: str) 
     if not (
         saved.keys() & {"conversions", "stockType"} or "featuresCols" in saved.get("paramMap", ())
     ):
-        return loaded
+        return _unnested(loaded)
     conversions = conversions_from_json(saved.get("conversions", {}))
     return with_extras(_converting(loaded, conversions), saved["paramMap"])
 
@@ -67,6 +69,8 @@ def _own_classes() -> dict[type, type]:
 def _unnested(loaded: Any) -> Any:
     if isinstance(loaded, list):
         return [_unnested(one) for one in loaded]
+    if own_class(loaded) is GaussianMixtureModel and is_fitted_here(loaded):
+        return _converting(loaded, {})  # which scores it in logarithms
     if type(loaded) is PipelineModel and len(loaded.stages) == 2:
         first, model = loaded.stages
         if conversions := in_comment(first, CONVERSIONS_MARK):

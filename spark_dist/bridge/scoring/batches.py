@@ -47,6 +47,22 @@ def batch_column(
     return F.pandas_udf(scored, T.DoubleType())(inputs)  # type: ignore[call-overload]
 
 
+def batch_lists(
+    frame: DataFrame, features: str, width: int, score: Callable[[HostMatrix], np.ndarray]
+) -> Column:
+    """A column of arrays of doubles, which are the rows that `score` gives. NaN passes through."""
+    columns, checked = Columns(features), VersionChecked(score)
+
+    def scored(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+        for batch in batches:
+            rows = () if batch.empty else checked(batch_matrix(batch, width, columns))
+            yield pd.Series(list(rows), dtype=object)
+
+    function = F.pandas_udf(scored, T.ArrayType(T.DoubleType()))  # type: ignore[call-overload]
+    lists = function(feature_struct(frame, features))
+    return F.transform(lists, lambda one: F.coalesce(one, F.lit(np.nan)))  # pandas made it null
+
+
 def given_column(name: str, kind: stages.Kind, /, labels: object = None) -> stages.Field:
     """The `Read` of a model that scores a batch by itself."""
     return stages.Field(name, kind)

@@ -1,13 +1,12 @@
 """The optional output columns of clustering models: a distance, and a log density."""
 
 import numpy as np
-from pyspark.ml.clustering import BisectingKMeansModel, GaussianMixtureModel, KMeansModel
+from pyspark.ml.clustering import BisectingKMeansModel, KMeansModel
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_dist.algorithms.kmeans.model import CenterDistance
-from spark_dist.algorithms.mixture import model as mixture
 from spark_dist.bridge.params import P, value_of
 from spark_dist.bridge.scoring.batches import batch_column
 from spark_dist.cluster.data.columns import require_new_columns
@@ -64,18 +63,4 @@ def with_distances(
 
     clusters = F.col(quote(stock.getPredictionCol()))
     column = batch_column(scored, stock.getFeaturesCol(), centers.shape[1], score, clusters)
-    return scored.withColumn(name, column)
-
-
-def with_log_densities(stock: GaussianMixtureModel, scored: DataFrame, name: str) -> DataFrame:
-    require_new_columns(scored, name)
-    gaussians = stock.gaussians
-    means = np.array([one.mean.toArray() for one in gaussians])
-    covariances = np.array([one.cov.toArray() for one in gaussians])
-    logs = mixture.GaussianMixtureModel(np.array(stock.weights), means, covariances).log_densities()
-
-    def score(rows: HostMatrix) -> np.ndarray:
-        return mixture.LogSum().apply(logs.apply(Vectors.of(rows))).values
-
-    column = batch_column(scored, stock.getFeaturesCol(), means.shape[1], score)
     return scored.withColumn(name, column)

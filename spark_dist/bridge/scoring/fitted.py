@@ -1,20 +1,26 @@
 """The fitted class of one of pyspark's stages: as its fit left it, or else read from the JVM."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from py4j.java_gateway import JavaObject
-from pyspark.ml import linalg
+from pyspark.ml import classification, linalg
 from pyspark.ml.common import _java2py
 from pyspark.ml.param import Params as Stage
 
 from spark_dist.bridge.models import tree_tables
-from spark_dist.bridge.params import value_of
+from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
+from spark_dist.bridge.params import extras_of, plain_params, value_of
+from spark_dist.bridge.scoring import contents
 from spark_dist.cluster.backends.classic.jvm import active_context, java_names
-from spark_dist.stages import Fitted, Params, Tables, registry, tables
+from spark_dist.stages import Fitted, Model, Params, Tables, registry, tables
 from spark_dist.stages.java import NotCompilable
+
+ONE_VS_REST_HAS_UDFS = "udf" in vars(classification)
+"""Whether pyspark's `OneVsRestModel` scores in Python workers, and not in SQL."""
 
 _KNOWN = "_known_fitted"
 # A fitted class may have read these Params, and is read again if one of them changes.
@@ -31,6 +37,11 @@ def remember_fitted(model: Stage, fitted: Fitted) -> None:
     vars(model)[_KNOWN] = _shape(model), fitted
 
 
+def noted_fitted(model: Stage) -> Fitted | None:
+    shape, fitted = vars(model).get(_KNOWN, (None, None))
+    return fitted if shape == _shape(model) else None
+
+
 def carry_fitted(model: Stage, twin: Stage) -> None:
     """Gives the note to another wrapper of the same numbers."""
     if _KNOWN in vars(model):
@@ -41,8 +52,9 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
     """Raises `NotCompilable` if the JVM does not show the stage's numbers."""
     if isinstance(own := getattr(stage, "_fitted", None), Fitted):  # a model that MLlib lacks
         return own
-    shape, fitted = vars(stage).get(_KNOWN, (None, None))
-    if fitted is None or shape != _shape(stage):
+    if isinstance(stage, classification.OneVsRestModel):
+        return _one_vs_rest(stage, params)
+    if (fitted := noted_fitted(stage)) is None:
         fitted_class = registry.find(params.class_name)
         assert fitted_class
         read = _READERS.get(fitted_class.__name__, _from_getters)
@@ -123,6 +135,23 @@ def _kmeans(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
     return KMeansModel(np.array([one.toArray() for one in centers]))
 
 
+def _one_vs_rest(stage: classification.OneVsRestModel, params: Params) -> Fitted:
+    from spark_dist.algorithms.selection.one_vs_rest import OneVsRestModel
+
+    members = []
+    for one in stage.models:
+        is_stock = type(one).__module__ == classification.__name__ and not extras_of(one)
+        if not (is_stock and registry.find(type(one).__name__)) or overrides(one, TRANSFORM_HOOKS):
+            raise NotCompilable("one of its models is unknown")
+        own = replace(plain_params(one), version=params.version)
+        if own.text("featuresCol") != params.text("featuresCol"):  # pyspark reads the former
+            raise NotCompilable("its models read other columns")
+        fitted = fitted_of(one, own)
+        assert isinstance(fitted, Model)
+        members.append((fitted, own))
+    return OneVsRestModel(tuple(members), skips_nan=not ONE_VS_REST_HAS_UDFS)
+
+
 def _trees(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
     from spark_dist.algorithms.trees.ensemble import Ensemble
 
@@ -134,9 +163,14 @@ def _trees(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
 
 
 _READERS: dict[str, Callable[[type[Fitted], JavaObject, Params], Fitted]] = {
+    "BisectingKMeansModel": contents.cluster_tree,
     "Ensemble": _trees,
+    "GaussianMixtureModel": contents.mixture,
     "HashingTF": _hashing,
     "ImputerModel": _imputer,
     "KMeansModel": _kmeans,
+    "TargetEncoderModel": contents.target_stats,
+    "TopicModel": contents.topics,
+    "Word2VecModel": contents.word_vectors,
 }
 """By the name of the fitted class, for those whose saved columns are not their getters."""

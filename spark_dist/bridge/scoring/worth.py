@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
-from pyspark.ml import Transformer
+from pyspark.ml import Transformer, classification
 from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.params import EXTRA_COLUMNS, value_of
+from spark_dist.bridge.scoring.fitted import ONE_VS_REST_HAS_UDFS
+from spark_dist.bridge.scoring.mixtures import is_fitted_here
 from spark_dist.cluster.backends.classic.jvm import java_frame, java_names
 from spark_dist.cluster.settings import Settings
 
@@ -22,8 +25,15 @@ def is_worth_compiling(frame: DataFrame, stages: Sequence[Transformer]) -> bool:
     choice = Settings(frame.sparkSession.conf).choice("scoring")
     if choice != "auto":
         return choice == "compiled"
-    needs_python = not all(isinstance(one, JavaTransformer) for one in stages)
-    return needs_python or len(stages) >= MANY_STAGES or not _is_small(frame)
+    return len(stages) >= MANY_STAGES or any(map(_needs_python, stages)) or not _is_small(frame)
+
+
+def _needs_python(stage: Transformer) -> bool:
+    """Whether it would take Python workers to score it without compiling."""
+    if isinstance(stage, classification.OneVsRestModel):
+        return ONE_VS_REST_HAS_UDFS
+    has_extra_columns = any(value_of(stage, name) for name in EXTRA_COLUMNS)
+    return not isinstance(stage, JavaTransformer) or has_extra_columns or is_fitted_here(stage)
 
 
 def _is_small(frame: DataFrame) -> bool:

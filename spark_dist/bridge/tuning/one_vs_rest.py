@@ -14,6 +14,7 @@ from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.fallback import together_or_singly
 from spark_dist.bridge.params import NoneIsDefault, value_of
 from spark_dist.bridge.persistence.container_files import SavedAsOurs
+from spark_dist.bridge.scoring.pipelines import one_vs_rest_model
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.data.checks import Rule
 from spark_dist.cluster.data.columns import Finder
@@ -90,4 +91,4 @@ class AllClassesAtOnce(Trainable, SavedAsOurs, NoneIsDefault):
             classifier, frame = self._binary(label, dataset)
             classifier._transfer_params_to_java()
             models.append(classifier._model(own, frame))
-        return self._copyValues(mllib.OneVsRestModel(models=models))
+        return self._copyValues(one_vs_rest_model(models))

@@ -39,7 +39,8 @@ def test_it_separates_clusters_whose_densities_vanish():
     x, truth = datasets.make_blobs(900, 60, centers=3, cluster_std=3, random_state=0)
     found = fit(gaussian_mixture, x, k=3)
     nearest = ((x[:, None] - found.means) ** 2).sum(axis=2).argmin(axis=1)
-    assert metrics.adjusted_rand_score(truth, nearest) == 1 and found.vanishing == pytest.approx(1)
+    assert metrics.adjusted_rand_score(truth, nearest) == 1
+    assert found.sizes.tolist() == [300] * 3
 
 
 def test_degenerate_rows():

@@ -73,7 +73,7 @@ def test_bad_rows_at_scoring(spark, model, packer):
     for value, message in [
         ("array(1d, 2d)", "column 'features' has 2 features, but the model has 4"),
         ("array(1d, 2d, double('nan'), 4d)", r"column 'features' \(at index 2\) holds NaN"),
-        ("array(1d, null, 3d, 4d)", r"\(at index 1\) holds (a null|NaN)"),
+        ("array(1d, null, 3d, 4d)", r"holds a null at index 1|\(at index 1\) holds NaN"),
         ("if(id = 0, null, array(1d))", "column 'features' holds a null"),
     ]:
         with pytest.raises(Exception, match=message):

@@ -20,7 +20,7 @@ from typing import NoReturn
 from py4j.java_gateway import JavaClass, JavaGateway, JavaObject, JavaPackage, JVMView
 from py4j.protocol import Py4JError
 from pyspark import SparkContext
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from spark_dist.errors import SettingError
 
@@ -226,15 +226,3 @@ def tasks_at(context: SparkContext, locations: Sequence[Sequence[str]]) -> JavaO
     scala = java_names().scala
     pairs = [scala.Tuple2(0, scala_seq(places)) for places in locations]
     return context._jsc.sc().makeRDD(scala_seq(pairs), scala.reflect.ClassTag.Object()).toJavaRDD()
-
-
-def java_double_udf(function: JavaObject, name: str, argument: Column) -> Column:
-    """The column of a Java `UDF1` that returns a double. `name` shows in plans and errors."""
-    sql = java_names().org.apache.spark.sql
-    # By reflection, since py4j would choose the overload that takes any object.
-    lang, kinds = java_names().java.lang, (sql.api.java.UDF1, sql.types.DataType)
-    signature = java_array(lang.Class, [kind._java_lang_class for kind in kinds])
-    method = sql.functions._java_lang_class.getMethod("udf", signature)
-    arguments = java_array(lang.Object, [function, sql.types.DataTypes.DoubleType])
-    udf = method.invoke(None, arguments).withName(name)
-    return Column(udf.apply(scala_seq([argument._jc])))

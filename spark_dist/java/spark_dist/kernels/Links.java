@@ -36,6 +36,14 @@ public final class Links {
     return best;
   }
 
+  public static double largestNumber(Vec x) {
+    int best = -1;
+    for (int at = 0; at < x.size; at++) {
+      if (x.values[at] > (best < 0 ? Double.NEGATIVE_INFINITY : x.values[best])) best = at;
+    }
+    return best;
+  }
+
   public static double sigmoid(double margin) {
     return 1 / (1 + Math.exp(-margin));
   }
