@@ -25,7 +25,7 @@ from pyspark.ml import (
 )
 from pyspark.ml.wrapper import JavaEstimator, JavaTransformer
 
-from spark_dist.accelerate import evaluations, fits, mismatch, transforms
+from spark_dist.accelerate import evaluations, fits, loads, mismatch, transforms
 from spark_dist.accelerate.ledger import LEDGER
 
 
@@ -71,6 +71,8 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     *((model, "evaluate", transforms.evaluate, "evaluating") for model in _SUMMARIZED),
     (stat.Correlation, "corr", evaluations.correlate, "evaluating"),
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),
+    (util.JavaMLReader, "load", loads.load, "loading models"),
+    (util.DefaultParamsReader, "loadMetadata", loads.load_metadata, "loading models"),
     (util.JavaMLWriter, "save", _unchanged, "saving models"),
     (util.MLWriter, "save", _unchanged, "saving models"),
 ]
