@@ -238,9 +238,12 @@ class LocalLDAModel(AcceleratedModel, mllib.LocalLDAModel):
         return topics.measure(self, dataset, "logPerplexity")
 
     def _score(self, stock: Any, frame: DataFrame) -> DataFrame:
-        if topics.is_worth_batching(self, frame):
-            return topics.transform_in_batches(stock, frame, topics.numbers_of(self))
-        return stock.transform(frame)
+        def uncompiled(rows: DataFrame) -> DataFrame:
+            if topics.is_worth_batching(self, rows):
+                return topics.transform_in_batches(stock, rows, topics.numbers_of(self))
+            return transform_stock(stock, rows)
+
+        return transform_stage(stock, frame, uncompiled)
 
 
 class DistributedLDAModel(AcceleratedModel, mllib.DistributedLDAModel):

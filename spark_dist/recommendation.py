@@ -1,6 +1,7 @@
 """Accelerated estimators of `pyspark.ml.recommendation`."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from py4j.java_gateway import JavaObject
@@ -17,6 +18,8 @@ from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.models import java
 from spark_dist.bridge.models.initial_factors import ALSReader, ALSWriter, HasInitialFactors
 from spark_dist.bridge.registry import Spec
+from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
+from spark_dist.bridge.scoring.fitted import carry_fitted, forget_fitted
 from spark_dist.bridge.scoring.recommending import recommend
 from spark_dist.cluster.backends.classic.durable import checkpoint_folder
 from spark_dist.cluster.backends.classic.jvm import java_frame
@@ -47,8 +50,10 @@ class ALSModel(AcceleratedModel, mllib.ALSModel):
             require_new_columns(dataset, name)
             renamed["predictionCol"] = helper_column(self, "predictionCol")
         if not renamed:
-            return mllib.ALSModel._transform(self, dataset)
-        scored = self._stock(renamed).transform(inputs.frame).drop(*inputs.renamed.values())
+            return transform_stage(self, dataset, partial(mllib.ALSModel._transform, self))
+        scored = transform_stock(stock := self._stock(renamed), inputs.frame)
+        carry_fitted(stock, self)
+        scored = scored.drop(*inputs.renamed.values())
         return scored.withColumnRenamed(renamed.get("predictionCol", name), name)
 
     def recommendForAllUsers(self, numItems: int, exclude: DataFrame | None = None) -> DataFrame:
@@ -165,6 +170,10 @@ class ALS(AcceleratedEstimator, HasInitialFactors, mllib.ALS):
             shard_storage=level,
             tables=self._initial_tables(self.getRank()),
         )
+
+    def _model(self, result: als.ALSModel, dataset: DataFrame) -> AcceleratedModel:
+        forget_fitted(model := super()._model(result, dataset))  # whose factors are frames here
+        return model
 
     def _java_model(self, result: Any, params: stages.Params) -> JavaObject:
         # Ids are never null. Each side has its own alias, or Spark 3.5 takes them for one column.

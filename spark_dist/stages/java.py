@@ -14,12 +14,16 @@ from spark_dist.utils.saved_format import sparse_overhead
 Value: TypeAlias = "bool | int | float | str | bytes | np.ndarray | Sequence[Value] | None"
 """An argument of a kernel's constructor. An array is flattened, and a sequence is an `Object[]`."""
 
-MOST_TABLE_BYTES = 1 << 27
+MOST_TABLE_BYTES = 1 << 26
 """The driver holds several copies of a model's tables while it compiles them."""
 
 
 class NotCompilable(Exception):
     """Compiled scoring lacks a stage or an input, and leaves it to the stage's `transform`."""
+
+
+class TooLarge(NotCompilable):
+    """A model's tables exceed `MOST_TABLE_BYTES`."""
 
 
 class Code(Protocol):
@@ -43,7 +47,7 @@ class Code(Protocol):
 
 def require_small(nbytes: int) -> None:
     if nbytes > MOST_TABLE_BYTES:
-        raise NotCompilable("its tables are too large")
+        raise TooLarge
 
 
 def literal(flag: bool) -> str:

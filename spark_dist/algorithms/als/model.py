@@ -7,6 +7,7 @@ import numpy as np
 from spark_dist.engines.tables import Numbers
 from spark_dist.stages import Fitted, Operation, Params, Read, Step, Tables, register, tables
 from spark_dist.stages.columns import numbers
+from spark_dist.stages.java import Code
 from spark_dist.stages.steps import Cells, refuse
 from spark_dist.utils.shards import Shard
 
@@ -19,11 +20,12 @@ class ALSModel(Fitted):
     """The user and item factors. Each has `id`s, ascending, and their `features`.
 
     A rank has its own rows of them. The driver has frames in their place, and saves those.
+    With `gives_ids` the outputs include both columns of ids as integers, as from Spark 4.0.
     """
 
     users: Shard
     items: Shard
-    compiles = False
+    gives_ids: bool = False
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "ALSModel":
@@ -42,8 +44,24 @@ class ALSModel(Fitted):
 
     def outputs(self, params: Params, read: Read) -> list[tuple[str, Step]]:
         rate = Rate(self.users, self.items, params.text("coldStartStrategy").lower() == "drop")
-        ids = (read(params.text(name), "number") for name in ("userCol", "itemCol"))
-        return [(params.column("predictionCol"), rate.of(*ids))]
+        names = params.text("userCol"), params.text("itemCol")
+        ids = [read(name, "number") for name in names]
+        # A column that is spelt otherwise is read through a copy, and stays as it is.
+        replaced = [one for one in ids if self.gives_ids and one.name in names]
+        checked = [(one.name, CheckId().of(one)) for one in replaced]
+        return [*checked, (params.column("predictionCol"), rate.of(*ids))]
+
+
+class CheckId(Operation[Numbers]):
+    """Passes on 32-bit integers, and refuses other numbers and nulls."""
+
+    kind = "integer"
+
+    def apply(self, *columns: Numbers) -> Numbers:
+        return numbers(_ids_of(columns[0], 0))
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return f"Factors.id({inputs[0]}, 0)"
 
 
 @dataclass(frozen=True)
@@ -64,6 +82,13 @@ class Rate(Operation[Numbers]):
     def valid_rows(self, *columns: Numbers) -> np.ndarray:
         return ~np.isnan(self.apply(*columns).values)
 
+    def java(self, code: Code, *inputs: str) -> str:
+        users, items = (_in_java(code, side) for side in (self.users, self.items))
+        return f"Factors.rating({users}, {inputs[0]}, {items}, {inputs[1]})"
+
+    def java_valid(self, code: Code, *inputs: str) -> str:
+        return f"!Double.isNaN({self.java(code, *inputs)})"
+
     def unseen(self, *columns: Numbers) -> list[Cells]:
         return [Cells.where(~is_known) for _, is_known in self._find(columns)]
 
@@ -71,13 +96,23 @@ class Rate(Operation[Numbers]):
         return [_rows_of(columns[at], side, at) for at, side in enumerate((self.users, self.items))]
 
 
-def _rows_of(column: Numbers, side: Shard, position: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each id's row, and whether it has one."""
-    ids, known = column.values, side.columns["id"]
+def _in_java(code: Code, side: Shard) -> str:
+    ids, factors = side.columns["id"], side.columns["features"]
+    return code.kernel("Factors", ids, factors, factors.shape[1])
+
+
+def _ids_of(column: Numbers, position: int) -> np.ndarray:
+    ids = column.values
     refuse(
         ~((ids == np.floor(ids)) & (ids >= -(2**31)) & (ids < 2**31)),
         lambda at: f"holds {'a null' if column.is_null[at] else ids[at]}, not a 32-bit integer",
         position,
     )
+    return ids
+
+
+def _rows_of(column: Numbers, side: Shard, position: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each id's row, and whether it has one."""
+    ids, known = _ids_of(column, position), side.columns["id"]
     rows = known.searchsorted(ids.astype(known.dtype)).clip(max=len(known) - 1)
     return rows, known[rows] == ids

@@ -152,8 +152,7 @@ class NearerChild(Operation[Vectors]):
     def java(self, code: Code, *inputs: str) -> str:
         centers = as_dense(self.centers).astype(float, copy=False)
         nodes = self.children.astype(np.int32), self.labels.astype(np.int32)
-        points = normalized(centers) if self.cosine else centers
-        kernel = code.kernel("ClusterTree", points, *nodes, self.cosine)
+        kernel = code.kernel("ClusterTree", centers, *nodes, self.cosine)
         return f"{kernel}.leaf({inputs[0]}, {code.buffer()})"
 
     def _walk(self, rows: HostMatrix) -> np.ndarray:

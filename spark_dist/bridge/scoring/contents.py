@@ -6,15 +6,38 @@ from dataclasses import replace
 
 import numpy as np
 from py4j.java_gateway import JavaObject
+from pyspark.ml.common import _java2py
 
 from spark_dist.bridge.models import java
-from spark_dist.cluster.backends.classic.jvm import active_context, java_names, scratch_folder
+from spark_dist.cluster.backends.classic.jvm import (
+    active_context,
+    java_frame,
+    java_names,
+    scratch_folder,
+)
 from spark_dist.engines.tables import arrow
 from spark_dist.errors import UnsupportedError
 from spark_dist.stages import Fitted, Params
 from spark_dist.stages.java import NotCompilable, require_small
+from spark_dist.utils.shards import Shard
 
 _HEADER = struct.Struct(">cI")
+_ROW_OVERHEAD = 10  # what the JVM takes for a collected row besides its factors, in floats
+
+
+def factors(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    """It runs jobs: one that counts the factors, and if they are few enough, one for each side."""
+    from spark_dist.algorithms.als.model import ALSModel
+
+    rank, sides = model.rank(), []
+    frames = [_java2py(active_context(), one) for one in (model.userFactors(), model.itemFactors())]
+    require_small(4 * (rank + _ROW_OVERHEAD) * frames[0].union(frames[1]).count())
+    for frame in frames:
+        typed = frame.selectExpr("CAST(id AS int)", "CAST(features AS array<float>)")
+        ids, values = _arrays("factors", java_frame(typed))
+        order, rows = ids.argsort(), values.reshape(len(ids), rank)
+        sides.append(Shard({"id": ids[order].astype(np.int32), "features": rows[order]}))
+    return ALSModel(sides[0], sides[1], gives_ids=params.version >= (4, 0))
 
 
 def mixture(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:

@@ -17,12 +17,12 @@ from spark_dist.bridge.params import extras_of, plain_params, value_of
 from spark_dist.bridge.scoring import contents
 from spark_dist.cluster.backends.classic.jvm import active_context, java_names
 from spark_dist.stages import Fitted, Model, Params, Tables, registry, tables
-from spark_dist.stages.java import NotCompilable
+from spark_dist.stages.java import NotCompilable, TooLarge
 
 ONE_VS_REST_HAS_UDFS = "udf" in vars(classification)
 """Whether pyspark's `OneVsRestModel` scores in Python workers, and not in SQL."""
 
-_KNOWN = "_known_fitted"
+_KNOWN, _TOO_LARGE = "_known_fitted", "_is_too_large"
 # A fitted class may have read these Params, and is read again if one of them changes.
 _SHAPING = ("inputCol", "inputCols", "layers", "modelType")
 _CURRENT_HASH = 2
@@ -35,6 +35,10 @@ _GETTERS = {
 def remember_fitted(model: Stage, fitted: Fitted) -> None:
     """Notes a JVM model's numbers, which never change. Copies keep the note."""
     vars(model)[_KNOWN] = _shape(model), fitted
+
+
+def forget_fitted(model: Stage) -> None:
+    vars(model).pop(_KNOWN, None)
 
 
 def noted_fitted(model: Stage) -> Fitted | None:
@@ -58,7 +62,14 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
         fitted_class = registry.find(params.class_name)
         assert fitted_class
         read = _READERS.get(fitted_class.__name__, _from_getters)
-        remember_fitted(stage, fitted := read(fitted_class, vars(stage)["_java_obj"], params))
+        if vars(stage).get(_TOO_LARGE):  # which may have taken a job to find out
+            raise TooLarge
+        try:
+            fitted = read(fitted_class, vars(stage)["_java_obj"], params)
+        except TooLarge:
+            vars(stage)[_TOO_LARGE] = True
+            raise
+        remember_fitted(stage, fitted)
     return fitted
 
 
@@ -163,6 +174,7 @@ def _trees(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
 
 
 _READERS: dict[str, Callable[[type[Fitted], JavaObject, Params], Fitted]] = {
+    "ALSModel": contents.factors,
     "BisectingKMeansModel": contents.cluster_tree,
     "Ensemble": _trees,
     "GaussianMixtureModel": contents.mixture,

@@ -11,6 +11,7 @@ from pyspark.ml.tuning import TrainValidationSplitModel
 from scipy import special, stats
 from sklearn import datasets
 
+import spark_dist
 from spark_dist import serving
 from spark_dist.clustering import GaussianMixture, GaussianMixtureModel
 from spark_dist.tuning import TrainValidationSplit
@@ -102,6 +103,11 @@ def test_saved_models_stay_in_logarithms(frame, model, tmp_path):
     PipelineModel([model]).save(pipeline := str(tmp_path / "pipeline"))
     model._java_obj.save(by_the_jvm := str(tmp_path / "jvm"))
     loaded = [clustering.GaussianMixtureModel.load(alone), PipelineModel.load(pipeline)]
+    spark_dist.install()  # which loads on the driver
+    try:
+        loaded.append(PipelineModel.load(pipeline))
+    finally:
+        spark_dist.uninstall()
     for one in (*loaded, GaussianMixtureModel.load(by_the_jvm)):
         assert_in_logarithms(one.transform(frame), model)
     assert type(loaded[1].stages[0]) is clustering.GaussianMixtureModel

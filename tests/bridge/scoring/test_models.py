@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from pyspark.ml import PipelineModel, classification, clustering, feature
+from numpy.testing import assert_allclose, assert_array_equal
+from pyspark.ml import PipelineModel, classification, clustering, feature, recommendation
 from pyspark.ml.functions import vector_to_array
 from scipy.spatial.distance import cdist
 
@@ -11,6 +11,8 @@ import spark_dist
 from spark_dist.anomaly import IsolationForest
 from spark_dist.classification import LinearSVC, OneVsRest
 from spark_dist.clustering import LDA, BisectingKMeans
+from spark_dist.recommendation import ALS
+from spark_dist.stages import java
 from tests.support.frames import arrays, dataset, frame_of
 from tests.support.scoring import (
     assert_compiles_as_mllib,
@@ -135,3 +137,31 @@ def test_an_isolation_forest_is_fused_with_its_pipeline(generated):
     assert "EvalPython" not in scored._jdf.queryExecution().toString()
     assert scored.columns == [*whole.columns, "anomalyScore", "prediction"]
     assert_allclose([row[-2] for row in scored.collect()], forest.forest.scores(x), rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "estimator", [ALS, pytest.param(recommendation.ALS, marks=pytest.mark.slow)]
+)
+def test_als(generated, tmp_path, monkeypatch, estimator):
+    ratings = dataset(generated, "ratings").selectExpr("user * 3 - 9 user", "item", "label rating")
+    blocks = {"numUserBlocks": 1, "numItemBlocks": 1}
+    model = estimator(rank=7, maxIter=1, seed=1, **blocks).fit(ratings)
+    pairs = generated.range(300, numPartitions=1)
+    pairs = pairs.selectExpr("id", "id - 12 AS user", "float(id * 7 % 70) AS item")
+
+    def assert_same(one, *, wholly=True):
+        found, expected = compiled(one, pairs), by_mllib(one, pairs).sort("id").collect()
+        assert is_compiled(found) == wholly and found.schema == by_mllib(one, pairs).schema
+        assert_array_equal(found.sort("id").collect(), expected)  # to the bit
+        return len(expected)
+
+    assert assert_same(model) == 300
+    assert 50 < assert_same(model.setColdStartStrategy("DROP")) < 100
+    for bad, words in [("0.5", "0.5"), ("int(null)", "a null"), ("3000000000", "3.0E9")]:
+        with pytest.raises(Exception, match=f"column 'item' holds {words}, not a 32-bit integer"):
+            compiled(model, pairs.selectExpr("user", f"{bad} AS item")).collect()
+    if estimator is ALS:  # MLlib's takes only the exact name
+        assert_same(model.copy().setUserCol("USER"))
+    assert_same(loaded(model, tmp_path))
+    monkeypatch.setattr(java, "MOST_TABLE_BYTES", 1000)
+    assert_same(type(model).load(str(tmp_path / "model")), wholly=False)

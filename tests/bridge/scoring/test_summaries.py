@@ -7,8 +7,9 @@ from pyspark.ml import classification, regression
 import spark_dist
 from spark_dist.bridge.registry import estimators
 from spark_dist.bridge.scoring import runs
+from spark_dist.errors import FallbackWarning
 from tests.support.frames import dataset
-from tests.support.scoring import assert_same_rows, is_compiled, settings
+from tests.support.scoring import assert_same_rows, by_mllib, is_compiled, settings
 
 MLLIB = {"spark.dist.scoring": "mllib"}
 WEIGHTED = {"weightCol": "weight", "maxIter": 3}
@@ -69,3 +70,12 @@ def test_mllibs_models_under_install(spark):
         finally:
             spark_dist.uninstall()
         assert_same_summary(found, expected, [metric])
+
+
+def test_the_summary_of_a_fit_that_fell_back(spark):
+    frame, estimator = dataset(spark, "iris", partitions=1), estimators()["KMeans"]()
+    estimator._java_obj.setTol(0.1)  # which only MLlib can honour
+    with pytest.warns(FallbackWarning), settings(spark, {"spark.dist.fallback": "warn"}):
+        model = estimator.fit(frame)
+    assert is_compiled(model.summary.predictions)
+    assert_same_rows(model.summary.predictions, by_mllib(model, frame))

@@ -15,6 +15,8 @@ import org.apache.spark.mllib.clustering.BisectingKMeansModel;
 import org.apache.spark.mllib.clustering.ClusteringTreeNode;
 import org.apache.spark.mllib.clustering.LocalLDAModel;
 import org.apache.spark.mllib.feature.Word2VecModel;
+import org.apache.spark.sql.Dataset;
+import org.apache.spark.sql.catalyst.InternalRow;
 import scala.Tuple2;
 import scala.collection.Iterable;
 import scala.collection.Iterator;
@@ -65,6 +67,22 @@ public final class Contents {
       }
       arrays.add(triples);
     }
+    write(arrays, path);
+  }
+
+  /** The ids and the factors of one side of ALS, which it collects. */
+  public void factors(Dataset side, String path) throws IOException {
+    InternalRow[] rows = side.queryExecution().executedPlan().executeCollect();
+    int rank = rows.length > 0 ? rows[0].getArray(1).numElements() : 0;
+    double[] ids = new double[rows.length];
+    float[] values = new float[rows.length * rank];
+    for (int at = 0; at < rows.length; at++) {
+      ids[at] = rows[at].getInt(0);
+      System.arraycopy(rows[at].getArray(1).toFloatArray(), 0, values, at * rank, rank);
+    }
+    ArrayList<Object> arrays = new ArrayList<Object>();
+    arrays.add(ids);
+    arrays.add(values);
     write(arrays, path);
   }
 

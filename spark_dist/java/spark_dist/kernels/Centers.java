@@ -45,6 +45,12 @@ public final class Centers {
   }
 
   public double nearest(Vec x, Vec products) {
+    int best = clearlyNearest(x, products);
+    return best >= 0 ? best : byMLlib(x);
+  }
+
+  /** -1 if rounding could decide between two centers. */
+  public int clearlyNearest(Vec x, Vec products) {
     double[] found = closeness.vector(x, products).values;
     double norm = norm(x), most = found[0], second = Double.NEGATIVE_INFINITY;
     int best = 0;
@@ -57,15 +63,19 @@ public final class Centers {
       }
     }
     double scale = cosine ? norm : norm * norm + largestSquare;
-    return most - second > ROUNDING * scale ? best : byMLlib(x);
+    return most - second > ROUNDING * scale ? best : -1;
   }
 
   /** Rounding decides a tie, so only MLlib's own code is sure to decide it as MLlib does. */
   private int byMLlib(Vec x) {
     if (referee == null) referee = new KMeansModel(given, cosine ? "cosine" : "euclidean", 0.0, 0);
+    return referee.predict(forMLlib(x));
+  }
+
+  public static Vector forMLlib(Vec x) {
     double[] values = Arrays.copyOf(x.values, x.count);
-    if (!x.isSparse) return referee.predict(new DenseVector(values));
-    return referee.predict(new SparseVector(x.size, Arrays.copyOf(x.indices, x.count), values));
+    if (!x.isSparse) return new DenseVector(values);
+    return new SparseVector(x.size, Arrays.copyOf(x.indices, x.count), values);
   }
 
   public double distance(Vec x, double center) {
