@@ -19,6 +19,7 @@ from pyspark.ml import (
     classification,
     evaluation,
     pipeline,
+    regression,
     stat,
     tuning,
     util,
@@ -48,6 +49,14 @@ def _import_meanwhile(original: Callable[..., object], *args: object, **kwargs: 
         thread.join()
 
 
+_SUMMARIZED = (
+    classification.LinearSVCModel,
+    classification.LogisticRegressionModel,
+    classification.MultilayerPerceptronClassificationModel,
+    classification.RandomForestClassificationModel,
+    regression.GeneralizedLinearRegressionModel,
+    regression.LinearRegressionModel,
+)
 # A class, its method, what replaces that, and the activity that its time counts as.
 _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (SparkContext, "_do_init", _import_meanwhile, "starting Spark"),
@@ -57,8 +66,10 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (tuning.TrainValidationSplit, "_fit", fits.fit_several, "fitting"),
     (classification.OneVsRest, "_fit", fits.fit_several, "fitting"),
     (JavaTransformer, "_transform", transforms.transform_one, "planning transforms"),
+    (classification.OneVsRestModel, "_transform", transforms.transform_one, "planning transforms"),
     (PipelineModel, "_transform", transforms.transform_all, "planning transforms"),
     (evaluation.JavaEvaluator, "_evaluate", evaluations.evaluate, "evaluating"),
+    *((model, "evaluate", transforms.evaluate, "evaluating") for model in _SUMMARIZED),
     (stat.Correlation, "corr", evaluations.correlate, "evaluating"),
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),
     (util.JavaMLReader, "load", loads.load, "loading models"),

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _PACKAGES = {
     "models": ("Features", "Grids", "Summaries", "Trees"),
     "loading": ("Folders", "Stages"),
+    "contents": ("Contents",),
 }
 # From this release, ImputerModel holds its surrogates as arrays and not as a DataFrame.
 _SURROGATES_AS_ARRAYS = (4, 1)
@@ -82,8 +83,9 @@ def strings(values: "pa.Array") -> JavaObject:
     return helper("Features").strings(starts.astype("<i8").tobytes(), text.tobytes())
 
 
-def matrix(values: np.ndarray) -> JavaObject:
-    return to_java(DenseMatrix(values.shape[0], values.shape[1], values.ravel(order="F")))
+def matrix(values: np.ndarray, *, by_rows: bool = False) -> JavaObject:
+    height, width = values.shape
+    return to_java(DenseMatrix(height, width, values.ravel("C" if by_rows else "F"), by_rows))
 
 
 def old_vectors(rows: HostMatrix) -> JavaObject:

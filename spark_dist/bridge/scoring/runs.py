@@ -62,10 +62,12 @@ class Run:
         is_whole = all(at in made for at in range(len(before), len(after)))
         if after[: len(before)] != before or not is_whole or len(set(after)) < len(after):
             raise NotCompilable("it makes other columns than its steps do")
+        if any(name in self._places for name in after[len(before) :]):  # which no Param names
+            raise NotCompilable("it makes a column that exists")
         outputs = [steps[one.name] for one in made.values()]
         for source in needed(outputs, self._program):
             if isinstance(source, Field) and source.number == _ABSENT:
-                raise NotCompilable(f"column '{source.name}' is not a plain one of the frame")
+                raise NotCompilable(f"the frame has no column '{source.name}'")
         self._program.add(outputs)
         for at, column in made.items():
             if at < len(places):
@@ -107,7 +109,9 @@ class Run:
 
     def _read(self, name: str, kind: Kind, /, labels: object = None) -> Source:
         places = self._places.get(self._fold(name), ())
-        if len(places) != 1 or "." in name or "`" in name:
+        if len(places) > 1 or "." in name or "`" in name:
+            raise NotCompilable(f"column '{name}' is not a plain one of the frame")
+        if not places:
             return Field(name, kind, number=_ABSENT)  # an output may be skipped for want of it
         column = self._columns[places[0]]
         if kind == "number or vector":
