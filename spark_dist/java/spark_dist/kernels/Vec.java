@@ -14,8 +14,8 @@ public final class Vec implements Output {
   /** How many values it stores. */
   public int count;
   public boolean isSparse;
-  /** Whether it was read from an array with a null, which became NaN. */
-  private boolean hadNull;
+  /** If it was read from an array, the last index at which a null became NaN. */
+  private int nullAt = -1;
   public int[] indices = new int[16];
   public double[] values = new double[16];
   private double[] spare = new double[16];
@@ -35,18 +35,20 @@ public final class Vec implements Output {
 
   private Vec readArray(ArrayData array) {
     dense(array.numElements());
-    hadNull = false;
+    nullAt = -1;
     for (int at = 0; at < size; at++) {
       boolean isNull = array.isNullAt(at);
       values[at] = isNull ? Double.NaN : array.getDouble(at);
-      hadNull |= isNull;
+      if (isNull) nullAt = at;
     }
     return this;
   }
 
   /** A column's vector, which may be null. An array may hold no null. */
   public static Vec whole(Vec x, int position) {
-    if (x != null && x.hadNull) throw new Invalid("holds a null", position);
+    if (x != null && x.nullAt >= 0) {
+      throw new Invalid("holds a null at index " + x.nullAt, position);
+    }
     return x;
   }
 
