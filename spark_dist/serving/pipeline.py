@@ -23,8 +23,9 @@ from spark_dist.stages import (
     Source,
     Step,
 )
+from spark_dist.stages.columns import Scalars
 from spark_dist.stages.dictionary import Dictionary
-from spark_dist.stages.steps import published
+from spark_dist.stages.steps import needed, published
 from spark_dist.utils.column_names import name_parts
 
 _OUTPUT_TYPES: dict[Kind, pa.DataType] = {
@@ -52,10 +53,14 @@ class Output:
 
 @dataclass(frozen=True)
 class Pipeline:
-    """The `outputs` of a model's stages in their order, and the steps that later stages read."""
+    """The `outputs` of a model's stages in their order, and the steps that later stages read.
+
+    `labels` are the steps by which SQL computes a model's label, and which nothing else needs.
+    """
 
     outputs: Sequence[Output]
     reread: frozenset[Step]
+    labels: frozenset[Source]
     fold: Fold
 
 
@@ -88,12 +93,20 @@ def link(
             field = replace(field, labels=tuple(labels.texts))
         earlier = written.get(fold(name)) or written.get(".".join(name_parts(fold(name))))
         if not earlier:
-            return schema.typed(field, stage.saved.name, declared, (recorded, remembered))
+            # SQL needs the exact type, and not the widest of its kind.
+            others = (recorded,) if stage.keeps else (recorded, remembered)
+            return schema.typed(field, stage.saved.name, declared, others)
         reread.add(earlier.step)
+        if kind == "scalar" and earlier.step.kind in ("scalar", "vector", "tokens", "array"):
+            return earlier.step
         field = schema.with_type(field, earlier.field.type) or field
         own = _CLASSES.get(earlier.step.kind)
         suits = own and set(own) <= set(_CLASSES.get(field.kind, ()))
-        return earlier.step if suits else _Convert(field).of(earlier.step)
+        if suits:
+            return earlier.step
+        converted = _Convert(field).of(earlier.step)
+        converted.storage = field.storage or converted.storage
+        return converted
 
     for stage in stages:
         with reporting_damage(stage.saved.path):
@@ -105,10 +118,21 @@ def link(
                 raise stage.saved.unsupported(str(why)) from None
         for obstacle in filter(None, (step.operation.needs_spark for _, step in made)):
             raise stage.saved.unsupported(obstacle)
+        if keeps := stage.keeps:
+            outputs = [x if keeps(x.field.name) else replace(x, is_hidden=True) for x in outputs]
         new = [Output(Field(n, s.kind, type=_type_of(s)), s, n in stage.hidden) for n, s in made]
         written |= {fold(one.field.name): one for one in new if one.field.name}
         outputs += new
-    return Pipeline(outputs, frozenset(reread), fold)
+    names = {fold(str(one.params.values.get("labelCol", ""))) for one in stages} - {""}
+    labels = [one.step for one in outputs if fold(one.field.name) in names]
+    return Pipeline(outputs, frozenset(reread), _only_for(labels, outputs), fold)
+
+
+def _only_for(labels: Sequence[Step], outputs: Sequence[Output]) -> frozenset[Source]:
+    own = frozenset(needed(labels))
+    if not any(one.kind == "scalar" for one in own):
+        return frozenset()
+    return own.difference(needed(one.step for one in outputs if one.step not in own))
 
 
 def _type_of(source: Source) -> pa.DataType | None:
@@ -116,7 +140,9 @@ def _type_of(source: Source) -> pa.DataType | None:
         source = source.inputs[0]
     if isinstance(source, Field):
         return source.type
-    return _OUTPUT_TYPES.get(source.kind, source.operation.array_type)
+    if (own := source.operation.array_type) is not None:
+        return own
+    return _OUTPUT_TYPES.get(source.kind)
 
 
 @dataclass(frozen=True)
@@ -129,6 +155,10 @@ class _Convert(Operation[Column]):
         (column,), kind = columns, self.field.kind
         if isinstance(column, _CLASSES.get(kind, ())):
             return column
+        if isinstance(column, Scalars):
+            return conversion.from_arrow(column.array, self.field)
+        if kind == "scalar" and isinstance(column, Numbers | Strings):
+            return Scalars(conversion.to_arrow(column, self.field.type))
         if isinstance(column, Strings) and kind not in _CLASSES:
             return Labels(column.codes, column.values)
         if isinstance(column, Numbers) and kind.endswith("label"):
@@ -138,3 +168,7 @@ class _Convert(Operation[Column]):
     @property
     def kind(self) -> Kind:
         return self.field.kind
+
+    @property
+    def array_type(self) -> pa.DataType | None:
+        return self.field.type

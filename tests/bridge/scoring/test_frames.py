@@ -147,6 +147,20 @@ def test_rows_need_no_label(frame, model):
     assert_compiles_as_mllib(model, frame, wholly=True)
 
 
+def test_nested_quoted_and_recased_names(frame):
+    rows = frame.select("id", F.struct("kind").alias("user"), F.col("kind").alias("a.b"), "kind")
+    for name in ("user.kind", "`a.b`", "KIND"):
+        indexer = f.StringIndexerModel.from_labels(["low", "mid", "high"], name, "index")
+        model = PipelineModel([one(f.Bucketizer, "id", "half", splits=[0, 9, 999]), indexer])
+        try:
+            by_mllib(model, rows)
+        except Exception as refusal:  # which depends on the release of Spark
+            with pytest.raises(type(refusal)):
+                compiled(model, rows)
+        else:
+            assert_compiles_as_mllib(model, rows)
+
+
 def test_the_frame_keeps_its_columns_identities(frame, model):
     scored = compiled(model, frame)
     assert scored.select(frame["id"]).count() == 240
