@@ -1,12 +1,14 @@
 package spark_dist.kernels;
 
 import java.util.Arrays;
+import org.apache.spark.unsafe.Platform;
 
 /**
  * Decision trees as the tables that algorithms/trees/java_tables.py describes.
  *
  * <p>A row descends all the trees in step and without a branch, so that the processor overlaps
- * their loads and mispredicts nothing.
+ * their loads and mispredicts nothing. The steps check no bounds: the tables hold no index that
+ * leaves them.
  */
 public final class Trees {
   /** One thread's row: each slot's number and category, and each tree's current node. */
@@ -14,8 +16,22 @@ public final class Trees {
     double[] numbers;
     int[] categories;
     int[] nodes;
+    /** Which root each of the `nodes` is under, and where those that have left them ended. */
+    int[] trees;
+    int[] ends;
+    /** The result: each tree's leaf number. */
+    int[] leaves;
+    /** For `LeafMasks`. */
+    int[] bins;
+    long[] masks;
     boolean isClear;
   }
+
+  private static final long LONGS = Platform.LONG_ARRAY_OFFSET, INTS = Platform.INT_ARRAY_OFFSET;
+  private static final long DOUBLES = Platform.DOUBLE_ARRAY_OFFSET;
+  private static final long BYTES = Platform.BYTE_ARRAY_OFFSET;
+  // Below this depth most walks go on, so looking for those that have ended does not pay.
+  private static final int SHALLOW = 6;
 
   private final long[] nodes;
   private final int[] roots;
@@ -28,6 +44,7 @@ public final class Trees {
   private final byte[] sides;
   private final double[] values;
   private final int outputs;
+  private final LeafMasks masks;
 
   public Trees(
       long[] nodes, int[] roots, int[] places, int[] active, int[] firstSlots, int[] arities,
@@ -43,22 +60,25 @@ public final class Trees {
     this.sides = sides;
     this.values = values;
     this.outputs = outputs;
+    int[] inOrder = new int[roots.length];
+    for (int tree = 0; tree < roots.length; tree++) inOrder[tree] = roots[places[tree]];
+    masks = LeafMasks.of(nodes, inOrder, arities, sides);
   }
 
   public double sum(Vec x, Walk walk) {
-    int[] reached = descend(x, walk);
+    int[] reached = leavesOf(x, walk);
     double total = 0;
-    for (int tree = 0; tree < places.length; tree++) total += values[leaf(reached, tree)];
+    for (int tree = 0; tree < places.length; tree++) total += values[reached[tree]];
     return total;
   }
 
   public Vec sums(Vec x, Walk walk, Vec out) {
-    int[] reached = descend(x, walk);
+    int[] reached = leavesOf(x, walk);
     double[] totals = out.dense(outputs);
     if (outputs == 2) {
       double first = 0, second = 0;
       for (int tree = 0; tree < places.length; tree++) {
-        int start = 2 * leaf(reached, tree);
+        int start = 2 * reached[tree];
         first += values[start];
         second += values[start + 1];
       }
@@ -68,55 +88,87 @@ public final class Trees {
     }
     Arrays.fill(totals, 0, outputs, 0.0);
     for (int tree = 0; tree < places.length; tree++) {
-      int start = outputs * leaf(reached, tree);
+      int start = outputs * reached[tree];
       for (int at = 0; at < outputs; at++) totals[at] += values[start + at];
     }
     return out;
   }
 
   public Vec list(Vec x, Walk walk, Vec out) {
-    int[] reached = descend(x, walk);
+    int[] reached = leavesOf(x, walk);
     double[] listed = out.dense(places.length);
-    for (int tree = 0; tree < places.length; tree++) listed[tree] = values[leaf(reached, tree)];
+    for (int tree = 0; tree < places.length; tree++) listed[tree] = values[reached[tree]];
     return out;
   }
 
-  private int leaf(int[] reached, int tree) {
-    return (int) nodes[reached[places[tree]]];
-  }
-
-  private int[] descend(Vec x, Walk walk) {
+  private int[] leavesOf(Vec x, Walk walk) {
     load(x, walk);
-    System.arraycopy(roots, 0, walk.nodes, 0, roots.length);
-    for (int depth = 0; depth < active.length; depth++) {
-      if (sides.length > 1) stepWithCategories(walk.nodes, active[depth], walk);
-      else step(walk.nodes, active[depth], walk.numbers);
-    }
+    if (masks == null) descend(walk);
+    else masks.find(walk);
     if (x.isSparse) store(x, walk, false);
-    return walk.nodes;
+    return walk.leaves;
   }
 
-  private void step(int[] current, int count, double[] numbers) {
+  private void descend(Walk walk) {
+    System.arraycopy(roots, 0, walk.nodes, 0, roots.length);
+    int depth = 0;
+    int[] reached = walk.nodes;
+    for (; depth < Math.min(active.length, SHALLOW); depth++) step(active[depth], walk);
+    if (depth < active.length) {
+      for (int tree = 0; tree < roots.length; tree++) walk.trees[tree] = tree;
+      for (int count = roots.length; (count = withoutLeaves(count, walk)) > 0; ) {
+        step(count, walk);
+        step(count, walk);
+      }
+      reached = walk.ends;
+    }
+    for (int tree = 0; tree < roots.length; tree++) {
+      walk.leaves[tree] = (int) nodes[reached[places[tree]]];
+    }
+  }
+
+  /** Moves the walks that go on to the front, and returns their number. */
+  private int withoutLeaves(int count, Walk walk) {
     long[] nodes = this.nodes;
+    int[] current = walk.nodes, trees = walk.trees, ends = walk.ends;
+    long left = 0;
+    for (int at = 0; at < count; at++) {
+      int node = current[at], tree = trees[at];
+      Platform.putInt(ends, INTS + 4L * tree, node);
+      Platform.putInt(current, INTS + 4 * left, node);
+      Platform.putInt(trees, INTS + 4 * left, tree);
+      int moves = node - (int) Platform.getLong(nodes, LONGS + 8 + 8L * node);
+      left += (moves | -moves) >>> 31;
+    }
+    return (int) left;
+  }
+
+  private void step(int count, Walk walk) {
+    if (sides.length > 1) stepWithCategories(nodes, sides, walk, count);
+    else stepByNumbers(nodes, walk.nodes, walk.numbers, count);
+  }
+
+  private static void stepByNumbers(long[] nodes, int[] current, double[] numbers, int count) {
+    if (nodes == null || numbers == null) return; // lets the JIT compiler see plain arrays
     for (int tree = 0; tree < count; tree++) {
-      int node = current[tree];
-      long link = nodes[node + 1];
-      double room = Double.longBitsToDouble(nodes[node]) - numbers[(int) (link >>> 32)];
+      long node = LONGS + 8L * current[tree], link = Platform.getLong(nodes, node + 8);
+      double test = Double.longBitsToDouble(Platform.getLong(nodes, node));
+      double room = test - Platform.getDouble(numbers, DOUBLES + 8 * (link >>> 32));
       current[tree] = (int) link + 2 * (int) (Double.doubleToRawLongBits(room) >>> 63);
     }
   }
 
-  private void stepWithCategories(int[] current, int count, Walk walk) {
-    long[] nodes = this.nodes;
-    byte[] sides = this.sides;
+  private static void stepWithCategories(long[] nodes, byte[] sides, Walk walk, int count) {
+    int[] current = walk.nodes, categories = walk.categories;
     double[] numbers = walk.numbers;
-    int[] categories = walk.categories;
+    if (nodes == null || sides == null || numbers == null || categories == null) return;
     for (int tree = 0; tree < count; tree++) {
-      int node = current[tree];
-      long test = nodes[node], link = nodes[node + 1];
-      int slot = (int) (link >>> 32) & Integer.MAX_VALUE;
-      double room = Double.longBitsToDouble(test) - numbers[slot];
-      int side = sides[(int) (test & link >> 63) + categories[slot]];
+      long node = LONGS + 8L * current[tree];
+      long test = Platform.getLong(nodes, node), link = Platform.getLong(nodes, node + 8);
+      long slot = link << 1 >>> 33;
+      double room = Double.longBitsToDouble(test) - Platform.getDouble(numbers, DOUBLES + 8 * slot);
+      int place = (int) (test & link >> 63) + Platform.getInt(categories, INTS + 4 * slot);
+      int side = Platform.getByte(sides, BYTES + place);
       current[tree] = (int) link + 2 * (side | (int) (Double.doubleToRawLongBits(room) >>> 63));
     }
   }
@@ -131,6 +183,11 @@ public final class Trees {
       walk.numbers = new double[arities.length];
       walk.categories = new int[arities.length];
       walk.nodes = new int[roots.length];
+      walk.trees = new int[roots.length];
+      walk.ends = new int[roots.length];
+      walk.leaves = new int[roots.length];
+      walk.bins = new int[arities.length];
+      walk.masks = new long[roots.length];
     }
     if (x.isSparse && !walk.isClear) {
       System.arraycopy(forZero, 0, walk.numbers, 0, forZero.length);
