@@ -57,6 +57,7 @@ def test_fit_transform_save_and_load(spark, name, tmp_path):
     assert mine <= reference + abs(reference) * (1e-6 if case.convex else 0.05)
     model.save(str(tmp_path / "model"))
     model.write().overwrite().save(str(tmp_path / "model"))
+    spark.conf.set("spark.dist.scoring", "mllib")  # or only one would be compiled
     for cls in (estimators()[name].model_class, type(theirs)):
         loaded = cls.load(str(tmp_path / "model"))
         assert_array_equal(*(outputs(one, frame, case.output) for one in (loaded, model)))
@@ -178,6 +179,7 @@ def test_a_pipeline_with_plain_columns(spark, tmp_path):
     model = Pipeline.load(str(tmp_path / "pipeline")).fit(frame)
     assert len(model.stages[1].fitReport.ranks) == 2
     model.save(str(tmp_path / "model"))
+    spark.conf.set("spark.dist.scoring", "mllib")  # or only one would be compiled
     for column in ("cluster", "probability"):
         loaded = outputs(PipelineModel.load(str(tmp_path / "model")), frame, column)
         assert_array_equal(loaded, outputs(model, frame, column))
