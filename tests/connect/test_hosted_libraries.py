@@ -11,6 +11,7 @@ from spark_dist.lightgbm import LightGBMClassificationModel, LightGBMClassifier
 from spark_dist.torch import TorchClassificationModel, TorchClassifier
 from tests.support import boosters
 from tests.support.frames import dataset
+from tests.support.scoring import assert_compiles_as_mllib, compiled, is_compiled
 
 pytestmark = pytest.mark.slow
 SERVER = {"spark.master": "local[4]"}
@@ -43,6 +44,10 @@ def test_lightgbm_is_fitted_saved_and_scored(spark, tmp_path, has_strings):
     params = {"objective": "binary", "verbosity": -1, "num_threads": 1, "num_leaves": 4}
     own = lightgbm.train(params, lightgbm.Dataset(rows, table["label"]), 8)
     assert_allclose(boosters.column_of(scored, "probability")[:, 1], own.predict(rows), atol=1e-6)
+    spark.conf.set("spark.dist.scoring", "compiled")
+    loaded = LightGBMClassificationModel.load(str(tmp_path / "model"))
+    # One of the plain columns has a dot in its name.
+    assert_compiles_as_mllib(loaded, frame.localCheckpoint(), wholly=not has_strings)
 
 
 @pytest.mark.skipif(not xgboost_release.supports_connect(), reason="needs XGBoost 3.3")
@@ -54,6 +59,9 @@ def test_xgboost_is_fitted_saved_and_scored(spark, tmp_path):
     model.save(str(tmp_path / "model"))
     scored = type(model).load(str(tmp_path / "model")).transform(frame)
     own = xgboost.XGBRegressor(n_estimators=12, n_jobs=1).fit(rows, table["target"])
+    assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
+    spark.conf.set("spark.dist.scoring", "compiled")
+    assert is_compiled(scored := compiled(model, frame.localCheckpoint()))
     assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
 
 
