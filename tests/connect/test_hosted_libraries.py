@@ -61,7 +61,8 @@ def test_xgboost_is_fitted_saved_and_scored(spark, tmp_path):
     own = xgboost.XGBRegressor(n_estimators=12, n_jobs=1).fit(rows, table["target"])
     assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
     spark.conf.set("spark.dist.scoring", "compiled")
-    assert is_compiled(scored := compiled(model, frame.localCheckpoint()))
+    scored = compiled(model, frame.localCheckpoint())
+    assert is_compiled(scored)
     assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
 
 
