@@ -217,7 +217,7 @@ class SummarizedModel(AcceleratedModel):
             self._summary_predictions = functools.cache(compiled)
 
     def _call_java(self, name: str, *args: object) -> Any:
-        found = JavaModel._call_java(self, name, *args)  # type: ignore[arg-type]
+        found = JavaModel._call_java(self, name, *args)
         # Compiling would take longer than a small fit, and few programs read the predictions.
         if name == "summary" and "_summary_predictions" in vars(self):
             summaries.score_on_first_use(found, self._summary_predictions)

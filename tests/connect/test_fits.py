@@ -18,9 +18,10 @@ from pyspark.ml.evaluation import (
 )
 from pyspark.ml.feature import StandardScaler, VectorIndexer
 from pyspark.ml.functions import vector_to_array
-from pyspark.ml.linalg import Matrices
+from pyspark.ml.linalg import Matrices, Vectors
 from pyspark.sql import functions as F
 from scipy.spatial.distance import cdist
+from scipy.stats import multivariate_normal
 from sklearn import cluster, neighbors
 
 import spark_dist
@@ -255,6 +256,22 @@ def test_anomaly_scores(spark, tmp_path):
     mixture = ours("GaussianMixture", k=2, maxIter=99, logDensityCol="density").fit(frame)
     total = outputs(mixture, frame, "density") @ arrays("iris")[2]
     assert total == pytest.approx(mixture.summary.logLikelihood, abs=0.05)
+
+
+def test_a_mixture_is_scored_in_logarithms(spark, tmp_path):
+    x, _, _ = arrays("iris")
+    frame = frame_of(spark, 1e6 * x, partitions=1)  # whose densities are below MLlib's epsilon
+    model = ours("GaussianMixture", k=2, maxIter=3).fit(frame)
+    parts = [multivariate_normal(g.mean.toArray(), g.cov.toArray()) for g in model.gaussians]
+    expected = (np.array([one.logpdf(1e6 * x) for one in parts]).T + np.log(model.weights)).argmax(
+        1
+    )
+    assert expected.any() and not expected.all()
+    PipelineModel([model]).save(str(tmp_path / "model"))
+    loaded = PipelineModel.load(str(tmp_path / "model"))
+    for scored in (model.transform(frame), model.summary.predictions, loaded.transform(frame)):
+        assert_array_equal([row.prediction for row in sorted(scored.collect())], expected)
+    assert [model.predict(Vectors.dense(1e6 * x[at])) for at in (0, -1)] == [*expected[[0, -1]]]
 
 
 def test_als_starts_warm_excludes_pairs_and_is_tuned_by_rankings(spark):

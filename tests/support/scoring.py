@@ -68,7 +68,8 @@ def assert_compiles_as_mllib(model, frame, *, wholly=False):
     if not is_remote(frame.sparkSession):
         found = compiled(model, frame)
         assert is_compiled(found) or not wholly, plan_of(found)
-        assert_same_rows(found, expected)
+        is_joined = "Join" in plan_of(expected)  # as by ALS, which leaves the rows in no order
+        assert_same_rows(*(one.sort("id") if is_joined else one for one in (found, expected)))
     return expected
 
 

@@ -36,7 +36,8 @@ class ALSModel(Fitted):
                 raise saved.damaged(part)
             return Shard({"id": table["id"].to_numpy(), "features": factors})
 
-        return cls(*map(side, _PARTS))
+        users, items = map(side, _PARTS)
+        return cls(users, items)
 
     def to_tables(self, params: Params) -> Tables:
         factors = dict(zip(_PARTS, (self.users, self.items), strict=True))

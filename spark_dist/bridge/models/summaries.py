@@ -4,6 +4,7 @@ Their constructors take the RDD of the predictions, which under adaptive executi
 upstream plan again. Linear regression's also scores every row.
 """
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -24,6 +25,7 @@ from spark_dist.cluster.backends.classic.jvm import (
     scala_context,
 )
 from spark_dist.cluster.data.columns import Finder
+from spark_dist.errors import UnsupportedError
 
 # The methods of a training summary that read its predictions. The fit gave it the other answers.
 _READING = (
@@ -61,7 +63,8 @@ def score_on_first_use(summary: JavaObject, score: Callable[[], DataFrame]) -> N
     """Makes this reference to a summary replace its predictions before it reads them."""
 
     def read(name: str, *arguments: object) -> object:
-        set_predictions(plain, score())
+        with contextlib.suppress(UnsupportedError):  # the reason why MLlib fitted it, perhaps
+            set_predictions(plain, score())
         return getattr(plain, name)(*arguments)
 
     plain = java.some(summary).get()  # another reference, which has no such methods

@@ -52,7 +52,7 @@ def assert_in_logarithms(scored, model):
     assert_array_equal([row.prediction for row in rows], expected.argmax(axis=1))
 
 
-@pytest.mark.parametrize("is_singular", [False, True])
+@pytest.mark.parametrize("is_singular", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_mllibs_mixture_scores_as_in_mllib(generated, tmp_path, is_singular):
     x = arrays("iris")[0]
     x = np.c_[x, 2 * x[:, 0], np.full(len(x), 7.0)] if is_singular else x
@@ -82,7 +82,7 @@ def test_ours_is_in_logarithms_at_any_size_unless_mllib_is_asked_for(spark, fram
         assert_allclose(model.predictProbability(Vectors.dense(X[0])), [1 / 3] * 3)
 
 
-@pytest.mark.parametrize("density", [None, "density"])
+@pytest.mark.parametrize("density", [pytest.param(None, marks=pytest.mark.slow), "density"])
 def test_python_gives_the_compiled_frame(spark, model, density):
     rows = frame_of(spark, np.r_[X[:20], np.nan * X[:2]], storage="mixed", partitions=1)
     rows = rows.withColumn("a.b", vector_to_array("features"))

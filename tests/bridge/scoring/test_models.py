@@ -30,7 +30,7 @@ def loaded(model, folder):
     return type(model).load(str(folder / "model"))
 
 
-@pytest.mark.parametrize("measure", ["euclidean", "cosine"])
+@pytest.mark.parametrize("measure", ["euclidean", pytest.param("cosine", marks=pytest.mark.slow)])
 def test_bisecting_k_means(generated, measure):
     x = np.random.default_rng(0).integers(0, 4, (300, 5)) + np.eye(5)[0]  # with many ties
     frame = frame_of(generated, x, storage="mixed", partitions=1)
@@ -52,7 +52,7 @@ def test_a_tree_of_one_cluster(spark):
 
 
 @pytest.mark.skipif(not hasattr(feature, "TargetEncoder"), reason="Spark has it from 4.0")
-@pytest.mark.parametrize("target", ["binary", "continuous"])
+@pytest.mark.parametrize("target", ["binary", pytest.param("continuous", marks=pytest.mark.slow)])
 def test_target_encoder(generated, target):
     draws = np.random.default_rng(0)
     rows = [
@@ -81,7 +81,9 @@ def test_word2vec(generated, tmp_path):
         compiled(model, known.selectExpr("if(true, null, words) words")).collect()
 
 
-@pytest.mark.parametrize(("estimator", "k"), [(clustering.LDA, 3), (LDA, 21)])
+@pytest.mark.parametrize(
+    ("estimator", "k"), [(clustering.LDA, 3), pytest.param(LDA, 21, marks=pytest.mark.slow)]
+)
 def test_lda(generated, tmp_path, estimator, k):
     x = arrays("documents")[0]
     model = estimator(k=k, maxIter=2, subsamplingRate=0.5, seed=1).fit(
@@ -95,9 +97,8 @@ def test_lda(generated, tmp_path, estimator, k):
         compiled(model, frame_of(generated, np.ones((1, 61)), partitions=1)).collect()
 
 
-@pytest.mark.parametrize(
-    "binary", ["DecisionTreeClassifier", pytest.param("NaiveBayes", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("binary", ["DecisionTreeClassifier", "NaiveBayes"])
 def test_mllibs_one_vs_rest(spark, tmp_path, binary):
     x, y, _ = arrays("iris")
     frame = frame_of(spark, x, y + (y > 1) * (x[:, 0] > 6.5), storage="mixed", partitions=1)
