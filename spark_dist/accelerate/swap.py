@@ -18,6 +18,7 @@ from pyspark.ml import (
     PipelineModel,
     classification,
     evaluation,
+    pipeline,
     regression,
     stat,
     tuning,
@@ -73,6 +74,7 @@ _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
     (stat.ChiSquareTest, "test", evaluations.test_independence, "evaluating"),
     (util.JavaMLReader, "load", loads.load, "loading models"),
     (util.DefaultParamsReader, "loadMetadata", loads.load_metadata, "loading models"),
+    (pipeline.PipelineSharedReadWrite, "load", loads.load_stages, "loading models"),
     (util.JavaMLWriter, "save", _unchanged, "saving models"),
     (util.MLWriter, "save", _unchanged, "saving models"),
 ]
@@ -86,8 +88,11 @@ def take_over() -> None:
     _active = True
     patches = list(_PATCHES)
     # It imports pyspark.ml, so this may be called before it has defined its classes.
-    if booster := getattr(sys.modules.get("xgboost.spark.core"), "_SparkXGBEstimator", None):
+    xgboost = sys.modules.get("xgboost.spark.core")
+    if booster := getattr(xgboost, "_SparkXGBEstimator", None):
         patches.append((booster, "_fit", fits.fit_one, "fitting"))
+    if model := getattr(xgboost, "_SparkXGBModel", None):
+        patches.append((model, "_transform", transforms.transform_one, "planning transforms"))
     for owner, name, replacement, activity in patches:
         if name not in vars(owner):
             mismatch.warn_unpatched(f"{owner.__name__} has no {name}")

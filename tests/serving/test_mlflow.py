@@ -24,19 +24,6 @@ from tests.support.serving import assert_same_frame, records_of
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 
-@pytest.fixture
-def mlflow(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "runs").as_uri())
-    monkeypatch.setattr(sys, "path", list(sys.path))  # MLflow adds a model's code to it
-    import mlflow
-
-    mlflow.set_tracking_uri((tmp_path / "runs").as_uri())
-    with mlflow.start_run(experiment_id=mlflow.create_experiment("serving")):
-        yield mlflow
-
-
 def test_a_saved_folder_is_served_without_spark(mlflow, example, tmp_path):
     logged = serving.log_model(example.path)
     assert {
@@ -48,8 +35,10 @@ def test_a_saved_folder_is_served_without_spark(mlflow, example, tmp_path):
     assert "outcome" not in logged.signature.inputs.input_names()
     assert "features" not in logged.signature.outputs.input_names()
     folder = Path(mlflow.artifacts.download_artifacts(logged.model_uri))
+    assert logged.flavors["python_function"]["loader_module"] == "spark_dist.serving.mlflow_model"
     requirements = (folder / "requirements.txt").read_text()
     assert "pyarrow==" in requirements and "spark" not in requirements
+    assert "sqlglot" not in requirements
     example.rows.to_parquet(tmp_path / "rows")
     program = f"""
 import sys

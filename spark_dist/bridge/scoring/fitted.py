@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,12 @@ from py4j.java_gateway import JavaObject
 from pyspark.ml import classification, linalg
 from pyspark.ml.common import _java2py
 from pyspark.ml.param import Params as Stage
+from pyspark.ml.wrapper import JavaParams
 
+from spark_dist.bridge.boosters.xgboost_fitted import xgboost_fitted
 from spark_dist.bridge.models import tree_tables
 from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
-from spark_dist.bridge.params import extras_of, plain_params, value_of
+from spark_dist.bridge.params import extras_of, has_jvm, plain_params, value_of
 from spark_dist.bridge.scoring import contents
 from spark_dist.cluster.backends.classic.jvm import active_context, java_names
 from spark_dist.stages import Fitted, Model, Params, Tables, registry, tables
@@ -56,16 +59,17 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
     """Raises `NotCompilable` if the JVM does not show the stage's numbers."""
     if isinstance(own := getattr(stage, "_fitted", None), Fitted):  # a model that MLlib lacks
         return own
+    if params.class_name.startswith("SparkXGB"):
+        return xgboost_fitted(stage, params)
     if isinstance(stage, classification.OneVsRestModel):
         return _one_vs_rest(stage, params)
     if (fitted := noted_fitted(stage)) is None:
         fitted_class = registry.find(params.class_name)
         assert fitted_class
-        read = _READERS.get(fitted_class.__name__, _from_getters)
         if vars(stage).get(_TOO_LARGE):  # which may have taken a job to find out
             raise TooLarge
         try:
-            fitted = read(fitted_class, vars(stage)["_java_obj"], params)
+            fitted = _read(fitted_class, cast(JavaParams, stage), params)
         except TooLarge:
             vars(stage)[_TOO_LARGE] = True
             raise
@@ -73,9 +77,22 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
     return fitted
 
 
+def from_attributes(cls: type[Fitted], params: Params, get: Callable[[str], object]) -> Fitted:
+    """`get` gives each column of the model's saved row, by its name."""
+    return cls.from_tables(params, _LiveTables(get))
+
+
 def has_old_hash(hashing: JavaObject) -> bool:
     """Whether a `HashingTF` was saved by Spark 2."""
     return bool(hashing.hashFuncVersion() != _CURRENT_HASH)
+
+
+def _read(cls: type[Fitted], stage: JavaParams, params: Params) -> Fitted:
+    if has_jvm(stage):
+        return _READERS.get(cls.__name__, _from_getters)(cls, stage._java_obj, params)
+    from spark_dist.bridge.connect.fitted import remote_fitted
+
+    return remote_fitted(cls, stage, params, has_getters=cls.__name__ not in _READERS)
 
 
 def _shape(stage: Stage) -> str:
@@ -119,7 +136,7 @@ def _get(model: JavaObject, name: str) -> object:
 
 
 def _from_getters(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
-    return cls.from_tables(params, _LiveTables(partial(_get, model)))
+    return from_attributes(cls, params, partial(_get, model))
 
 
 def _hashing(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
