@@ -87,7 +87,7 @@ class IsolationForestModel(_IsolationForestParams, NativeModel):
             count = len(features)
             raise SettingError(f"featuresCols has {count} columns, but the model has {width}")
         names, helpers = plain_features(dataset, features, self.uid)
-        if not scoring_jar(dataset):
+        if helpers and not scoring_jar(dataset):
             return self._transform_in_batches(dataset)
         twin = self._copyValues(IsolationForestModel()._resetUid(self.uid))  # of no subclass
         twin._fitted, twin.facts = self._fitted, self.facts

@@ -19,7 +19,7 @@ from spark_dist.bridge.models import java
 from spark_dist.bridge.models.initial_factors import ALSReader, ALSWriter, HasInitialFactors
 from spark_dist.bridge.registry import Spec
 from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
-from spark_dist.bridge.scoring.fitted import carry_fitted, forget_fitted
+from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.scoring.recommending import recommend
 from spark_dist.cluster.backends.classic.durable import checkpoint_folder
 from spark_dist.cluster.backends.classic.jvm import java_frame
@@ -170,10 +170,6 @@ class ALS(AcceleratedEstimator, HasInitialFactors, mllib.ALS):
             shard_storage=level,
             tables=self._initial_tables(self.getRank()),
         )
-
-    def _model(self, result: als.ALSModel, dataset: DataFrame) -> AcceleratedModel:
-        forget_fitted(model := super()._model(result, dataset))  # whose factors are frames here
-        return model
 
     def _java_model(self, result: Any, params: stages.Params) -> JavaObject:
         # Ids are never null. Each side has its own alias, or Spark 3.5 takes them for one column.

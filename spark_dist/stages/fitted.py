@@ -48,6 +48,11 @@ class Fitted:
         """
         return cls()
 
+    @property
+    def scores_exactly(self) -> bool:
+        """Whether it holds all the numbers that `transform` needs. If not, the JVM is asked."""
+        return True
+
     def to_tables(self, params: Params) -> Tables:
         return Tables()
 

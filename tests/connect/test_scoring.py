@@ -12,9 +12,10 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import spark_dist
+from spark_dist.anomaly import IsolationForest
 from spark_dist.bridge.registry import estimators
+from spark_dist.classification import OneVsRest
 from spark_dist.cluster.backends.connect.session import activated
-from spark_dist.stages import registry
 from tests.bridge.pipeline.test_stages import one, several
 from tests.bridge.scoring import test_frames as frames
 from tests.bridge.scoring import test_stages as classic
@@ -122,9 +123,14 @@ def numbers(spark, count=4):
 def test_a_model_that_we_fitted(spark, name):
     frame = dataset(spark, CASES[name].data)
     model = ours(name).fit(frame)
-    compiles = name in SHOWN or "Tree" in name or "Forest" in name or "GBT" in name
-    assert registry.find(type(model).__name__).compiles or not compiles
-    assert_compiles_as_mllib(model, frame, wholly=compiles)
+    assert_compiles_as_mllib(model, frame, wholly=name != "ALS")  # whose factors are frames
+
+
+def test_our_models_that_the_server_lacks(spark):
+    frame = dataset(spark, "iris")
+    classes = OneVsRest(classifier=ours("LinearSVC", maxIter=2))
+    for estimator in (IsolationForest(numTrees=5), classes):
+        assert_compiles_as_mllib(estimator.fit(frame), frame, wholly=True)
 
 
 @pytest.mark.parametrize("name", SHOWN)

@@ -27,6 +27,10 @@ class ALSModel(Fitted):
     items: Shard
     gives_ids: bool = False
 
+    @property
+    def scores_exactly(self) -> bool:
+        return isinstance(self.users, Shard)
+
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "ALSModel":
         def side(part: str) -> Shard:

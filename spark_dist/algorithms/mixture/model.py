@@ -46,6 +46,11 @@ class GaussianMixtureModel(Model):
         return self.means.shape[1]
 
     @property
+    def scores_exactly(self) -> bool:
+        """MLlib's own need its densities, where rounding decides which variances count as 0."""
+        return self.in_logarithms or self.given_densities is not None
+
+    @property
     def symmetric_covariances(self) -> np.ndarray:
         return (self.covariances + self.covariances.transpose(0, 2, 1)) / 2
 

@@ -40,10 +40,6 @@ def remember_fitted(model: Stage, fitted: Fitted) -> None:
     vars(model)[_KNOWN] = _shape(model), fitted
 
 
-def forget_fitted(model: Stage) -> None:
-    vars(model).pop(_KNOWN, None)
-
-
 def noted_fitted(model: Stage) -> Fitted | None:
     shape, fitted = vars(model).get(_KNOWN, (None, None))
     return fitted if shape == _shape(model) else None
@@ -63,7 +59,7 @@ def fitted_of(stage: Stage, params: Params) -> Fitted:
         return xgboost_fitted(stage, params)
     if isinstance(stage, classification.OneVsRestModel):
         return _one_vs_rest(stage, params)
-    if (fitted := noted_fitted(stage)) is None:
+    if (fitted := noted_fitted(stage)) is None or not fitted.scores_exactly:
         fitted_class = registry.find(params.class_name)
         assert fitted_class
         if vars(stage).get(_TOO_LARGE):  # which may have taken a job to find out

@@ -45,8 +45,7 @@ def numbers_of(model: mllib.GaussianMixtureModel) -> GaussianMixtureModel:
         np.array([one.cov.toArray() for one in gaussians]),
         in_logarithms=gaussians[0].cov.isTransposed,
     )
-    if found.in_logarithms or not has_jvm(model):  # the JVM has more to say of MLlib's own
-        remember_fitted(model, found)
+    remember_fitted(model, found)
     return found
 
 
