@@ -123,12 +123,13 @@ def numbers(spark, count=4):
 def test_a_model_that_we_fitted(spark, name):
     frame = dataset(spark, CASES[name].data)
     model = ours(name).fit(frame)
-    assert_compiles_as_mllib(model, frame, wholly=name != "ALS")  # whose factors stay on the server
+    assert_compiles_as_mllib(model, frame, wholly=name != "ALS")  # whose factors are frames
 
 
-def test_an_isolation_forest_and_one_vs_rest(spark):
-    frame = dataset(spark, "breast_cancer")
-    for estimator in (IsolationForest(), OneVsRest(classifier=ours("LogisticRegression"))):
+def test_our_models_that_the_server_lacks(spark):
+    frame = dataset(spark, "iris")
+    classes = OneVsRest(classifier=ours("LinearSVC", maxIter=2))
+    for estimator in (IsolationForest(numTrees=5), classes):
         assert_compiles_as_mllib(estimator.fit(frame), frame, wholly=True)
 
 

@@ -70,7 +70,8 @@ def assert_compiles_as_mllib(model, frame, *, wholly=False):
     """Returns MLlib's frame."""
     expected, found = by_mllib(model, frame), compiled(model, frame)
     assert not wholly or is_compiled(found), plan_of(found)
-    assert_same_rows(found, expected)
+    is_joined = "Join" in plan_of(expected)  # as by ALS, which leaves the rows in no order
+    assert_same_rows(*(one.sort("id") if is_joined else one for one in (found, expected)))
     return expected
 
 

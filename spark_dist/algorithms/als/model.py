@@ -27,6 +27,10 @@ class ALSModel(Fitted):
     items: Shard
     gives_ids: bool = False
 
+    @property
+    def scores_exactly(self) -> bool:
+        return isinstance(self.users, Shard)
+
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "ALSModel":
         def side(part: str) -> Shard:
@@ -36,7 +40,8 @@ class ALSModel(Fitted):
                 raise saved.damaged(part)
             return Shard({"id": table["id"].to_numpy(), "features": factors})
 
-        return cls(*map(side, _PARTS))
+        users, items = map(side, _PARTS)
+        return cls(users, items)
 
     def to_tables(self, params: Params) -> Tables:
         factors = dict(zip(_PARTS, (self.users, self.items), strict=True))
