@@ -39,6 +39,7 @@ def test_batched_predictions_are_mllibs(spark, distance, monkeypatch):
     frame = frame_of(spark, x, storage="mixed")
     model = KMeans(k=200, maxIter=2, distanceMeasure=distance).fit(frame)
     in_jvm, expected = model.transform(frame), outputs(model, frame)
+    spark.conf.set("spark.dist.packer", "arrow")  # so that nothing is compiled
     monkeypatch.setattr(nearest_center, "MIN_MULTIPLICATIONS", 0)
     monkeypatch.setattr("spark_dist.cluster.backends.classic.store._UNKNOWN_SIZE", 2**70)
     batched = model.transform(frame)

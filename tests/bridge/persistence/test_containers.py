@@ -71,6 +71,7 @@ def test_a_tuner_over_a_mixed_pipeline_keeps_the_added_params(spark, tmp_path):
     fitted.save(str(tmp_path / "fitted"))
     again = CrossValidatorModel.load(str(tmp_path / "fitted"))
     assert grid_of(again) == grid_of(validator)
+    spark.conf.set("spark.dist.scoring", "mllib")  # or only one of the two would be compiled
     assert_array_equal(outputs(again, frame, "probability"), outputs(fitted, frame, "probability"))
 
 

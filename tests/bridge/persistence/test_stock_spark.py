@@ -14,6 +14,7 @@ from spark_dist.bridge.stock_type import stock_class
 from spark_dist.classification import OneVsRest
 from tests.support.cases import CASES, ours
 from tests.support.frames import dataset, with_words
+from tests.support.scoring import by_mllib
 
 LOADER = """
 import importlib, sys
@@ -74,7 +75,7 @@ def test_models_and_pipelines_load_without_the_package(spark, tmp_path):
     subprocess.run([sys.executable, "-c", LOADER, tmp_path, *listed], check=True, cwd=tmp_path)
     for name, (model, columns) in models.items():
         wanted = ["id", *columns.split(", ")]
-        expected = sorted(model.transform(frame).select(wanted).collect())
+        expected = sorted(by_mllib(model, frame).select(wanted).collect())
         for side in ("python",) if name == "classes" else ("python", "jvm"):
             scored = spark.read.parquet(str(tmp_path / f"{name}-{side}"))
             assert sorted(scored.select(wanted).collect()) == expected
