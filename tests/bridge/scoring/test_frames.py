@@ -81,6 +81,18 @@ def test_outputs_share_one_scorer(frame, model):
     assert code.count(").run();") == 1
 
 
+def test_vector_to_array_needs_no_udf(frame, model):
+    names = ("probability", "hot", "features")
+    found, expected = (
+        scored(model, frame).select(*(vector_to_array(name).alias(name) for name in names))
+        for scored in (compiled, by_mllib)
+    )
+    assert is_compiled(found)
+    assert_same_rows(found, expected)
+    floats = (one(model, frame).select(vector_to_array("hot", "float32").alias("hot")) for one in (compiled, by_mllib))
+    assert_same_rows(*floats)
+
+
 def test_an_error_is_lazy_and_names_the_column(frame, model):
     scored = compiled(model, with_unseen(frame))
     assert scored.select("filled").count() == len(scored.select("id", "filled").collect()) == 240

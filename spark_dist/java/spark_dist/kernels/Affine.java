@@ -8,6 +8,7 @@ public final class Affine {
   private static final int MANY = 16;
 
   private final int width;
+  private final double[] weights;
   private final double[] constants;
   private final double[][] byFeature;
   private final double[][] byOutput;
@@ -15,6 +16,7 @@ public final class Affine {
   /** `weights` has a row for each feature, and a column for each of the `constants`. */
   public Affine(double[] weights, double[] constants) {
     int outputs = constants.length;
+    this.weights = outputs > 1 && outputs < MANY ? weights : null;
     this.constants = constants;
     width = weights.length / outputs;
     byFeature = new double[outputs < MANY ? 0 : width][];
@@ -33,6 +35,17 @@ public final class Affine {
   public Vec vector(Vec x, Vec out) {
     int outputs = constants.length, count = Vec.ofWidth(x, width).count;
     double[] sums = out.dense(outputs);
+    if (x.isSparse && weights != null) {
+      // A wide model's weights for one feature are then one miss of the cache.
+      Arrays.fill(sums, 0, outputs, 0.0);
+      for (int stored = 0; stored < count; stored++) {
+        double value = x.values[stored];
+        int start = x.indices[stored] * outputs;
+        for (int at = 0; at < outputs; at++) sums[at] += value * weights[start + at];
+      }
+      for (int at = 0; at < outputs; at++) sums[at] += constants[at];
+      return out;
+    }
     if (outputs < MANY) {
       for (int at = 0; at < outputs; at++) sums[at] = dot(x, byOutput[at]) + constants[at];
       return out;

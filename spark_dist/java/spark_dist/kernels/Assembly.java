@@ -26,6 +26,11 @@ public final class Assembly {
       for (int at = 0; at < width; at++) out.add(out.size++, Double.NaN);
       return;
     }
+    if (part.isSparse && part.count == 1 && part.values[0] != 0) { // as one-hot vectors are
+      out.add(out.size + part.indices[0], part.values[0]);
+      out.size += part.size;
+      return;
+    }
     out.reserve(out.count + part.count);
     int[] indices = out.indices;
     double[] values = out.values;

@@ -53,7 +53,13 @@ public abstract class Scorer
     return 1;
   }
 
+  /** The complement of a vector's number gives its elements as an array. */
   public final Object apply(int output) {
+    if (output < 0) {
+      Vec vector = (Vec) o[computed(~output)];
+      if (vector == null) throw new IllegalArgumentException("vector_to_array was given a null");
+      return vector.toArray();
+    }
     Object value = o[computed(output)];
     return value instanceof Output ? ((Output) value).toSpark() : value;
   }

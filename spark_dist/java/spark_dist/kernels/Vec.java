@@ -5,6 +5,7 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
 import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.unsafe.Platform;
 
 /** A vector, sparse or dense as Spark would store it. Its arrays may be longer than its `count`. */
 public final class Vec implements Output {
@@ -56,10 +57,22 @@ public final class Vec implements Output {
     Object[] fields = {isSparse ? SPARSE : DENSE, null, null, null};
     if (isSparse) {
       fields[1] = Integer.valueOf(size);
-      fields[2] = UnsafeArrayData.fromPrimitiveArray(Arrays.copyOf(indices, count));
+      fields[2] = UnsafeArrayData.fromPrimitiveArray(indices, Platform.INT_ARRAY_OFFSET, count, 4);
     }
-    fields[3] = UnsafeArrayData.fromPrimitiveArray(Arrays.copyOf(values, count));
+    fields[3] = array(values, count);
     return new GenericInternalRow(fields);
+  }
+
+  /** All its elements, in Catalyst's form. */
+  Object toArray() {
+    if (!isSparse) return array(values, count);
+    double[] filled = new double[size];
+    scatter(filled);
+    return array(filled, size);
+  }
+
+  private static ArrayData array(double[] values, int count) {
+    return UnsafeArrayData.fromPrimitiveArray(values, Platform.DOUBLE_ARRAY_OFFSET, count, 8);
   }
 
   /** The vector, which must have this size. */

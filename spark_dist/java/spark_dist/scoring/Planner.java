@@ -106,6 +106,7 @@ public final class Planner {
   public Dataset scoredBy(Broadcast program, byte[] layout) throws ReflectiveOperationException {
     Object[] parts = Values.decode(layout), scorers = (Object[]) parts[0];
     int filter = ((Integer) parts[1]).intValue();
+    ArraysOfScores.addTo(frame.sparkSession().experimental());
     Expression[] given = attributesOf(frame);
     Dataset rows = holdsFiltersBack && !keepsAllRows(analyzed(frame)) ? fenced(frame) : frame;
     if (filter >= 0) {

@@ -3,6 +3,7 @@ package spark_dist.scoring;
 import java.io.Serializable;
 import java.util.function.IntFunction;
 import java.util.function.IntToDoubleFunction;
+import org.apache.spark.ml.linalg.VectorUDT;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.catalyst.expressions.codegen.CodeGenerator;
@@ -52,6 +53,15 @@ public final class Score extends Node {
   /** Whether it can give a number as this type. Any other needs a cast from a double. */
   public static boolean isPrimitive(DataType type) {
     return type instanceof DoubleType || type instanceof IntegerType || type instanceof BooleanType;
+  }
+
+  boolean isVector() {
+    return dataType() instanceof VectorUDT;
+  }
+
+  /** The same vector as an array of doubles. */
+  Score asArray(DataType type, boolean nullable) {
+    return new Score(new Output(~((Output) function).number, type, nullable), children());
   }
 
   public String prettyName() {
