@@ -11,11 +11,11 @@ from pyspark.sql import functions as F
 from spark_dist.algorithms.isolation import training
 from spark_dist.algorithms.isolation.forest import Forest
 from spark_dist.algorithms.isolation.model import IsolationModel
+from spark_dist.bridge.compiling.compiled import scoring_jar, transform_stage
 from spark_dist.bridge.native import params as declare
 from spark_dist.bridge.native.base import Native, NativeEstimator, NativeModel
 from spark_dist.bridge.scoring.anomalies import plain_features
 from spark_dist.bridge.scoring.batches import batch_column
-from spark_dist.bridge.scoring.compiled import scoring_jar, transform_stage
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import require_new_columns
 from spark_dist.cluster.report import FitReport

@@ -18,6 +18,7 @@ from spark_dist.algorithms.lda.topic_model import TopicModel
 from spark_dist.algorithms.mixture import gaussian_mixture
 from spark_dist.algorithms.neighbors import dbscan
 from spark_dist.algorithms.neighbors.models import CorePoints
+from spark_dist.bridge.compiling.compiled import transform_stage, transform_stock
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import AcceleratedModel, SummarizedModel
@@ -27,7 +28,6 @@ from spark_dist.bridge.native.base import Native, NativeEstimator, NativeModel
 from spark_dist.bridge.params import plain_params
 from spark_dist.bridge.registry import Spec
 from spark_dist.bridge.scoring import extra_columns, mixtures, nearest_center
-from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
 from spark_dist.bridge.scoring.extra_columns import HasDistanceCol, HasLogDensityCol
 from spark_dist.bridge.warm_start import HasInitialModel
 from spark_dist.cluster.backends.classic.jvm import java_array

@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from spark_dist.algorithms import pca
 from spark_dist.algorithms.word2vec import training
+from spark_dist.bridge.compiling.compiled import transform_stage
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.models import word_vectors
@@ -19,7 +20,6 @@ from spark_dist.bridge.params import PlacementFields, value_of
 from spark_dist.bridge.pipeline.feature_estimator import FeatureEstimator
 from spark_dist.bridge.pipeline.scope import kind_of
 from spark_dist.bridge.registry import Spec
-from spark_dist.bridge.scoring.compiled import transform_stage
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns

@@ -14,11 +14,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_dist.bridge.boosters import explanations
+from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.feature_names import names_of
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.scoring.contributions import with_contributions
-from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.errors import SettingError
 from spark_dist.utils.column_names import quote
 

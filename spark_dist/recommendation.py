@@ -12,14 +12,14 @@ from pyspark.sql import functions as F
 
 from spark_dist import stages
 from spark_dist.algorithms import als
+from spark_dist.bridge.compiling.compiled import transform_stage, transform_stock
+from spark_dist.bridge.compiling.fitted import carry_fitted
 from spark_dist.bridge.estimator import AcceleratedEstimator, storage_level
 from spark_dist.bridge.inputs import Inputs, helper_column
 from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.models import java
 from spark_dist.bridge.models.initial_factors import ALSReader, ALSWriter, HasInitialFactors
 from spark_dist.bridge.registry import Spec
-from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
-from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.scoring.recommending import recommend
 from spark_dist.cluster.backends.classic.durable import checkpoint_folder
 from spark_dist.cluster.backends.classic.jvm import java_frame

@@ -11,13 +11,13 @@ Transform = Callable[[Transformer, DataFrame], DataFrame]
 
 
 def transform_one(original: Transform, stage: Transformer, dataset: DataFrame) -> DataFrame:
-    from spark_dist.bridge.scoring.compiled import transform_stage
+    from spark_dist.bridge.compiling.compiled import transform_stage
 
     return transform_stage(stage, dataset, partial(original, stage))
 
 
 def transform_all(original: Transform, model: PipelineModel, dataset: DataFrame) -> DataFrame:
-    from spark_dist.bridge.scoring.compiled import transform_stages
+    from spark_dist.bridge.compiling.compiled import transform_stages
 
     return transform_stages(model.stages, dataset)
 
@@ -25,6 +25,6 @@ def transform_all(original: Transform, model: PipelineModel, dataset: DataFrame)
 def evaluate(
     original: Callable[[JavaModel, DataFrame], JavaWrapper], model: JavaModel, dataset: DataFrame
 ) -> JavaWrapper:
-    from spark_dist.bridge.scoring import evaluating
+    from spark_dist.bridge.compiling import evaluating
 
     return evaluating.evaluate(model, dataset, partial(original, model))

@@ -21,6 +21,7 @@ from spark_dist.algorithms.base import Algorithm, SupportsMoments
 from spark_dist.algorithms.learner import Learner
 from spark_dist.algorithms.moments import Moments, local_moments
 from spark_dist.bridge import metadata, registry
+from spark_dist.bridge.compiling.fitted import remember_fitted
 from spark_dist.bridge.fallback import by_mllib, fit_or_fall_back
 from spark_dist.bridge.inputs import Inputs
 from spark_dist.bridge.model import FITTED_STATE, AcceleratedModel
@@ -44,7 +45,6 @@ from spark_dist.bridge.params import (
 )
 from spark_dist.bridge.persistence.direct import remember_saved_form
 from spark_dist.bridge.persistence.files import EstimatorReader, EstimatorWriter
-from spark_dist.bridge.scoring.fitted import remember_fitted
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.backends.classic.schemas import bare_schema

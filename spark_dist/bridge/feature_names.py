@@ -7,8 +7,8 @@ from pyspark.ml import Transformer, feature
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge import metadata
+from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.params import value_of
-from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.errors import DataError
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from py4j.java_gateway import JavaObject
 from pyspark.ml import PipelineModel, Transformer
@@ -13,6 +13,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import DataType
 
 from spark_dist.algorithms.selection.training_scores import TrainingScores
+from spark_dist.bridge.compiling import evaluating
+from spark_dist.bridge.compiling.compiled import transform_stage, transform_stock
+from spark_dist.bridge.compiling.fitted import carry_fitted, remember_fitted
 from spark_dist.bridge.inputs import Inputs, helper_column
 from spark_dist.bridge.models import java, summaries
 from spark_dist.bridge.params import (
@@ -34,9 +37,6 @@ from spark_dist.bridge.persistence.conversions import (
 )
 from spark_dist.bridge.persistence.converted_models import conversions_of
 from spark_dist.bridge.persistence.files import ModelReader, ModelWriter, saving, saving_container
-from spark_dist.bridge.scoring import evaluating
-from spark_dist.bridge.scoring.compiled import transform_stage, transform_stock
-from spark_dist.bridge.scoring.fitted import carry_fitted, remember_fitted
 from spark_dist.bridge.stock_type import ModelType, own_class, stock_class, with_stock_type
 from spark_dist.cluster.backends.classic.jvm import java_frame
 from spark_dist.cluster.data.columns import Finder
@@ -96,7 +96,7 @@ class AcceleratedModel(HasFeaturesCols, metaclass=ModelType):
         return self if extras_of(self) or needs_own_summary else with_stock_type(self)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        return transform_stage(self, dataset, self._transform_by_stock)
+        return transform_stage(cast(Transformer, self), dataset, self._transform_by_stock)
 
     def _transform_by_stock(self, dataset: DataFrame) -> DataFrame:
         inputs = self._inputs(dataset)

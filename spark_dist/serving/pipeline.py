@@ -70,7 +70,10 @@ def link(
     recorded: Mapping[str, pa.DataType],
     fold: Fold,
 ) -> Pipeline:
-    """A column of the rows has its `declared` type, or the `recorded` one, or one a stage saved."""
+    """The stages as one graph of steps.
+
+    A column of the rows has its `declared` type, or the `recorded` one, or one a stage saved.
+    """
     remembered = {
         one.originals.get(name, name): schema.widest_type(storage)
         for one in stages

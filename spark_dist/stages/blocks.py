@@ -30,7 +30,7 @@ Predict = Callable[[Block], Outputs]
 
 
 def predictor(model: Model, params: Params, engine: Engine, roles: Mapping[str, str]) -> Predict:
-    """`roles` has the block's name for each other column that the model reads."""
+    """The model's scoring of a block. `roles` has the block's name for each other column read."""
 
     def read(name: str, kind: Kind, /, labels: object = None) -> Source:
         return Field(roles[name], kind)

@@ -16,9 +16,9 @@ from spark_dist.anomaly import IsolationForest
 from spark_dist.bridge.registry import estimators
 from spark_dist.classification import OneVsRest
 from spark_dist.cluster.backends.connect.session import activated
+from tests.bridge.compiling import test_frames as frames
+from tests.bridge.compiling import test_stages as classic
 from tests.bridge.pipeline.test_stages import one, several
-from tests.bridge.scoring import test_frames as frames
-from tests.bridge.scoring import test_stages as classic
 from tests.support import scoring
 from tests.support.cases import CASES, ours, stock
 from tests.support.frames import dataset

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 from pyspark.ml.linalg import SparseVector, Vector
 
-from spark_dist.bridge.scoring.compiled import transform_stages
+from spark_dist.bridge.compiling.compiled import transform_stages
 from spark_dist.cluster.settings import is_remote
 
 GENERATED = {

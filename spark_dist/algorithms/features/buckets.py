@@ -41,7 +41,7 @@ class Bucketizer(FeatureStage):
         return cls()
 
     def splits(self, params: Params, at: int) -> np.ndarray:
-        if params.has("inputCols"):
+        if params.has("inputCols"):  # not `for_each_column`, which would convert every column's
             return np.array(params.items("splitsArray")[at], float)
         return params.numbers("splits")
 

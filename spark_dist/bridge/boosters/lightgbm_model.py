@@ -10,7 +10,7 @@ from spark_dist.algorithms.boosters import lightgbm_model
 from spark_dist.algorithms.boosters.base import History
 from spark_dist.bridge.boosters.lightgbm_params import LightGBMParams
 from spark_dist.bridge.boosters.lightgbm_scoring import output_columns
-from spark_dist.bridge.scoring.compiled import transform_stage
+from spark_dist.bridge.compiling.compiled import transform_stage
 from spark_dist.bridge.scoring.contributions import MAX_VALUES
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import one_of

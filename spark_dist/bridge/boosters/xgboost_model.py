@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from xgboost import spark as stock
 from xgboost.spark.core import _SparkXGBModel
 
-from spark_dist.bridge.scoring.compiled import transform_stage
+from spark_dist.bridge.compiling.compiled import transform_stage
 from spark_dist.bridge.stock_type import with_stock_type
 
 

@@ -18,9 +18,9 @@ from pyspark.ml.feature import Binarizer
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from spark_dist.bridge.compiling.runs import Run
 from spark_dist.bridge.connect.planner import SCORING_CLASS, ConnectPlanner
 from spark_dist.bridge.connect.worth import is_worth_compiling
-from spark_dist.bridge.scoring.runs import Run
 from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.classic.jvm import java_sources
 from spark_dist.cluster.settings import Settings

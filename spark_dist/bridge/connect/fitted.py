@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pyspark.errors import PySparkException
 from pyspark.ml.wrapper import JavaParams
 
-from spark_dist.bridge.scoring.fitted import from_attributes
+from spark_dist.bridge.compiling.fitted import from_attributes
 from spark_dist.stages import Fitted, Params
 from spark_dist.stages.java import NotCompilable
 

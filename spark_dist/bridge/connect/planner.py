@@ -12,9 +12,9 @@ from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_dist.bridge.compiling.fitted import fitted_of
+from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Transform
 from spark_dist.bridge.params import extras_of, plain_params
-from spark_dist.bridge.scoring.fitted import fitted_of
-from spark_dist.bridge.scoring.planner import Layout, PlannedColumn, Transform
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.compiler import encode
 from spark_dist.stages import Fitted, Params

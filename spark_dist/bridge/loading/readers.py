@@ -19,11 +19,11 @@ from pyspark.ml.util import DefaultParamsReader, JavaMLReader
 from pyspark.ml.wrapper import JavaParams
 from pyspark.sql import SparkSession
 
+from spark_dist.bridge.compiling.fitted import remember_fitted
 from spark_dist.bridge.loading.constructors import build, java_class
 from spark_dist.bridge.loading.folder import Folder, NotCovered, read_metadata
 from spark_dist.bridge.loading.wrappers import wrapped
 from spark_dist.bridge.models import java
-from spark_dist.bridge.scoring.fitted import remember_fitted
 from spark_dist.cluster.backends.classic.jvm import java_array, java_session, scala_context
 from spark_dist.cluster.settings import is_remote
 

@@ -14,13 +14,13 @@ from spark_dist.algorithms.trees import boosting, forest
 from spark_dist.algorithms.trees.ensemble import Ensemble
 from spark_dist.algorithms.trees.options import MAX_BINS
 from spark_dist.bridge import metadata
+from spark_dist.bridge.compiling.compiled import transform_stock
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.model import AcceleratedModel
 from spark_dist.bridge.models import java, tree_tables
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.direct import DirectWriter, has_saved_form
 from spark_dist.bridge.registry import SUPERVISED, Spec
-from spark_dist.bridge.scoring.compiled import transform_stock
 from spark_dist.bridge.scoring.contributions import HasContributionsCol, with_contributions
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.cluster.backends.classic.jvm import java_array

@@ -18,6 +18,7 @@ from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel, _V
 from pyspark.ml.util import MLReader, MLWriter
 
 from spark_dist.bridge import registry
+from spark_dist.bridge.compiling.fitted import carry_fitted
 from spark_dist.bridge.inputs import helper_column
 from spark_dist.bridge.params import P, as_class, value_of
 from spark_dist.bridge.persistence.conversions import (
@@ -32,7 +33,6 @@ from spark_dist.bridge.persistence.files import (
     saving_container,
     with_extras,
 )
-from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.scoring.mixtures import is_fitted_here
 from spark_dist.bridge.stock_type import own_class, stock_class, with_stock_type
 from spark_dist.utils.saved_format import CONVERSIONS_MARK, PARAMS_MARK

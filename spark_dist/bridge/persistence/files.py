@@ -18,11 +18,11 @@ from pyspark.ml.util import (
 from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import SparkSession
 
+from spark_dist.bridge.compiling.fitted import carry_fitted
 from spark_dist.bridge.inputs import helper_column
 from spark_dist.bridge.params import as_class, extras_of, has_jvm, value_of
 from spark_dist.bridge.persistence.conversions import Conversion, conversions_from_json
 from spark_dist.bridge.persistence.storage import storage_of
-from spark_dist.bridge.scoring.fitted import carry_fitted
 from spark_dist.bridge.stock_type import own_class, stock_class
 from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import SparkDistError

@@ -11,14 +11,14 @@ from pyspark.sql import DataFrame
 
 from spark_dist.bridge import fallback
 from spark_dist.bridge.adoption import adopted, give_stock_classifiers, reason_for_mllib
+from spark_dist.bridge.compiling.compiled import transform_stages
+from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.native.base import NativeEstimator
 from spark_dist.bridge.overrides import FIT_HOOKS
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.fused import fit_segment
 from spark_dist.bridge.pipeline.segment import Segment, plan_segment
 from spark_dist.bridge.pipeline.stages import fusable_base, stock_type_of
-from spark_dist.bridge.scoring.compiled import transform_stages
-from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.planning.route import NeedsRanks
 from spark_dist.cluster.report import FitReport, StageReport, combine_reports

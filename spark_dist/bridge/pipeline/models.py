@@ -15,11 +15,11 @@ from spark_dist.algorithms.features.string_indexer import StringIndexerModel
 from spark_dist.algorithms.features.text.term_counts import CountVectorizerModel, IDFModel
 from spark_dist.algorithms.features.vector_indexer import VectorIndexerModel
 from spark_dist.bridge.adoption import adopted
+from spark_dist.bridge.compiling.fitted import remember_fitted
 from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import has_jvm, java_twin
 from spark_dist.bridge.persistence.direct import remember_saved_form
 from spark_dist.bridge.registry import estimators
-from spark_dist.bridge.scoring.fitted import remember_fitted
 from spark_dist.cluster.backends.classic.jvm import java_session
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.stages import Fitted, Params

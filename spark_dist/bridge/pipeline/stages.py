@@ -5,10 +5,10 @@ from pyspark.ml.param import Params
 
 from spark_dist.algorithms.pipeline.preparation import Stage
 from spark_dist.bridge.adoption import reason_in_instance
+from spark_dist.bridge.compiling.fitted import has_old_hash
 from spark_dist.bridge.overrides import FIT_HOOKS, TRANSFORM_HOOKS
 from spark_dist.bridge.params import has_jvm, is_users_param, plain_params
 from spark_dist.bridge.pipeline.scope import Declaration, Scope, Unfusable
-from spark_dist.bridge.scoring.fitted import has_old_hash
 from spark_dist.stages import InvalidParam, registry
 
 _MODULES = ("feature", "clustering")

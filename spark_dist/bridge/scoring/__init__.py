@@ -1,1 +1,1 @@
-"""How models score frames: compiled into Java, or in batches in the executors' Python."""
+"""Output columns and recommendations that Python computes for MLlib's models, on executors."""

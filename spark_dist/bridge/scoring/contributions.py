@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_dist.algorithms.trees.ensemble import Ensemble
+from spark_dist.bridge.compiling.fitted import fitted_of
 from spark_dist.bridge.params import P, has_jvm, plain_params, value_of
-from spark_dist.bridge.scoring.fitted import fitted_of
 from spark_dist.cluster.data.columns import Finder, matching
 from spark_dist.errors import SettingError
 

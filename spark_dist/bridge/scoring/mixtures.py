@@ -12,9 +12,9 @@ from pyspark.sql import functions as F
 from scipy import special
 
 from spark_dist.algorithms.mixture.model import GaussianMixtureModel
+from spark_dist.bridge.compiling import contents
+from spark_dist.bridge.compiling.fitted import noted_fitted, remember_fitted
 from spark_dist.bridge.params import has_jvm
-from spark_dist.bridge.scoring import contents
-from spark_dist.bridge.scoring.fitted import noted_fitted, remember_fitted
 from spark_dist.cluster.data.columns import require_new_columns
 from spark_dist.cluster.settings import Settings
 from spark_dist.engines.matrix import HostMatrix

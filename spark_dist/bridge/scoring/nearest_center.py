@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.algorithms.kmeans.model import NearestCenter
-from spark_dist.bridge.scoring.compiled import transform_stock
+from spark_dist.bridge.compiling.compiled import transform_stock
 from spark_dist.cluster.backends.classic.store import estimated_bytes
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.engines.tables import Vectors

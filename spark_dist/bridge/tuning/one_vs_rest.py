@@ -10,11 +10,11 @@ from pyspark.sql import DataFrame
 from spark_dist.algorithms.learner import Learner
 from spark_dist.algorithms.selection import one_vs_rest
 from spark_dist.bridge import metadata
+from spark_dist.bridge.compiling.pipelines import one_vs_rest_model
 from spark_dist.bridge.estimator import AcceleratedEstimator
 from spark_dist.bridge.fallback import together_or_singly
 from spark_dist.bridge.params import NoneIsDefault, value_of
 from spark_dist.bridge.persistence.container_files import SavedAsOurs
-from spark_dist.bridge.scoring.pipelines import one_vs_rest_model
 from spark_dist.bridge.trainable import Trainable
 from spark_dist.cluster.data.checks import Rule
 from spark_dist.cluster.data.columns import Finder

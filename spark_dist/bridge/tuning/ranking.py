@@ -10,8 +10,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from spark_dist.algorithms.als.ranking import NOTHING_RELEVANT
+from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.overrides import EVALUATOR_HOOKS, TRANSFORM_HOOKS, overrides
-from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.scoring.recommending import id_pairs, recommend
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.errors import DataError

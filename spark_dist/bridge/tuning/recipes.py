@@ -9,10 +9,10 @@ from pyspark.ml.feature import IndexToString
 from pyspark.ml.util import MetaAlgorithmReadWrite
 
 from spark_dist.bridge.adoption import adopted
+from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.overrides import FIT_HOOKS, overrides
 from spark_dist.bridge.params import converted
 from spark_dist.bridge.pipeline.segment import is_row_wise
-from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.trainable import Trainable
 
 Adopt = Callable[[Estimator], Estimator]

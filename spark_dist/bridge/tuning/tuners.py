@@ -18,12 +18,12 @@ from pyspark.sql import functions as F
 from spark_dist.algorithms.pipeline.training import Result
 from spark_dist.algorithms.selection.metrics import Metric
 from spark_dist.algorithms.selection.search import best_of
+from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.overrides import FOLD_HOOKS, overrides
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline import fused
 from spark_dist.bridge.pipeline.scope import Unfusable
 from spark_dist.bridge.pipeline.segment import Segment, is_row_wise, plan_segment
-from spark_dist.bridge.scoring.pipelines import pipeline_model
 from spark_dist.bridge.trainable import with_report
 from spark_dist.bridge.tuning.evaluators import metric_for, metric_of
 from spark_dist.bridge.tuning.fused_search import FusedPoint, search_pipelines

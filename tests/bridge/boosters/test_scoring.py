@@ -16,8 +16,8 @@ from xgboost import spark as stock
 import spark_dist
 from spark_dist.algorithms.boosters.compiled import tables
 from spark_dist.algorithms.boosters.lightgbm_model import LightGBMModel
+from spark_dist.bridge.compiling.fitted import fitted_of
 from spark_dist.bridge.params import plain_params
-from spark_dist.bridge.scoring.fitted import fitted_of
 from spark_dist.lightgbm import (
     LightGBMClassificationModel,
     LightGBMClassifier,

@@ -23,8 +23,8 @@ from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 
 import spark_dist
 from spark_dist import classification as ours
+from spark_dist.bridge.compiling import fitted
 from spark_dist.bridge.loading import folder
-from spark_dist.bridge.scoring import fitted
 from spark_dist.stages import registry
 from tests.bridge.models.test_after_the_fit import jobs_of
 from tests.support.scoring import assert_compiles_as_mllib

@@ -21,7 +21,7 @@ import scala.Tuple2;
 import scala.collection.Iterable;
 import scala.collection.Iterator;
 
-/** Writes a JVM model's numbers to a file, as arrays that bridge/scoring/contents.py reads. */
+/** Writes a JVM model's numbers to a file, as arrays that bridge/compiling/contents.py reads. */
 @SuppressWarnings({"rawtypes", "cast"}) // Janino infers no type arguments
 public final class Contents {
   /** With the roots and constants that MLlib derives, where rounding decides what is singular. */

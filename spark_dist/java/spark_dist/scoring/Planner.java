@@ -102,7 +102,7 @@ public final class Planner {
     return scoredBy(new JavaSparkContext(frame.sparkSession().sparkContext()).broadcast(program), layout);
   }
 
-  /** The scored frame. bridge/scoring/planner.py describes the `layout`. */
+  /** The scored frame. bridge/compiling/planner.py describes the `layout`. */
   public Dataset scoredBy(Broadcast program, byte[] layout) throws ReflectiveOperationException {
     Object[] parts = Values.decode(layout), scorers = (Object[]) parts[0];
     int filter = ((Integer) parts[1]).intValue();

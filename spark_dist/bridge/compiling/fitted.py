@@ -14,10 +14,10 @@ from pyspark.ml.param import Params as Stage
 from pyspark.ml.wrapper import JavaParams
 
 from spark_dist.bridge.boosters.xgboost_fitted import xgboost_fitted
+from spark_dist.bridge.compiling import contents
 from spark_dist.bridge.models import tree_tables
 from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
 from spark_dist.bridge.params import extras_of, has_jvm, plain_params, value_of
-from spark_dist.bridge.scoring import contents
 from spark_dist.cluster.backends.classic.jvm import active_context, java_names
 from spark_dist.stages import Fitted, Model, Params, Tables, registry, tables
 from spark_dist.stages.java import NotCompilable, TooLarge

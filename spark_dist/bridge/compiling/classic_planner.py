@@ -11,10 +11,10 @@ from pyspark.ml.common import _java2py
 from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.compiling.fitted import fitted_of
+from spark_dist.bridge.compiling.jvm_params import synchronized
+from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Transform
 from spark_dist.bridge.params import extras_of, plain_params
-from spark_dist.bridge.scoring.fitted import fitted_of
-from spark_dist.bridge.scoring.jvm_params import synchronized
-from spark_dist.bridge.scoring.planner import Layout, PlannedColumn, Transform
 from spark_dist.cluster.backends.classic.jvm import java_frame, scratch_folder
 from spark_dist.compiler import encode
 from spark_dist.stages import Fitted, Params

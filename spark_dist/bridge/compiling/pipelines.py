@@ -8,7 +8,7 @@ from pyspark.ml import classification
 from pyspark.ml.param import Param
 from pyspark.sql import DataFrame
 
-from spark_dist.bridge.scoring.compiled import transform_stage, transform_stages
+from spark_dist.bridge.compiling.compiled import transform_stage, transform_stages
 from spark_dist.bridge.stock_type import ModelType, with_stock_type
 
 

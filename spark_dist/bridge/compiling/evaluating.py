@@ -7,12 +7,12 @@ from pyspark.ml import classification, regression
 from pyspark.ml.wrapper import JavaModel, JavaWrapper
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.compiling.compiled import scoring_jar, transform_stock
+from spark_dist.bridge.compiling.fitted import carry_fitted
+from spark_dist.bridge.compiling.worth import is_worth_compiling
 from spark_dist.bridge.inputs import helper_column
 from spark_dist.bridge.models import java, summaries
 from spark_dist.bridge.params import java_twin, wrap_model
-from spark_dist.bridge.scoring.compiled import scoring_jar, transform_stock
-from spark_dist.bridge.scoring.fitted import carry_fitted
-from spark_dist.bridge.scoring.worth import is_worth_compiling
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.cluster.backends.classic.jvm import java_frame
 from spark_dist.cluster.settings import is_remote

@@ -89,7 +89,10 @@ def test_vector_to_array_needs_no_udf(frame, model):
     )
     assert is_compiled(found)
     assert_same_rows(found, expected)
-    floats = (one(model, frame).select(vector_to_array("hot", "float32").alias("hot")) for one in (compiled, by_mllib))
+    floats = (
+        one(model, frame).select(vector_to_array("hot", "float32").alias("hot"))
+        for one in (compiled, by_mllib)
+    )
     assert_same_rows(*floats)
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.ml import Transformer
 from pyspark.sql import DataFrame
 
-from spark_dist.bridge.scoring.planner import Layout, PlannedColumn, Planner, Transform
+from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Planner, Transform
 from spark_dist.cluster.data.columns import is_case_sensitive
 from spark_dist.compiler import Program
 from spark_dist.compiler.statements import type_of

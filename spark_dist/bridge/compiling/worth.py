@@ -6,8 +6,8 @@ from pyspark.ml import Transformer, classification
 from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.compiling.fitted import ONE_VS_REST_HAS_UDFS
 from spark_dist.bridge.params import EXTRA_COLUMNS, value_of
-from spark_dist.bridge.scoring.fitted import ONE_VS_REST_HAS_UDFS
 from spark_dist.bridge.scoring.mixtures import is_fitted_here
 from spark_dist.cluster.backends.classic.jvm import java_frame, java_names
 from spark_dist.cluster.settings import Settings

@@ -9,11 +9,11 @@ from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.tuning import CrossValidatorModel, TrainValidationSplitModel
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.compiling.classic_planner import ClassicPlanner
+from spark_dist.bridge.compiling.planner import Planner, Transform
+from spark_dist.bridge.compiling.runs import Run
+from spark_dist.bridge.compiling.worth import is_worth_compiling
 from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
-from spark_dist.bridge.scoring.classic_planner import ClassicPlanner
-from spark_dist.bridge.scoring.planner import Planner, Transform
-from spark_dist.bridge.scoring.runs import Run
-from spark_dist.bridge.scoring.worth import is_worth_compiling
 from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, shipped
 from spark_dist.cluster.settings import Settings, is_remote

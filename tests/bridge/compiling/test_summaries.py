@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from pyspark.ml import classification, regression
 
 import spark_dist
+from spark_dist.bridge.compiling import runs
 from spark_dist.bridge.registry import estimators
-from spark_dist.bridge.scoring import runs
 from spark_dist.errors import FallbackWarning
 from tests.support.frames import dataset
 from tests.support.scoring import assert_same_rows, by_mllib, is_compiled, settings

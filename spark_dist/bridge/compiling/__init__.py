@@ -1,0 +1,1 @@
+"""Compiled `transform`: it plans runs of stages, and has the JVM score them."""
