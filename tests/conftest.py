@@ -30,6 +30,12 @@ def spark():
     sessions.reset(session)
 
 
+@pytest.fixture
+def uncompiled(spark):
+    """For tests that want the same bits from a model of ours as from MLlib's load of it."""
+    spark.conf.set("spark.dist.scoring", "mllib")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _stop_spark():
     yield

@@ -8,7 +8,7 @@ from spark_dist.compiler.scorer import Scorer
 from spark_dist.compiler.statements import Kernel, Statements, Variable, type_of
 from spark_dist.stages import Field, Source, Step
 from spark_dist.stages.java import NotCompilable
-from spark_dist.stages.steps import needed
+from spark_dist.stages.steps import Skipping, needed
 
 # So that no method or class can pass the JVM's limits, and the encoding fits one array.
 MOST_LINES = 24_000
@@ -23,12 +23,14 @@ class Compiled:
         inputs: The columns that each scorer reads.
         outputs: Each step's scorer, and its number among that scorer's outputs.
         filter: The scorer whose output -1 says whether a row stays, if any may be dropped.
+        refusing: The scorers with a step whose `handleInvalid` is `error`.
     """
 
     encoded: bytes
     inputs: Sequence[Sequence[Field]]
     outputs: dict[Step, tuple[int, int]]
     filter: int | None
+    refusing: Sequence[int]
 
 
 class Program:
@@ -75,9 +77,12 @@ class Program:
         results = [[self._code[step] for step in steps] for steps in groups.values()]
         results += [self._tests] if self._tests else []
         kernels: dict[Kernel, int] = {}
-        inputs, scorers = [], []
-        for own in results:
+        inputs, scorers, refusing = [], [], []
+        for at, own in enumerate(results):
             inputs.append(_fields(one for last in own for one in last.inputs))
+            ends = (one for last in own for one in (*last.inputs, last.result))
+            reached = needed(one for one in ends if isinstance(one, Step))
+            refusing += [at] * any(map(_refuses, reached))
             registers = [self._given.get(field, field) for field in inputs[-1]]
             scorer = Scorer(registers, list(map(self._leading_to, own)))
             scorers.append(scorer.encoded(lambda one: kernels.setdefault(one, len(kernels))))
@@ -87,10 +92,15 @@ class Program:
             for number, step in enumerate(steps)
         }
         encoded = encode([[[one.name, one.arguments] for one in kernels], scorers])
-        return Compiled(encoded, inputs, places, len(groups) if self._tests else None)
+        return Compiled(encoded, inputs, places, len(groups) if self._tests else None, refusing)
 
     def _leading_to(self, last: Statements) -> list[Statements]:
         return [*(self._code[one] for one in needed(last.inputs) if one in self._code), last]
+
+
+def _refuses(source: Source) -> bool:
+    operation = source.operation if isinstance(source, Step) else None
+    return isinstance(operation, Skipping) and operation.handle_invalid not in ("keep", "skip")
 
 
 def _fields(sources: Iterable[Source]) -> list[Field]:

@@ -9,7 +9,7 @@ import numpy as np
 import scipy  # it imports `special` on first use, which a rank that only trains never makes
 
 from spark_dist.engines import Block, Engine
-from spark_dist.engines.matrix import HostMatrix, arrays_of
+from spark_dist.engines.matrix import HostMatrix, arrays_of, as_dense
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.errors import SettingError
 from spark_dist.stages.columns import Attributes, Kind, numbers
@@ -55,17 +55,28 @@ class OfWidth(Operation[Vectors]):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Operation[Vectors]):
-    """rows @ weights + constants. A vector of weights gives a number, and a matrix a vector."""
+    """rows @ weights + constants. A vector of weights gives a number, and a matrix a vector.
+
+    If it `is_sparse`, as MLlib would store the weights, one of 0 hides a NaN or an infinity.
+    """
 
     weights: np.ndarray
     constants: np.ndarray | float = 0.0
+    is_sparse: bool = False
 
     def apply(self, *columns: Vectors) -> Scores:
-        return column_of(columns[0].matrix @ self._contiguous + self.constants)
+        rows = columns[0].matrix
+        products = rows @ self._contiguous
+        if self.is_sparse and np.isnan(products).any():
+            again = np.isnan(products.reshape(len(products), -1)).any(axis=1)
+            stored = scipy.sparse.csc_matrix(self.weights.reshape(len(self.weights), -1))
+            products[again] = as_dense(rows[again] @ stored).reshape(products[again].shape)
+        return column_of(products + self.constants)
 
     def java(self, code: Code, *inputs: str) -> str:
         constants = np.broadcast_to(self.constants, self.dense_width).astype(float)
-        kernel = code.kernel("Affine", self.weights.astype(float, copy=False), constants)
+        weights = self.weights.astype(float, copy=False)
+        kernel = code.kernel("Affine", weights, constants, self.is_sparse)
         if self.kind == "number":
             return f"{kernel}.number({inputs[0]})"
         return f"{kernel}.vector({inputs[0]}, {code.buffer()})"

@@ -94,9 +94,21 @@ def listed(items: "pa.Array | np.ndarray | Sequence[object]") -> "pa.Array":
     return pa.ListArray.from_arrays([0, len(values)], values, type=kind)
 
 
+def is_sparse_vector(values: np.ndarray, compressed_by: tuple[int, ...] | None) -> bool:
+    """Whether `Vector.compressed` makes it sparse, in that release of Spark if there is one."""
+    if not compressed_by:
+        return False
+    return bool(np.count_nonzero(values) < sparse_limit(len(values), compressed_by))
+
+
+def is_sparse_matrix(values: np.ndarray) -> bool:
+    """Whether `Matrix.compressed` makes it sparse."""
+    return bool(8 * values.size > 12 * np.count_nonzero(values) + 4 * (min(values.shape) + 1) + 24)
+
+
 def vector(values: np.ndarray, *, compressed_by: tuple[int, ...] | None = None) -> "pa.Array":
     """One dense vector, or what `Vector.compressed` gives in that release of Spark."""
-    if compressed_by and np.count_nonzero(values) < sparse_limit(len(values), compressed_by):
+    if is_sparse_vector(values, compressed_by):
         present = np.flatnonzero(values)
         return _struct(_vector_type("ml"), 0, len(values), present, values[present])
     return vectors(values[None])
@@ -122,7 +134,7 @@ def matrix(values: np.ndarray, package: str = "ml", *, by_rows: bool = False) ->
 def compressed_matrix(values: np.ndarray) -> "pa.Array":
     """What `Matrix.compressed` gives for a matrix that is stored by rows."""
     (height, width), kind = values.shape, _matrix_type("ml")
-    if 8 * values.size <= 12 * np.count_nonzero(values) + 4 * (min(height, width) + 1) + 24:
+    if not is_sparse_matrix(values):
         return _struct(kind, 1, height, width, None, None, values.ravel(), True)
     by_rows = height < width
     packed = sparse.csr_matrix(values) if by_rows else sparse.csc_matrix(values)

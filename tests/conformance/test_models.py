@@ -31,6 +31,7 @@ def test_transform_of_a_stream(spark, frame, model, tmp_path):
     assert sorted(streamed.collect()) == sorted(model.transform(frame).collect())
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_a_saved_model_loads_as_ours_and_as_mllibs(name, frame, model, tmp_path):
     model.save(str(tmp_path / "model"))
     expected = sorted(model.transform(frame).collect())
@@ -54,6 +55,7 @@ def test_in_a_pipeline(name, model, tmp_path):
 
 
 @one_for_each(way_of_converting, but=WITHOUT_FEATURES)
+@pytest.mark.usefixtures("uncompiled")
 def test_a_saved_pipeline_reads_arrays_and_plain_columns(name, frame, tmp_path):
     output = CASES[name].output
     for rows, params in other_forms(name, frame):

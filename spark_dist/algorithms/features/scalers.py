@@ -55,6 +55,8 @@ class Scale(Operation[Vectors]):
         return column.with_matrix(with_values(matrix, matrix.data * factors[matrix.indices]))
 
     def java(self, code: Code, *inputs: str) -> str:
+        if self.center is None and (self.factors == 1).all():
+            return inputs[0]  # with neither flag, MLlib passes on even a null
         kernel = code.kernel("Scaling", self.factors, self.center)
         return f"{kernel}.scale({inputs[0]}, {code.buffer()})"
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,7 @@ from spark_dist.stages.columns import Attributes, GivenLabels, LabelPiece, numbe
 from spark_dist.stages.dictionary import Dictionary
 from spark_dist.stages.fitted import FeatureStage, NeedsSpark, Read
 from spark_dist.stages.inputs import Input, Schema, for_each
-from spark_dist.stages.java import Code, literal
+from spark_dist.stages.java import Code, NotCompilable, literal
 from spark_dist.stages.params import HANDLINGS, Params, require
 from spark_dist.stages.steps import SKIP_OR_KEEP, Cells, Join, Skipping, refuse
 
@@ -88,7 +88,10 @@ class StringIndexerModel(FeatureStage):
     def outputs(self, params: Params, read: Read) -> Iterator[tuple[str, Step]]:
         for (name, output), labels in zip(params.column_pairs(), self.labels, strict=True):
             look_up = LookUp(labels, params.text("handleInvalid"))
-            yield output, look_up.of(read(name, "label", look_up.dictionary))
+            source = read(name, "label", look_up.dictionary)
+            if look_up.drops_rows and source.storage in ("double", "float"):
+                look_up = replace(look_up, of_floats=True)
+            yield output, look_up.of(source)
 
 
 @dataclass(frozen=True)
@@ -153,6 +156,7 @@ class LookUp(Skipping[Strings | GivenLabels]):
 
     labels: Labels
     handle_invalid: str
+    of_floats: bool = False
     kind = "number"
     is_optional = True  # as in MLlib, so that rows need no label
 
@@ -179,6 +183,8 @@ class LookUp(Skipping[Strings | GivenLabels]):
         return f"{kernel}.index({inputs[0]}, {literal(self.handle_invalid == 'keep')})"
 
     def java_valid(self, code: Code, *inputs: str) -> str:
+        if self.of_floats and "NaN" in self.labels.strings.to_pylist():
+            raise NotCompilable("MLlib drops a NaN even if it is a label")
         return f"{Dictionary(self.labels.strings).java(code)}.find({inputs[0]}) >= 0"
 
     def describe(self, *inputs: Attributes) -> Attributes:

@@ -18,6 +18,7 @@ from spark_dist.stages.java import Code
 from spark_dist.stages.operations import (
     Add,
     Affine,
+    Element,
     Exceeds,
     Link,
     Times,
@@ -56,14 +57,19 @@ class _Linear(Model):
         more = {"scale": float(row["scale"].as_py())} if hasattr(cls, "scale") else {}
         return cls(tables.vector_of(row["coefficients"]), float(row["intercept"].as_py()), **more)
 
-    def margin(self, features: Source) -> Step:
-        return Affine(self.coefficients, self.intercept).of(features)
+    def compressed_by(self, params: Params) -> tuple[int, ...] | None:
+        """The release of Spark whose rule makes its coefficients sparse, unless they stay dense."""
+        return None
+
+    def margin(self, params: Params, features: Source) -> Step:
+        is_sparse = tables.is_sparse_vector(self.coefficients, self.compressed_by(params))
+        return Affine(self.coefficients, self.intercept, is_sparse).of(features)
 
     def as_start(self) -> WarmStart:
         return WarmStart(self.coefficients[None], np.array([self.intercept]))
 
-    def _tables(self, compressed_by: tuple[int, ...] | None = None, **more: float) -> Tables:
-        coefficients = tables.vector(self.coefficients, compressed_by=compressed_by)
+    def to_tables(self, params: Params, **more: float) -> Tables:
+        coefficients = tables.vector(self.coefficients, compressed_by=self.compressed_by(params))
         return Tables.of_row(intercept=float(self.intercept), coefficients=coefficients, **more)
 
 
@@ -82,17 +88,20 @@ class LinearRegressionModel(_Linear):
     labels: LabelMoments | None = None
     residuals: ResidualQuery | ResidualSums | None = None
 
-    def to_tables(self, params: Params) -> Tables:
+    def compressed_by(self, params: Params) -> tuple[int, ...] | None:
         by_normal_equations = (
             self.feature_count <= MAX_GRAM_WIDTH
-            and params.text("loss") == "squaredError"
-            and params.text("solver") != "l-bfgs"
+            and params.column("loss") != "huber"
+            and params.column("solver") != "l-bfgs"
         )
         stays_dense = by_normal_equations and params.version < _COMPRESSES_ALL
-        return self._tables(None if stays_dense else params.version, scale=float(self.scale))
+        return None if stays_dense else params.version
+
+    def to_tables(self, params: Params, **more: float) -> Tables:
+        return super().to_tables(params, scale=float(self.scale))
 
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
-        return {"predictionCol": self.margin(features)}
+        return {"predictionCol": self.margin(params, features)}
 
     @property
     def steps(self) -> int:
@@ -114,11 +123,8 @@ class GeneralizedLinearModel(_Linear):
     inverse_diagonal: np.ndarray | None = None
     iterations: int = 0
 
-    def to_tables(self, params: Params) -> Tables:
-        return self._tables()
-
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
-        linked = self.margin(features)
+        linked = self.margin(params, features)
         if offset := params.column("offsetCol"):
             linked = Add().of(linked, read(offset, "number"))
         mean = InverseLink(families.variance_power_of(params), families.link_of(params))
@@ -159,14 +165,14 @@ class SurvivalModel(_Linear):
 
     scale: float = 1.0
 
-    def to_tables(self, params: Params) -> Tables:
+    def to_tables(self, params: Params, **more: float) -> Tables:
         coefficients, intercept = tables.vector(self.coefficients), float(self.intercept)
         return Tables.of_row(
             coefficients=coefficients, intercept=intercept, scale=float(self.scale)
         )
 
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
-        times = Link("exp").of(self.margin(features))
+        times = Link("exp").of(self.margin(params, features))
         factors = (-np.log1p(-np.array(params.items("quantileProbabilities")))) ** self.scale
         return {"predictionCol": times, "quantilesCol": Times(factors).of(times)}
 
@@ -178,11 +184,11 @@ class LinearSVCModel(_Linear):
 
     history: Sequence[float] = ()
 
-    def to_tables(self, params: Params) -> Tables:
-        return self._tables(params.version if params.version >= _COMPRESSES_ALL else None)
+    def compressed_by(self, params: Params) -> tuple[int, ...] | None:
+        return params.version if params.version >= _COMPRESSES_ALL else None
 
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
-        margin = self.margin(features)
+        margin = self.margin(params, features)
         cut = params.number("threshold") if params.has("threshold") else 0.0
         return {"rawPredictionCol": signed(margin), "predictionCol": Exceeds(cut).of(margin)}
 
@@ -226,19 +232,24 @@ class LogisticRegressionModel(Model):
         )
 
     def scores(self, params: Params, features: Source, read: Read) -> dict[str, Step]:
+        is_sparse = tables.is_sparse_matrix(self.coefficients)
         if self.multinomial:
-            raw = Affine(self.coefficients.T, self.intercepts).of(features)
+            raw = Affine(self.coefficients.T, self.intercepts, is_sparse).of(features)
             return classified(params, len(self.intercepts), raw, Link("softmax").of(raw))
         (coefficients,), (intercept,) = self.coefficients, self.intercepts
-        margin = Affine(coefficients, intercept).of(features)
+        margin = Affine(coefficients, intercept, is_sparse).of(features)
         threshold = params.number("threshold") if params.has("threshold") else 0.5
         if thresholds := thresholds_of(params, 2):
             threshold = thresholds[1] / sum(thresholds)
-        return {
-            "rawPredictionCol": signed(margin),
-            "probabilityCol": Link("two chances").of(margin),
-            "predictionCol": Exceeds(float(scipy.special.logit(threshold))).of(margin),
-        }
+        chances = Link("two chances").of(margin)
+        decision = Exceeds(float(scipy.special.logit(threshold))).of(margin)
+        if params.values.get("rawPredictionCol") == "":  # MLlib then decides by the probability
+            second = Element(1).of(chances)
+            if not params.column("probabilityCol"):  # which it rounds otherwise
+                second = Element(1).of(Link("sigmoid").of(signed(margin)))
+            decision = Exceeds(threshold).of(second)
+        scores = {"rawPredictionCol": signed(margin), "probabilityCol": chances}
+        return {**scores, "predictionCol": decision}
 
     @property
     def steps(self) -> int:

@@ -118,7 +118,7 @@ class Ensemble(Model):
             link = Link("sigmoid", scale=2.0) if self.kind == "boosted" else Link("shares")
             scores = classified(params, self.classes, total, link.of(total))
         elif params.column("varianceCol"):
-            scores["varianceCol"] = SumLeaves(packed, self.trees[0].impurity).of(features)
+            scores["varianceCol"] = SumLeaves(packed, _variances(self.trees[0])).of(features)
         if params.column("leafCol"):
             numbers = np.concatenate(list(map(_leaf_numbers, self.trees)))
             leaves = SumLeaves if self.kind == "tree" else ListLeaves
@@ -126,6 +126,13 @@ class Ensemble(Model):
         if params.column("contributionsCol"):
             scores["contributionsCol"] = Explain(self.explainer(), bool(self.classes)).of(features)
         return scores
+
+
+def _variances(tree: Tree) -> np.ndarray:
+    """From the nodes' sums, as in MLlib, whose own leaves may have an `impurity` of -1."""
+    weights, sums, squares = tree.stats.T
+    divisors = np.where(weights == 0, np.inf, weights)
+    return (squares - sums * sums / divisors) / divisors
 
 
 def _leaf_numbers(tree: Tree) -> np.ndarray:

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 import numpy as np
 from py4j.java_gateway import JavaObject
 from pyspark.ml import Transformer
-from pyspark.ml.common import _java2py
+from pyspark.ml.clustering import BisectingKMeansModel, KMeansModel
 from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 
+from spark_dist.bridge.compiling.contents import distance_measure
 from spark_dist.bridge.compiling.fitted import fitted_of
 from spark_dist.bridge.compiling.jvm_params import synchronized
 from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Transform
 from spark_dist.bridge.params import extras_of, plain_params
-from spark_dist.cluster.backends.classic.jvm import java_frame, scratch_folder
+from spark_dist.cluster.backends.classic.jvm import from_java, java_frame, scratch_folder
 from spark_dist.compiler import encode
 from spark_dist.stages import Fitted, Params
+from spark_dist.stages.java import NotCompilable
 
 
 class ClassicPlanner:
@@ -34,6 +36,13 @@ class ClassicPlanner:
         return synchronized(stage, own, self._java) if isinstance(stage, JavaTransformer) else own
 
     def fitted(self, stage: Transformer, params: Params) -> Fitted:
+        # A Param map changes only the Param, and MLlib's load of k-means loses the measure.
+        is_kmeans = isinstance(stage, KMeansModel | BisectingKMeansModel)
+        if (
+            is_kmeans
+            and distance_measure(vars(stage)["_java_obj"]) != params.text("distanceMeasure").lower()
+        ):
+            raise NotCompilable("MLlib predicts by another distance than its Param says")
         return fitted_of(stage, params)
 
     def describe(self, frame: DataFrame) -> list[PlannedColumn]:
@@ -49,7 +58,7 @@ class ClassicPlanner:
         return self.describe(transform(DataFrame(empty, self._spark)))
 
     def labels(self, field: int) -> list[str]:
-        return _java2py(self._spark.sparkContext, self._java.labels(field))
+        return from_java(self._java.labels(field))
 
     def scored(self, program: bytes, layout: Layout) -> DataFrame:
         # py4j would send the program as text.

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 from py4j.java_gateway import JavaObject
-from pyspark.ml.common import _java2py
 
 from spark_dist.bridge.models import java
 from spark_dist.cluster.backends.classic.jvm import (
     active_context,
+    from_java,
     java_frame,
     java_names,
     scratch_folder,
@@ -30,7 +30,7 @@ def factors(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
     from spark_dist.algorithms.als.model import ALSModel
 
     rank, sides = model.rank(), []
-    frames = [_java2py(active_context(), one) for one in (model.userFactors(), model.itemFactors())]
+    frames = [from_java(one) for one in (model.userFactors(), model.itemFactors())]
     require_small(4 * (rank + _ROW_OVERHEAD) * frames[0].union(frames[1]).count())
     for frame in frames:
         typed = frame.selectExpr("CAST(id AS int)", "CAST(features AS array<float>)")
@@ -64,6 +64,13 @@ def cluster_tree(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted
     parts = _arrays("clusterTree", _wrapped(model, "parentModel"))
     nodes, centers = np.stack(parts[::2]), np.stack(parts[1::2])
     return BisectingKMeansModel(centers, nodes[:, :2].astype(int), nodes[:, 2], nodes[:, 3])
+
+
+def distance_measure(kmeans: JavaObject) -> str:
+    """That by which either kind of k-means model predicts."""
+    is_plain = kmeans.getClass().getSimpleName() == "KMeansModel"
+    inner = kmeans.parentModel() if is_plain else _wrapped(kmeans, "parentModel")
+    return str(inner.distanceMeasure()).lower()
 
 
 def target_stats(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from py4j.java_gateway import JavaObject
 from pyspark.ml import classification, linalg
-from pyspark.ml.common import _java2py
 from pyspark.ml.param import Params as Stage
 from pyspark.ml.wrapper import JavaParams
 
@@ -18,7 +17,7 @@ from spark_dist.bridge.compiling import contents
 from spark_dist.bridge.models import tree_tables
 from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
 from spark_dist.bridge.params import extras_of, has_jvm, plain_params, value_of
-from spark_dist.cluster.backends.classic.jvm import active_context, java_names
+from spark_dist.cluster.backends.classic.jvm import from_java, java_names
 from spark_dist.stages import Fitted, Model, Params, Tables, registry, tables
 from spark_dist.stages.java import NotCompilable, TooLarge
 
@@ -27,7 +26,7 @@ ONE_VS_REST_HAS_UDFS = "udf" in vars(classification)
 
 _KNOWN, _TOO_LARGE = "_known_fitted", "_is_too_large"
 # A fitted class may have read these Params, and is read again if one of them changes.
-_SHAPING = ("inputCol", "inputCols", "layers", "modelType")
+_SHAPING = ("inputCol", "inputCols", "layers", "modelType", "distanceMeasure")
 _CURRENT_HASH = 2
 _GETTERS = {
     "categoryMaps": "javaCategoryMaps",
@@ -128,7 +127,7 @@ class _LiveTables(Tables):
 
 
 def _get(model: JavaObject, name: str) -> object:
-    return _java2py(active_context(), getattr(model, _GETTERS.get(name, name))())
+    return from_java(getattr(model, _GETTERS.get(name, name))())
 
 
 def _from_getters(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
@@ -155,7 +154,7 @@ def _imputer(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
 def _kmeans(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
     from spark_dist.algorithms.kmeans.model import KMeansModel
 
-    centers = _java2py(active_context(), model.clusterCenters())
+    centers = from_java(model.clusterCenters())
     return KMeansModel(np.array([one.toArray() for one in centers]))
 
 
@@ -182,7 +181,7 @@ def _trees(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
     is_single = params.class_name.startswith("DecisionTree")
     members = [model] if is_single else model.trees()
     trees = [tree_tables.from_java(members[at].rootNode()) for at in range(len(members))]
-    weights = [1.0] if is_single else list(_java2py(active_context(), model.treeWeights()))
+    weights = [1.0] if is_single else list(from_java(model.treeWeights()))
     return Ensemble.of_class(params.class_name, trees, weights, model.numFeatures())
 
 

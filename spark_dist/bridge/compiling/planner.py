@@ -50,15 +50,18 @@ class Layout:
         inputs: For each scorer, the positions of the columns that it reads, and their casts.
         filter: The scorer that says whether a row stays, if any may be dropped.
         columns: Each one's field, and then its scorer and output unless it is the frame's own.
+        fragile: The scorers that the optimizer must not copy to the other side of a join.
     """
 
     inputs: Sequence[Sequence[tuple[int, str]]]
     filter: int | None
     columns: Sequence[Sequence[int]]
+    fragile: Sequence[int]
 
     def encoded(self) -> bytes:
         columns = [np.array(one, np.int32) for one in self.columns]
-        return encode([self.inputs, -1 if self.filter is None else self.filter, columns])
+        fragile = np.array(self.fragile, np.int32)
+        return encode([self.inputs, -1 if self.filter is None else self.filter, columns, fragile])
 
 
 class Planner(Protocol):

@@ -25,6 +25,8 @@ from spark_dist.stages.steps import needed, published
 _ARRAYS = ("array<double>", "array<float>")
 _NOT_ATOMIC = ("array", "map", "struct", "vector", "matrix")
 _ABSENT = -1
+# From a filter on a function of so many join keys, Spark infers one on the other side's keys.
+_MOST_JOIN_KEYS = 3
 
 
 class Run:
@@ -87,8 +89,10 @@ class Run:
         columns = [
             (one.number, *(compiled.outputs[one.step] if one.step else ())) for one in self._columns
         ]
+        fragile = [at for at in compiled.refusing if len(inputs[at]) <= _MOST_JOIN_KEYS]
         try:
-            return self._planner.scored(compiled.encoded, Layout(inputs, compiled.filter, columns))
+            layout = Layout(inputs, compiled.filter, columns, fragile)
+            return self._planner.scored(compiled.encoded, layout)
         except NotCompilable:
             return reduce(lambda frame, transform: transform(frame), self._transforms, self._frame)
 

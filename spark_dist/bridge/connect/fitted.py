@@ -50,8 +50,10 @@ def _imputer(cls: type[Fitted], stage: JavaParams, params: Params) -> Fitted:
 
 
 def _kmeans(cls: type[Fitted], stage: JavaParams, params: Params) -> Fitted:
-    from spark_dist.algorithms.kmeans.model import KMeansModel
+    from spark_dist.algorithms.kmeans.model import KMeansModel, is_cosine
 
+    if is_cosine(params):  # which the server's model has lost, if it was loaded
+        raise NotCompilable("the server does not show the distance by which it predicts")
     return KMeansModel(stage._call_java("clusterCenterMatrix").toArray().copy())
 
 

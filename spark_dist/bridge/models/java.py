@@ -17,8 +17,8 @@ from pyspark.sql.types import DoubleType, StructField, StructType
 from spark_dist.bridge.models.formats import python_value
 from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.classic.jvm import (
-    Helpers,
     active_context,
+    compiled_classes,
     java_array,
     java_names,
     to_java,
@@ -50,7 +50,7 @@ def helper(name: str) -> JavaObject:
         if name not in (helpers := _helpers.setdefault(context, {})):
             package = next(one for one, names in _PACKAGES.items() if name in names)
             try:
-                compiled = Helpers(context, package)
+                compiled = compiled_classes(package)
                 helpers |= {one: compiled.new(one) for one in _PACKAGES[package]}
             except (Py4JError, OSError, TypeError) as error:
                 raise UnsupportedError(f"models cannot be built in this JVM: {error}") from error

@@ -114,6 +114,31 @@ def test_a_filter_of_scores_never_sees_rows_that_were_left_out(spark, frame, mod
     assert compiled(model, rows).where("prediction = 1").count() == 239
 
 
+def test_a_filter_of_scores_is_not_copied_across_a_join(spark, frame, model, tmp_path):
+    frame.write.parquet(str(tmp_path / "rows"))
+    spark.sql("VALUES ('low'), ('new') AS kinds(kind)").write.parquet(str(tmp_path / "kinds"))
+    rows, kinds = (spark.read.parquet(str(tmp_path / name)) for name in ("rows", "kinds"))
+    found, expected = (
+        scored(model.stages[1], rows).where("index < 9").join(kinds, "kind").count()
+        for scored in (compiled, by_mllib)
+    )
+    assert found == expected > 0
+
+
+def test_dropping_rows_holds_no_filter_back_that_mllib_lets_through(spark, tmp_path):
+    rows = spark.range(8).selectExpr("id % 2 AS day", "double(if(id % 2 = 0, 99, id)) AS x")
+    rows.write.partitionBy("day").parquet(str(tmp_path / "rows"))
+    first = one(f.Bucketizer, "x", "bucket", splits=[0, 4, 9])
+    model = PipelineModel(
+        [first, one(f.Bucketizer, "bucket", "b", splits=[0, 1, 2], handleInvalid="skip")]
+    )
+    scored = compiled(model, spark.read.parquet(str(tmp_path / "rows"))).where("day = 1")
+    assert "day" in scan_of(scored).apply("PartitionFilters")
+    assert compiled(model, rows).where("day = 1").agg(F.sum("b")).first()[0] == 2
+    with pytest.raises(Exception, match="column 'x' holds 99"):
+        compiled(model, rows).collect()
+
+
 def test_mllibs_own_refusals_are_raised_at_once(frame, model):
     for rows in (frame.drop("x"), frame.withColumn("features", F.lit(1))):
         with pytest.raises(Exception, match=r"\bx\b|features") as expected:

@@ -12,6 +12,7 @@ from tests.bridge.pipeline import test_stages as stages
 from tests.bridge.pipeline.test_stages import one
 from tests.support.pipelines import messy
 from tests.support.scoring import assert_compiles_as_mllib, compiled
+from tests.support.serving import assert_serves_as_spark
 
 INF, NAN = float("inf"), float("nan")
 VECTORS = T.StructType().add("features", VectorUDT()).add("label", "double")
@@ -122,6 +123,48 @@ def test_rows_that_are_as_near_to_two_centers(spark, k, offset):
     model = clustering.KMeans(k=k, maxIter=1, seed=0, initMode="random").fit(points)
     frame = random_rows(spark, draws, [offset, offset + 1, offset + 2])
     assert_compiles_as_mllib(model, frame, wholly=True)
+
+
+def test_a_weight_of_zero_hides_nan_where_mllib_stores_none(spark, tmp_path):
+    draws = np.random.default_rng(4)
+    rows = random_rows(spark, draws, [0.0, 1.0, 2.0], width=12).localCheckpoint()
+    lasso = {"regParam": 0.08, "elasticNetParam": 1.0, "maxIter": 5}
+    frame = random_rows(spark, draws, [0.0, 1.0] * 9 + [NAN], width=12, count=60)
+    infinite = random_rows(spark, draws, [0.0, 1.0] * 9 + [INF], width=12, count=60)
+    frame = frame.withColumn("id", F.monotonically_increasing_id())
+    for estimator in (
+        regression.LinearRegression(**lasso),
+        regression.LinearRegression(solver="l-bfgs", **lasso),
+        classification.LogisticRegression(**lasso),
+        classification.LogisticRegression(family="multinomial", **lasso),
+    ):
+        assert_serves_as_spark(model := estimator.fit(rows), frame, tmp_path / estimator.uid)
+        assert_compiles_as_mllib(model, infinite, wholly=True)
+
+
+def test_what_mllib_decides_by_more_than_its_params(spark, tmp_path):
+    draws = np.random.default_rng(5)
+    rows = (
+        random_rows(spark, draws, [0.5, 1.0, 9.0])
+        .withColumn("w", F.rand(0) + 0.1)
+        .localCheckpoint()
+    )
+    huge = random_rows(spark, draws, [-1e3, -40.0, 1e3])
+    logistic = classification.LogisticRegression(maxIter=3, threshold=0.0, rawPredictionCol="").fit(
+        rows
+    )
+    for model in (logistic, logistic.copy().setProbabilityCol("")):
+        assert_compiles_as_mllib(model, huge, wholly=True)
+    tree = regression.DecisionTreeRegressor(varianceCol="v", weightCol="w", maxDepth=9).fit(rows)
+    assert_compiles_as_mllib(tree, rows, wholly=True)
+    for cls in (clustering.KMeans, clustering.BisectingKMeans):
+        cosine = cls(k=4, maxIter=2, distanceMeasure="cosine", seed=0).fit(rows)
+        cosine.save(path := str(tmp_path / cls.__name__))
+        assert_compiles_as_mllib(cosine, rows, wholly=True)
+        assert_compiles_as_mllib(type(cosine).load(path), rows)
+        assert_compiles_as_mllib(cosine.copy({cosine.distanceMeasure: "euclidean"}), rows)
+    indexer = f.StringIndexerModel.from_labels(["1.0", "NaN"], "x", "index", "skip")
+    assert_compiles_as_mllib(indexer, spark.createDataFrame([(1.0,), (NAN,)], "x double"))
 
 
 def test_every_link_of_a_glm(spark):

@@ -188,6 +188,7 @@ def text_stages():
     ]
 
 
+@pytest.mark.usefixtures("uncompiled")
 def test_both_are_stages_of_a_fused_pipeline(frame, tmp_path):
     stages = text_stages()
     model = spark_dist.Pipeline(stages=stages).fit(frame)

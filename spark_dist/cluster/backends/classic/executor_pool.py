@@ -13,7 +13,7 @@ from pyspark import SparkContext
 
 from spark_dist.cluster.backends.classic.discovery import executors_by_profile
 from spark_dist.cluster.backends.classic.jobs import BackgroundJob, named_jobs
-from spark_dist.cluster.backends.classic.jvm import Helpers
+from spark_dist.cluster.backends.classic.jvm import Helpers, compiled_classes
 from spark_dist.cluster.backends.classic.release import release
 from spark_dist.cluster.backends.profiles import executor_profile
 from spark_dist.cluster.executor.preparation import find_script, warm_up
@@ -112,7 +112,7 @@ class ExecutorPool:
         try:
             manager = scala.executorAllocationManager().get()
             targets = manager.numExecutorsTargetPerResourceProfileId()
-            self._allocation = Helpers(context, "scheduling").new("Allocation", manager, targets)
+            self._allocation = compiled_classes("scheduling").new("Allocation", manager, targets)
         except Py4JError as error:
             said = str(error).partition("\n\tat ")[0]
             raise DeviceUnavailable(f"this Spark cannot start training executors: {said}") from None

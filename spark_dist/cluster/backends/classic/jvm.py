@@ -5,7 +5,6 @@ Code outside this package reaches the JVM through these functions, not pyspark's
 The Java in `spark_dist/java/` is compiled with Janino, which Spark includes.
 """
 
-import contextlib
 import functools
 import logging
 import os
@@ -27,7 +26,7 @@ from spark_dist.errors import SettingError
 _PACKER = ("blocks", "executor")
 
 _log = logging.getLogger("spark_dist")
-_lock = threading.Lock()
+_lock = threading.RLock()
 _loaded: "weakref.WeakKeyDictionary[SparkContext, dict[tuple[str, ...], Helpers] | Exception]" = (
     weakref.WeakKeyDictionary()
 )
@@ -104,6 +103,13 @@ def to_java(value: object) -> JavaObject:
     return _py2java(active_context(), value)
 
 
+def from_java(value: JavaObject) -> JavaObject:
+    """Python's form of what a JVM method returned. An array comes in one piece."""
+    from pyspark.ml.common import _java2py
+
+    return _java2py(active_context(), value)
+
+
 def java_array(element: JavaClass, items: Sequence[object]) -> JavaObject:
     array = _gateway().new_array(element, len(items))
     for index, item in enumerate(items):
@@ -128,14 +134,12 @@ class Helpers:
     The jar also has the `uncompiled` packages' sources, for executors to compile what they need.
     """
 
-    def __init__(
-        self, context: SparkContext, *packages: str, uncompiled: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, packages: Sequence[str], uncompiled: Sequence[str]) -> None:
         sources = java_sources(*packages)
         names = (path.removesuffix(".java").split("/") for path in sources)
         self._names = {parts[-1]: ".".join(parts) for parts in names}
         jvm = java_names()
-        folder = tempfile.mkdtemp(dir=scratch_folder(context))
+        folder = tempfile.mkdtemp(dir=scratch_folder(active_context()))
         jar = self.jar = os.path.join(folder, f"spark-dist-{packages[0]}.jar")
         spark_loader = jvm.java.lang.Thread.currentThread().getContextClassLoader()
         with zipfile.ZipFile(jar, "w") as archive:
@@ -145,11 +149,6 @@ class Helpers:
                 archive.writestr(name, text)
         urls = java_array(jvm.java.net.URL, [jvm.java.io.File(jar).toURI().toURL()])
         self._loader = jvm.java.net.URLClassLoader(urls, spark_loader)
-        # py4j remembers methods by their class's name, and an earlier context had the same names.
-        with contextlib.suppress(Py4JError):
-            engine = jvm.py4j.reflection.ReflectionEngine._java_lang_class
-            fields = jvm.org.apache.commons.lang3.reflect.FieldUtils
-            fields.readStaticField(engine, "cacheHolder", True).remove()
 
     def new(self, name: str, *arguments: object) -> JavaObject:
         constructor = self._loader.loadClass(self._names[name]).getConstructors()[0]
@@ -168,10 +167,21 @@ class Helpers:
         return classes
 
 
+def compiled_classes(*packages: str, uncompiled: Sequence[str] = ()) -> Helpers:
+    """Each JVM loads them once: py4j's threads remember methods by their classes' names."""
+    with _lock:
+        return _compiled_in(_gateway(), packages, tuple(uncompiled))
+
+
+@functools.cache
+def _compiled_in(_: JavaGateway, packages: tuple[str, ...], uncompiled: tuple[str, ...]) -> Helpers:
+    return Helpers(packages, uncompiled)
+
+
 def shipped(
     context: SparkContext, *packages: str, uncompiled: Sequence[str] = ()
 ) -> Helpers | None:
-    """These packages' classes, in a jar that executors get too. Each context compiles it once.
+    """These packages' classes, in a jar that executors get too. Each context adds it once.
 
     None if the JVM or the platform refuses jars.
     """
@@ -181,7 +191,7 @@ def shipped(
             return None
         if packages not in jars:
             try:
-                helpers = Helpers(context, *packages, uncompiled=uncompiled)
+                helpers = compiled_classes(*packages, uncompiled=uncompiled)
                 context._jsc.addJar(helpers.jar)
             except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
                 _unavailable(context, error)

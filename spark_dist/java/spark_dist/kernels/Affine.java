@@ -8,14 +8,16 @@ public final class Affine {
   private static final int MANY = 16;
 
   private final int width;
+  private final boolean isSparse;
   private final double[] weights;
   private final double[] constants;
   private final double[][] byFeature;
   private final double[][] byOutput;
 
   /** `weights` has a row for each feature, and a column for each of the `constants`. */
-  public Affine(double[] weights, double[] constants) {
+  public Affine(double[] weights, double[] constants, boolean isSparse) {
     int outputs = constants.length;
+    this.isSparse = isSparse;
     this.weights = outputs > 1 && outputs < MANY ? weights : null;
     this.constants = constants;
     width = weights.length / outputs;
@@ -29,10 +31,30 @@ public final class Affine {
   }
 
   public double number(Vec x) {
-    return dot(Vec.ofWidth(x, width), byOutput[0]) + constants[0];
+    double sum = dot(Vec.ofWidth(x, width), byOutput[0]) + constants[0];
+    return isSparse && sum != sum ? withoutZeros(x, 0) : sum;
   }
 
   public Vec vector(Vec x, Vec out) {
+    double[] sums = multiply(x, out).values;
+    for (int at = 0; isSparse && at < out.size; at++) {
+      if (sums[at] != sums[at]) sums[at] = withoutZeros(x, at);
+    }
+    return out;
+  }
+
+  /** MLlib's sparse weights never read a feature whose weight is 0, even if it is NaN. */
+  private double withoutZeros(Vec x, int output) {
+    double sum = 0;
+    for (int at = 0; at < x.count; at++) {
+      int feature = x.index(at);
+      double weight = byOutput.length > 0 ? byOutput[output][feature] : byFeature[feature][output];
+      if (weight != 0) sum += x.values[at] * weight;
+    }
+    return sum + constants[output];
+  }
+
+  private Vec multiply(Vec x, Vec out) {
     int outputs = constants.length, count = Vec.ofWidth(x, width).count;
     double[] sums = out.dense(outputs);
     if (x.isSparse && weights != null) {

@@ -40,7 +40,7 @@ public final class Centers {
       largest = Math.max(largest, cosine ? 1 : square);
     }
     this.cosine = cosine;
-    closeness = new Affine(weights, constants);
+    closeness = new Affine(weights, constants, false);
     largestSquare = largest;
   }
 

@@ -19,7 +19,7 @@ public final class Gaussians {
     this.roots = new Affine[constants.length];
     for (int at = 0, size = width * width; at < constants.length; at++) {
       double[] own = Arrays.copyOfRange(roots, at * size, (at + 1) * size);
-      this.roots[at] = new Affine(own, new double[width]);
+      this.roots[at] = new Affine(own, new double[width], false);
     }
   }
 

@@ -74,7 +74,7 @@ public final class Links {
     double most = -Double.MAX_VALUE, total = 0;
     for (int at = 0; at < x.size; at++) {
       if (values[at] == Double.POSITIVE_INFINITY) {
-        java.util.Arrays.fill(values, 0.0);
+        for (int other = 0; other < x.size; other++) values[other] *= 0; // NaN too, as in MLlib
         values[at] = 1;
         return out;
       }

@@ -44,10 +44,14 @@ public abstract class Scorer
     row++;
   }
 
-  /** The output -1 is 1 unless one of the others is 0, in which case the later ones do not run. */
+  /**
+   * The output -1 is 1 unless one of the others is 0, in which case the later ones do not run. So is
+   * -2, which also keeps a row that a step refuses, to fail only where its scores are read.
+   */
   public final double applyAsDouble(int output) {
     if (output >= 0) return n[computed(output)];
     for (int at = 0; at < results.length; at++) {
+      if (output == -2 && isRefused(at)) return 1;
       if (n[computed(at)] == 0) return 0;
     }
     return 1;
@@ -62,6 +66,15 @@ public abstract class Scorer
     }
     Object value = o[computed(output)];
     return value instanceof Output ? ((Output) value).toSpark() : value;
+  }
+
+  private boolean isRefused(int output) {
+    try {
+      compute(output);
+      return false;
+    } catch (Invalid invalid) {
+      return true;
+    }
   }
 
   private int computed(int output) {

@@ -26,7 +26,7 @@ import org.apache.spark.sql.types.StructType;
 import scala.Option;
 
 /**
- * The driver's half of a planner in bridge/scoring/: it adds a run's compiled columns to a frame.
+ * The driver's half of a planner in bridge/compiling/: it adds a run's compiled columns to a frame.
  *
  * <p>Fields stay here, where Python names them by number, since their metadata can be large.
  */
@@ -108,14 +108,20 @@ public final class Planner {
     int filter = ((Integer) parts[1]).intValue();
     ArraysOfScores.addTo(frame.sparkSession().experimental());
     Expression[] given = attributesOf(frame);
-    Dataset rows = holdsFiltersBack && !keepsAllRows(analyzed(frame)) ? fenced(frame) : frame;
+    int[] fragile = (int[]) parts[3];
+    boolean fencesAll = holdsFiltersBack && !keepsAllRows(analyzed(frame));
+    Dataset rows = fencesAll || holdsFiltersBack && fragile.length > 0 ? fenced(frame) : frame;
     if (filter >= 0) {
-      Expression row = row(program, filter, (Object[]) scorers[filter], given, rows);
-      rows = fenced(rows.filter(score(-1, DataTypes.BooleanType, false, row)));
+      Expression row = row(program, filter, (Object[]) scorers[filter], given, rows, true);
+      // Without a fence, a later filter joins this one, and may leave out a row that would fail.
+      rows = rows.filter(score(holdsFiltersBack ? -1 : -2, DataTypes.BooleanType, false, row));
+      fencesAll = holdsFiltersBack;
+      if (fencesAll) rows = fenced(rows);
     }
     Expression[] loaded = new Expression[scorers.length];
     for (int at = 0; at < loaded.length; at++) {
-      loaded[at] = row(program, at, (Object[]) scorers[at], given, rows);
+      boolean isBehind = fencesAll || java.util.Arrays.binarySearch(fragile, at) >= 0;
+      loaded[at] = row(program, at, (Object[]) scorers[at], given, rows, isBehind);
     }
     Object[] places = (Object[]) parts[2];
     Column[] columns = new Column[places.length];
@@ -135,11 +141,12 @@ public final class Planner {
     return rows.select(columns);
   }
 
-  /** Its last child is the fence, if the rows have one. */
+  /** If it `isBehind` the fence, and the rows have one, that is its last child. */
   private static Expression row(
-      Broadcast program, int number, Object[] inputs, Expression[] given, Dataset rows) {
+      Broadcast program, int number, Object[] inputs, Expression[] given, Dataset rows,
+      boolean isBehind) {
     Expression[] all = attributesOf(rows);
-    boolean isFenced = all.length > given.length;
+    boolean isFenced = isBehind && all.length > given.length;
     Object[] children = new Object[inputs.length + (isFenced ? 1 : 0)];
     for (int at = 0; at < inputs.length; at++) {
       Object[] input = (Object[]) inputs[at];
