@@ -24,7 +24,7 @@ def overrides(stage: object, hooks: tuple[str, ...]) -> bool:
     if not all(is_addition(stage, member) for member in own):
         return True
     return any(
-        not (_is_library(owner.__module__) and _is_library(_module_of(hook, vars(owner)[hook])))
+        not (is_library(owner.__module__) and is_library(_module_of(hook, vars(owner)[hook])))
         for owner in type(stage).__mro__
         for hook in vars(owner).keys() & hooks
     )
@@ -36,5 +36,6 @@ def _module_of(hook: str, member: object) -> str:
     return getattr(member, "__module__", None) or ""
 
 
-def _is_library(module: str) -> bool:
+def is_library(module: str) -> bool:
+    """Whether this module is pyspark's, XGBoost's or ours, and so not the user's."""
     return module.startswith(("pyspark.", "spark_dist.", "xgboost.spark."))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
 from pyspark.ml import Transformer
 from pyspark.ml.clustering import BisectingKMeansModel, KMeansModel
 from pyspark.ml.wrapper import JavaTransformer
@@ -65,7 +66,10 @@ class ClassicPlanner:
         with tempfile.NamedTemporaryFile(dir=scratch_folder(self._spark.sparkContext)) as file:
             file.write(program)
             file.flush()
-            return DataFrame(self._java.scored(file.name, layout.encoded()), self._spark)
+            try:
+                return DataFrame(self._java.scored(file.name, layout.encoded()), self._spark)
+            except Py4JError as error:
+                raise NotCompilable("this build of Spark refuses the plan") from error
 
     def _describe(self, frame: JavaObject) -> list[PlannedColumn]:
         return [PlannedColumn(**one) for one in json.loads(self._java.describe(frame))]

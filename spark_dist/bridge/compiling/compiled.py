@@ -13,7 +13,7 @@ from spark_dist.bridge.compiling.classic_planner import ClassicPlanner
 from spark_dist.bridge.compiling.planner import Planner, Transform
 from spark_dist.bridge.compiling.runs import Run
 from spark_dist.bridge.compiling.worth import is_worth_compiling
-from spark_dist.bridge.overrides import TRANSFORM_HOOKS, overrides
+from spark_dist.bridge.overrides import TRANSFORM_HOOKS, is_library, overrides
 from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, shipped
 from spark_dist.cluster.settings import Settings, is_remote
@@ -21,7 +21,6 @@ from spark_dist.stages import InvalidParam, NeedsSpark, registry
 from spark_dist.stages.java import NotCompilable
 from spark_dist.stages.params import NEWEST_SPARK
 
-_LIBRARIES = ("pyspark.ml.", "spark_dist.", "xgboost.spark.")
 _is_off = contextvars.ContextVar("is_off", default=False)
 
 
@@ -42,7 +41,7 @@ def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFra
 
 def transform_stage(stage: Transformer, frame: DataFrame, uncompiled: Transform) -> DataFrame:
     """What `uncompiled` gives, which is what the stage's `_transform` would do by itself."""
-    if _is_library(stage) and (planner := _planner(frame, [stage])):
+    if _has_java(stage) and (planner := _planner(frame, [stage])):
         run = Run(planner)
         if _added(run, stage, uncompiled):
             return run.finish()
@@ -74,8 +73,8 @@ def _planner(frame: DataFrame, stages: Sequence[Transformer]) -> Planner | None:
         from spark_dist.bridge.connect.compiling import remote_planner
 
         with _uncompiled():
-            return remote_planner(frame, [one if _is_library(one) else None for one in stages])
-    known = [one for one in stages if _is_library(one)]
+            return remote_planner(frame, [one if _has_java(one) else None for one in stages])
+    known = [one for one in stages if _has_java(one)]
     if known and is_worth_compiling(frame, known) and (jar := scoring_jar(frame)):
         return ClassicPlanner(frame, jar.new("Planner", java_frame(frame)))
     return None
@@ -93,14 +92,14 @@ def _flattened(stages: Iterable[Transformer]) -> Iterator[Transformer]:
             yield stage
 
 
-def _is_library(stage: Transformer) -> bool:
+def _has_java(stage: Transformer) -> bool:
     cls = type(stage)
-    fitted = registry.find(cls.__name__) if cls.__module__.startswith(_LIBRARIES) else None
+    fitted = registry.find(cls.__name__) if is_library(cls.__module__) else None
     return bool(fitted and fitted.compiles)
 
 
 def _is_known(stage: Transformer) -> bool:
-    return _is_library(stage) and not overrides(stage, TRANSFORM_HOOKS)
+    return _has_java(stage) and not overrides(stage, TRANSFORM_HOOKS)
 
 
 def _added(run: Run, stage: Transformer, uncompiled: Transform | None = None) -> bool:

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 
 import spark_dist
 import spark_dist.classification
+from spark_dist.cluster.backends.classic import jvm
 from tests.bridge.pipeline.test_stages import one
 from tests.support.pipelines import messy
 from tests.support.scoring import (
@@ -255,6 +256,16 @@ def test_our_own_models_need_no_install(frame):
     lone = spark_dist.classification.LogisticRegression(featuresCols=["x", "id"]).fit(frame)
     assert is_compiled(lone.transform(frame))
     assert_same_rows(lone.transform(frame), by_mllib(lone, frame))
+
+
+def test_a_spark_that_refuses_our_classes_keeps_mllibs_scoring(spark, frame, model, monkeypatch):
+    context, sources = spark.sparkContext, jvm.java_sources
+    monkeypatch.setattr(jvm, "_loaded", type(jvm._loaded)({context: {}}))
+    monkeypatch.setattr(jvm, "_compiled_in", lambda _, *given: jvm.Helpers(*given))
+    monkeypatch.setattr(jvm, "java_sources", lambda *names: dict.fromkeys(sources(*names), "?"))
+    assert not is_compiled(scored := compiled(model, frame))
+    assert_same_rows(scored, by_mllib(model, frame))
+    assert not isinstance(jvm._loaded[context], Exception)  # which would rule out the packer too
 
 
 def test_few_rows_are_left_to_mllib(spark, frame, model, tmp_path):

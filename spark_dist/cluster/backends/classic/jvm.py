@@ -14,7 +14,7 @@ import weakref
 import zipfile
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import NoReturn
+from typing import NoReturn, TypeAlias
 
 from py4j.java_gateway import JavaClass, JavaGateway, JavaObject, JavaPackage, JVMView
 from py4j.protocol import Py4JError
@@ -27,9 +27,8 @@ _PACKER = ("blocks", "executor")
 
 _log = logging.getLogger("spark_dist")
 _lock = threading.RLock()
-_loaded: "weakref.WeakKeyDictionary[SparkContext, dict[tuple[str, ...], Helpers] | Exception]" = (
-    weakref.WeakKeyDictionary()
-)
+_Jars: TypeAlias = "dict[tuple[str, ...], Helpers | None]"
+_loaded: "weakref.WeakKeyDictionary[SparkContext, _Jars | Exception]" = weakref.WeakKeyDictionary()
 """Each context's jars by their packages, or why it can have none."""
 
 
@@ -194,8 +193,12 @@ def shipped(
                 helpers = compiled_classes(*packages, uncompiled=uncompiled)
                 context._jsc.addJar(helpers.jar)
             except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
-                _unavailable(context, error)
-                return None
+                if packages == _PACKER:
+                    _unavailable(context, error)
+                    return None
+                # A platform's own Catalyst may refuse these classes, and still take the packer.
+                _log.warning("spark_dist cannot load its Java for %s: %s", packages[0], error)
+                helpers = None
             jars[packages] = helpers
         return jars[packages]
 
