@@ -263,7 +263,8 @@ def test_a_spark_that_refuses_our_classes_keeps_mllibs_scoring(spark, frame, mod
     monkeypatch.setattr(jvm, "_loaded", type(jvm._loaded)({context: {}}))
     monkeypatch.setattr(jvm, "_compiled_in", lambda _, *given: jvm.Helpers(*given))
     monkeypatch.setattr(jvm, "java_sources", lambda *names: dict.fromkeys(sources(*names), "?"))
-    assert not is_compiled(scored := compiled(model, frame))
+    scored = compiled(model, frame)
+    assert not is_compiled(scored)
     assert_same_rows(scored, by_mllib(model, frame))
     assert not isinstance(jvm._loaded[context], Exception)  # which would rule out the packer too
 
