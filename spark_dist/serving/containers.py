@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from spark_dist.serving.folder import CONTAINERS, SavedStage, reporting_damage
 from spark_dist.serving.sql.conf import Conf
+from spark_dist.serving.sql.scope import Scope
 from spark_dist.stages import Fitted, NeedsSpark, Params
 from spark_dist.utils.saved_format import PARAMS_MARK, original_columns, recorded
 
@@ -32,10 +33,10 @@ class LoadedStage:
 
 @dataclass(frozen=True)
 class SqlContext:
-    """What is known of Spark's settings, and whether the types of all inputs are known."""
+    """What is known of Spark's settings, and of the columns."""
 
     conf: Mapping[str, str]
-    knows_inputs: bool
+    scope: Scope
 
 
 def stages_in(saved: SavedStage, sql: SqlContext) -> Iterator[LoadedStage]:
@@ -57,7 +58,7 @@ def _statement(saved: SavedStage, sql: SqlContext) -> LoadedStage:
     saved.check_metadata()
     conf = Conf(sql.conf, saved.params.version)
     try:
-        fitted = SqlStatement(saved.params.text("statement"), conf, sql.knows_inputs, saved.fold)
+        fitted = SqlStatement(saved.params.text("statement"), conf, sql.scope)
     except NeedsSpark as why:
         raise saved.unsupported(str(why)) from None
     return LoadedStage(fitted, saved.params, saved, aliases=fitted.aliases, keeps=fitted.keeps)

@@ -11,6 +11,7 @@ from spark_dist.serving.locations import local_folder
 from spark_dist.serving.pipeline import link
 from spark_dist.serving.predictor import Predictor
 from spark_dist.serving.sql.conf import declared_conf
+from spark_dist.serving.sql.scope import Scope
 
 
 def load(
@@ -41,10 +42,12 @@ def load(
         with reporting_damage(folder):
             root = SavedStage(folder)
         recorded, in_fit = schema.recorded_types(root), schema.recorded_conf(root)
-        stages = list(stages_in(root, SqlContext((in_fit or {}) | conf, in_fit is not None)))
+        special = schema.special_strings(root, column_types or {})
+        scope = Scope(root.fold, in_fit is not None, special)
+        stages = list(stages_in(root, SqlContext((in_fit or {}) | conf, scope)))
         if in_fit is None:  # the types may be those that a statement gave to its columns
             written = {root.fold(name) for stage in stages for name in stage.aliases}
             recorded = {
                 name: one for name, one in recorded.items() if root.fold(name) not in written
             }
-        return Predictor(link(stages, declared, recorded, root.fold), columns)
+        return Predictor(link(stages, declared, recorded, scope), columns)

@@ -12,6 +12,7 @@ from spark_dist.serving.column_types import schema
 from spark_dist.serving.containers import LoadedStage
 from spark_dist.serving.folder import Fold, reporting_damage
 from spark_dist.serving.labels import LabelPositions, Labels
+from spark_dist.serving.sql.scope import Scope
 from spark_dist.stages import (
     Attributes,
     Column,
@@ -56,11 +57,13 @@ class Pipeline:
     """The `outputs` of a model's stages in their order, and the steps that later stages read.
 
     `labels` are the steps by which SQL computes a model's label, and which nothing else needs.
+    SQL reads the names `taken_for_aliases` as it would if the rows had no such columns.
     """
 
     outputs: Sequence[Output]
     reread: frozenset[Step]
     labels: frozenset[Source]
+    taken_for_aliases: Sequence[str]
     fold: Fold
 
 
@@ -68,12 +71,13 @@ def link(
     stages: Sequence[LoadedStage],
     declared: Mapping[str, pa.DataType],
     recorded: Mapping[str, pa.DataType],
-    fold: Fold,
+    scope: Scope,
 ) -> Pipeline:
     """The stages as one graph of steps.
 
     A column of the rows has its `declared` type, or the `recorded` one, or one a stage saved.
     """
+    fold = scope.fold
     remembered = {
         one.originals.get(name, name): schema.widest_type(storage)
         for one in stages
@@ -125,10 +129,12 @@ def link(
             outputs = [x if keeps(x.field.name) else replace(x, is_hidden=True) for x in outputs]
         new = [Output(Field(n, s.kind, type=_type_of(s)), s, n in stage.hidden) for n, s in made]
         written |= {fold(one.field.name): one for one in new if one.field.name}
+        scope.add(name for name, _ in made)
         outputs += new
     names = {fold(str(one.params.values.get("labelCol", ""))) for one in stages} - {""}
     labels = [one.step for one in outputs if fold(one.field.name) in names]
-    return Pipeline(outputs, frozenset(reread), _only_for(labels, outputs), fold)
+    for_labels = _only_for(labels, outputs)
+    return Pipeline(outputs, frozenset(reread), for_labels, scope.taken_for_aliases, fold)
 
 
 def _only_for(labels: Sequence[Step], outputs: Sequence[Output]) -> frozenset[Source]:

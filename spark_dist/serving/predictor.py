@@ -10,7 +10,7 @@ import pyarrow as pa
 from pandas.api.extensions import ExtensionArray
 
 from spark_dist.engines.tables import Numbers, Strings, Tokens, Vectors
-from spark_dist.errors import SettingError
+from spark_dist.errors import DataError, SettingError
 from spark_dist.serving.pipeline import Pipeline
 from spark_dist.serving.plan import Plan
 from spark_dist.serving.rows import Given, Rows, rows_of
@@ -45,6 +45,7 @@ class Predictor:
         self._arguments = pipeline, wanted
         self._plan_without = functools.lru_cache(functools.partial(Plan, pipeline, wanted))
         self.fold, self.plan = pipeline.fold, self._plan_without(())
+        self._taken_for_aliases = pipeline.taken_for_aliases
         self.least_plan = self._plan_without(tuple(self.plan.optional))
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -90,6 +91,12 @@ class Predictor:
         return Scored(_frame(plan, given, unseen), unseen.counts())
 
     def _plan_for(self, rows: Rows) -> Plan:
+        for name in filter(rows.has, self._taken_for_aliases):
+            raise DataError(
+                f"SQLTransformer: '{name}' is both a column of the rows and an alias. To read the "
+                "column, as Spark would, declare its type in column_types (--type for spark-dist "
+                "predict). To read the alias, leave the column out."
+            )
         optional = self.plan.optional.items()
         lacking = (one for one, fields in optional if not all(rows.has(x.name) for x in fields))
         return self._plan_without(tuple(lacking))

@@ -32,6 +32,8 @@ from spark_dist.utils.sql_conf import ANSI, DEFAULTS, TIME_ZONE
 M = TypeVar("M")
 
 ATTRIBUTE = "_input_schema"
+# The entries of a field's metadata in which Spark notes that it is a CHAR(n), or is collated.
+_STRING_KEYS = ("__CHAR_VARCHAR_TYPE_STRING", "__COLLATIONS")
 TunedModel = CrossValidatorModel | TrainValidationSplitModel
 
 
@@ -83,7 +85,7 @@ def saved_schema(model: Params) -> str | None:
             is_alias = is_in_sql and at > 0 and conf is not None
             if (is_in_sql or field.name.lower() in named) and not is_alias:
                 fields.setdefault(field.name, field)
-    schema = _without_metadata(T.StructType(list(fields.values()))).jsonValue()
+    schema = _only_types(T.StructType(list(fields.values()))).jsonValue()
     saved: dict[str, object] = {"schema": schema, "caseSensitive": recorded[0].is_case_sensitive}
     if conf is not None:
         saved[SQL_CONF_KEY] = conf
@@ -135,10 +137,16 @@ def _column_names(stage: Params) -> Iterator[str]:
                 yield from (name, *name_parts(name)[:1])
 
 
-def _without_metadata(kind: T.DataType) -> T.DataType:
+def _only_types(kind: T.DataType) -> T.DataType:
+    """Without the metadata that is no part of a type."""
     if isinstance(kind, T.StructType):
-        fields = (T.StructField(f.name, _without_metadata(f.dataType), f.nullable) for f in kind)
-        return T.StructType(list(fields))
+        fields = []
+        for one in kind:
+            metadata = {key: one.metadata[key] for key in _STRING_KEYS if key in one.metadata}
+            fields.append(
+                T.StructField(one.name, _only_types(one.dataType), one.nullable, metadata)
+            )
+        return T.StructType(fields)
     if isinstance(kind, T.ArrayType):
-        return T.ArrayType(_without_metadata(kind.elementType), kind.containsNull)
+        return T.ArrayType(_only_types(kind.elementType), kind.containsNull)
     return kind

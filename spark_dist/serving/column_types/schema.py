@@ -47,6 +47,26 @@ def recorded_conf(root: SavedStage) -> dict[str, str] | None:
         raise root.damaged(INPUT_SCHEMA) from error
 
 
+def special_strings(
+    root: SavedStage, column_types: Mapping[str, str | SparkType]
+) -> dict[tuple[str, ...], str]:
+    """The type of each collated or `CHAR` column or nested field, by its path.
+
+    A declared `string` does not undo a recorded one, since `dtypes` calls a `CHAR` so.
+    """
+    found: dict[tuple[str, ...], str] = {}
+    for name, kind in column_types.items():
+        for path in ((name,), tuple(name_parts(name))):
+            found.update(spark_types.special_strings_in_name(type_name(kind), path))
+    if (root.path / INPUT_SCHEMA).exists():
+        try:
+            saved = json.loads(root.lines(INPUT_SCHEMA))
+            found.update(spark_types.special_strings_in_json(saved["schema"]))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise root.damaged(INPUT_SCHEMA) from error
+    return found
+
+
 def type_name(kind: str | SparkType) -> str:
     return kind.simpleString() if hasattr(kind, "simpleString") else str(kind)
 

@@ -1,7 +1,7 @@
 """Spark's data types as Arrow's, read from a schema's JSON or from a name such as `array<int>`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
@@ -41,6 +41,9 @@ _DECIMAL = re.compile(r"(?:decimal|dec|numeric)(?:\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s
 _NESTED = re.compile(r"(array|struct)\s*<(.*)>", re.I | re.S)
 # `dtypes` does not quote a name, even one with spaces.
 _FIELD = re.compile(r"(`(?:[^`]|``)*`|[^:<]+(?=:)|\S+)\s*:?(.+)", re.S)
+_SPECIAL_STRING = re.compile(r"char\b.*|(string|varchar)\b.*\bcollate\s+(?!utf8_binary$).*", re.I)
+_CHAR_KEY, _COLLATIONS_KEY = "__CHAR_VARCHAR_TYPE_STRING", "__COLLATIONS"
+_Paths = Iterator[tuple[tuple[str, ...], str]]
 
 
 def from_json(saved: str | Mapping) -> pa.DataType:
@@ -65,10 +68,34 @@ def from_name(name: str) -> pa.DataType:
     if found := _NESTED.fullmatch(name):
         if found[1].lower() == "array":
             return pa.list_(from_name(found[2]))
-        return pa.struct(list(map(_field, _members(found[2]))))
+        return pa.struct([(x, from_name(kind)) for x, kind in map(_field, _members(found[2]))])
     if (kind := _TYPES.get(re.split(r"[\s(<]", name.lower())[0])) is None:
         raise ValueError(f"{name!r} is not a Spark type")
     return kind
+
+
+def special_strings_in_json(struct: Mapping, path: tuple[str, ...] = ()) -> _Paths:
+    """The path and type of each field whose strings are collated, or padded as in `CHAR(n)`."""
+    for field in struct["fields"]:
+        own, kind, metadata = (*path, field["name"]), field["type"], field.get("metadata") or {}
+        yield from special_strings_in_name(metadata.get(_CHAR_KEY, ""), own)
+        if isinstance(kind, str):
+            yield from special_strings_in_name(kind, own)
+            for collation in metadata.get(_COLLATIONS_KEY, {}).values():  # as in icu.UNICODE
+                yield from special_strings_in_name(
+                    f"{kind} collate {collation.split('.')[-1]}", own
+                )
+        elif kind["type"] == "struct":
+            yield from special_strings_in_json(kind, own)
+
+
+def special_strings_in_name(name: str, path: tuple[str, ...]) -> _Paths:
+    """The same for a column of the type that Spark SQL names so."""
+    if _SPECIAL_STRING.fullmatch(name := name.strip()):
+        yield path, name
+    elif (found := _NESTED.fullmatch(name)) and found[1].lower() == "struct":
+        for field, kind in map(_field, _members(found[2])):
+            yield from special_strings_in_name(kind, (*path, field))
 
 
 def name_of(kind: pa.DataType) -> str:
@@ -111,11 +138,12 @@ def _members(text: str) -> list[str]:
     return [one.strip() for one in members if one.strip()]
 
 
-def _field(text: str) -> pa.Field:
+def _field(text: str) -> tuple[str, str]:
+    """Its name, and that of its type."""
     if not (found := _FIELD.fullmatch(text)):
         raise ValueError(f"{text!r} is not a field of a struct")
     name = found[1].strip()
-    return pa.field(name_parts(name)[0] if name.startswith("`") else name, from_name(found[2]))
+    return name_parts(name)[0] if name.startswith("`") else name, found[2]
 
 
 def storage_of(kind: pa.DataType) -> str | int:

@@ -190,7 +190,11 @@ class Compiler:
             kind = spark_types.from_name(name)
         except ValueError:
             kind = NULL
-        if not spark_types.is_scalar_type(kind) or node.args.get("format"):
+        if (
+            not spark_types.is_scalar_type(kind)
+            or node.args.get("format")
+            or node.to.args.get("collate")
+        ):
             raise NeedsSpark(f"it casts to {text_of(node.to)}")
         # The literal TIMESTAMP '...' is parsed as a cast too.
         if kind == TIMESTAMP and name == "timestamp":

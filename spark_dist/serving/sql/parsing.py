@@ -5,7 +5,7 @@ tokens, and so reach the compiler as they were written.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from sqlglot import Dialect, exp
@@ -27,9 +27,10 @@ _COLUMN_PARTS = ("this", "table", "db", "catalog")
 _SYNTAX = (
     "all|and|any|as|between|by|case|cast|decimal|dec|distinct|div|else|except|exists|filter"
     "|from|ilike|in|join|like|not|numeric|on|or|over|regexp|rlike|select|some|tablesample|then|try_cast|union"
-    "|using|values|varchar|char|when|where"
+    "|using|values|varchar|char|when|where|for|both|leading|trailing"
 )
 _FUNCTION = re.compile(rf"(?!(?:{_SYNTAX})$)[a-z_]\w*", re.IGNORECASE)
+_TRIMS = {"both": "trim", "leading": "ltrim", "trailing": "rtrim"}
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|([01][0-7]{2})|(.))", re.DOTALL)
 _ESCAPED = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
 _ESCAPED |= {"%": r"\%", "_": r"\_"}
@@ -110,7 +111,7 @@ def _query(statement: str, conf: Conf) -> exp.Select:
         raise NeedsSpark("it has a ${variable}")
     spark = Dialect.get_or_raise("spark")
     try:
-        tokens = list(_marked(spark.tokenize(statement), statement, conf))
+        tokens = _with_commas(_marked(spark.tokenize(statement), statement, conf))
         # sqlglot would take any other statement as a command, and log it.
         if not tokens or tokens[0].token_type != TokenType.SELECT:
             raise NeedsSpark(f"it starts with {tokens[0].text if tokens else ''!r}, and not SELECT")
@@ -146,6 +147,35 @@ def _marked(tokens: list[Token], statement: str, conf: Conf) -> Iterator[Token]:
             token.token_type, token.text = TokenType.VAR, CALL_MARK + source.lower()
         previous = token
         yield token
+
+
+def _with_commas(tokens: Iterable[Token]) -> list[Token]:
+    """Makes plain calls of `trim(LEADING 'a' FROM s)` and `substring(s FROM 2 FOR 1)`."""
+    result: list[Token] = []
+    opened: list[int] = []  # the positions of the parentheses that are still open
+    for token in tokens:
+        kind = token.token_type
+        if kind == TokenType.L_PAREN and result:
+            opened.append(len(result))
+        elif kind == TokenType.R_PAREN:
+            del opened[-1:]
+        elif kind in (TokenType.FROM, TokenType.FOR) and opened:
+            call, first = result[opened[-1] - 1], opened[-1] + 1
+            if call.text.startswith(CALL_MARK) and result[-1].token_type != TokenType.DISTINCT:
+                name = call.text.removeprefix(CALL_MARK)
+                if name not in ("trim", "substring", "substr"):
+                    raise NeedsSpark(f"it calls {name} with {kind.name}")
+                if name == "trim" and first < len(result) and _is_side(result[first]):
+                    call.text = CALL_MARK + _TRIMS[result.pop(first).text.lower()]
+                if first == len(result):  # as in trim(BOTH FROM s)
+                    continue
+                token.token_type = TokenType.COMMA
+        result.append(token)
+    return result
+
+
+def _is_side(token: Token) -> bool:
+    return token.token_type == TokenType.VAR and token.text.lower() in _TRIMS
 
 
 def _follows_extract(tokens: list[Token], at: int) -> bool:

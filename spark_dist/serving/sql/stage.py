@@ -11,7 +11,6 @@ from sqlglot import exp
 from spark_dist.engines.tables import Numbers
 from spark_dist.errors import DataError, SettingError
 from spark_dist.serving.column_types.spark_types import is_scalar_type, name_of
-from spark_dist.serving.folder import Fold
 from spark_dist.serving.sql import parsing
 from spark_dist.serving.sql.casts import TIMES, cast
 from spark_dist.serving.sql.compiler import Compiler
@@ -30,17 +29,19 @@ from spark_dist.serving.sql.expressions import (
     call,
     column_at,
 )
+from spark_dist.serving.sql.scope import Scope
 from spark_dist.stages import Column, Field, Fitted, Kind, NeedsSpark, Operation, Params, Read
 from spark_dist.stages.columns import Attributes, Scalars
 from spark_dist.stages.edges import DECLARE_IT
 from spark_dist.stages.steps import Source, Step
+from spark_dist.utils.column_names import name_parts
 
 
 class SqlStatement(Fitted):
-    """A parsed statement. With `knows_inputs`, the folder has the types of all that it reads."""
+    """A parsed statement, which finds its columns in the `scope`."""
 
-    def __init__(self, statement: str, conf: Conf, knows_inputs: bool, fold: Fold) -> None:
-        self._conf, self._knows_inputs, self._fold = conf, knows_inputs, fold
+    def __init__(self, statement: str, conf: Conf, scope: Scope) -> None:
+        self._conf, self._scope = conf, scope
         try:
             self._select = parsing.parse(statement, conf)
         except RecursionError:
@@ -50,26 +51,32 @@ class SqlStatement(Fitted):
 
     def keeps(self, name: str) -> bool:
         """Whether a column from before it is still there afterwards."""
-        select, fold = self._select, self._fold
+        select, fold = self._select, self._scope.fold
         is_starred = select.has_star and fold(name) not in map(fold, select.dropped)
         return is_starred or fold(name) in map(fold, select.kept)
 
     def outputs(self, params: Params, read: Read) -> Iterator[tuple[str, Step]]:
-        fold = self._fold
+        scope, fold = self._scope, self._scope.fold
         aliases: dict[str, Step] = {}
         spellings: dict[str, str] = {}
-        columns = set(map(fold, self._select.kept))
+        listed = (*self._select.kept, *self._select.dropped)
+        scope.add(name for name in listed if scope.has(name) is None)
 
         def resolve(name: str, kind: Kind) -> Source:
             """A column comes before an earlier alias of the same statement."""
+            column, *nested = name_parts(name) or [name]
+            alias = None if nested else aliases.get(fold(column))
+            if (exists := scope.has(column)) is False:
+                if not alias:
+                    raise NeedsSpark(f"it reads '{name}', which an earlier statement dropped")
+                return alias
             source = read(spellings.setdefault(fold(name), name), kind)
-            is_column = fold(name) in columns or isinstance(source, Step) or source.type is not None
-            if is_column or fold(name) not in aliases:
-                columns.add(fold(name))
+            if exists or not alias or isinstance(source, Step) or source.type is not None:
+                scope.add([column])
                 return source
-            if not (self._knows_inputs or self._select.has_star):
-                raise NeedsSpark(f"'{name}' may be a column or an alias. Repeat its expression.")
-            return aliases[fold(name)]
+            if not scope.knows_inputs:
+                self._take_for_alias(name, column)
+            return alias
 
         if (condition := self._select.condition) is not None:
             yield "", _Filter().of(self._step("WHERE", condition, resolve, BOOLEAN))
@@ -79,6 +86,16 @@ class SqlStatement(Fitted):
                 raise NeedsSpark(f"{parsing.text_of(node)} has no name. Give it one with AS.")
             aliases[fold(name)] = step
             yield name, step
+        scope.select(self.keeps)
+
+    def _take_for_alias(self, name: str, column: str) -> None:
+        """A `*` would make two columns of the name, so it is an alias unless the rows show one."""
+        if not self.keeps(column):
+            raise NeedsSpark(
+                f"'{name}' may be a column or an alias. If it is a column, declare its type in "
+                "column_types (--type for spark-dist predict). If not, repeat its expression."
+            )
+        self._scope.taken_for_aliases.append(name)
 
     def _step(
         self,
@@ -93,6 +110,8 @@ class SqlStatement(Fitted):
             (source,) = sources.values()
             if source.kind in ("vector", "tokens"):
                 return _Alias(source.kind).of(source)
+        if kind is not None or not isinstance(node, exp.Column):
+            self._refuse_special_strings(sources)
         types = {name: _type_of(source) for name, source in sources.items()}
         try:
             operation = _Evaluate(role, node, types, self._conf, kind)
@@ -110,6 +129,20 @@ class SqlStatement(Fitted):
             ) from None
         inputs = (sources[x] if as_ == "scalar" else resolve(x, as_) for x, as_ in operation.reads)
         return operation.of(*inputs)
+
+    def _refuse_special_strings(self, sources: Mapping[str, Source]) -> None:
+        for name, source in sources.items():
+            while isinstance(source, Step) and _only_renames(source.operation):
+                source = source.inputs[0]
+            if isinstance(source, Field) and (kind := self._scope.special_string(source.name)):
+                raise NeedsSpark(
+                    f"it computes with '{name}', whose type is {kind}. Cast that column to a "
+                    "plain string before the fit."
+                )
+
+
+def _only_renames(operation: Operation) -> bool:
+    return isinstance(operation, _Evaluate) and operation.is_column
 
 
 def _type_of(source: Source) -> pa.DataType | None:
@@ -137,6 +170,7 @@ class _Evaluate(Operation[Scalars | Numbers]):
     ) -> None:
         self._arguments = role, node, types, conf, kind
         self._role, self._node, self._types, self._conf = role, node, types, conf
+        self.is_column = isinstance(node, exp.Column)
         self.reads: list[tuple[str, Kind]] = []
         result = Compiler(conf, self._column).compile(node)
         self._result = cast(conf, result, kind or result.type)

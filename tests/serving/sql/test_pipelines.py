@@ -202,3 +202,63 @@ def test_a_setting_that_serving_does_not_follow(spark, tmp_path):
     model = spark_dist.Pipeline(stages=[stage]).fit(flights(spark))
     with pytest.raises(UnsupportedError, match=f"fitted with {PRECISION_LOSS}=false"):
         serving.load(saved(model, tmp_path))
+
+
+def statements(*lists):
+    return [f.SQLTransformer(statement=f"SELECT {one} FROM __THIS__") for one in lists]
+
+
+@pytest.mark.parametrize("pipeline", [Pipeline, spark_dist.Pipeline])
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        (["a"], 3),
+        (["* EXCEPT (c)"], 3),
+        (["a", "a, sqrt(a) * 16 AS c", "a"], 3),
+        (["a", "a, sqrt(a) * 16 AS c"], 8),
+        (["a, c"], 5),
+    ],
+)
+def test_an_alias_stands_for_a_dropped_column(spark, tmp_path, pipeline, before, expected):
+    if "EXCEPT" in before[0] and spark.version < "4":
+        pytest.skip("Spark has EXCEPT from 4.0")
+    frame = spark.sql("SELECT 16d AS a, 25d AS c")
+    stages = statements(*before, "sqrt(a) + 5 AS c, sqrt(c) AS e")
+    model = pipeline(stages=stages).fit(frame)
+    row = model.transform(frame).first().asDict()
+    served = serving.load(saved(model, tmp_path), column_types={"a": "double"})
+    assert served.predict({"a": 16, "c": 25}).iloc[0].to_dict() == row
+    assert row["e"] == expected
+
+
+def test_collated_and_padded_strings_are_only_passed_on(spark, tmp_path):
+    table = "served_chars"
+    spark.sql(
+        f"CREATE TABLE {table} (c CHAR(4), u STRUCT<c: CHAR(4), s: STRING>, v VARCHAR(4)) "
+        f"USING parquet LOCATION '{tmp_path / table}'"
+    )
+    try:
+        frame, names = spark.table(table), ["c", "u.c"]
+        if spark.version >= "4":
+            lower = "collate(v, 'UTF8_LCASE')"
+            frame = frame.selectExpr("*", f"{lower} AS l", f"named_struct('l', {lower}) AS w")
+            names += ["l", "w.l"]
+
+        def fit(*lists):
+            path = tmp_path / str(len(list(tmp_path.iterdir())))
+            spark_dist.Pipeline(stages=statements(*lists)).fit(frame).save(f"file://{path}")
+            return path
+
+        for name in names:
+            with pytest.raises(
+                UnsupportedError, match=f"'{name}', whose type is (char|string coll)"
+            ):
+                serving.load(fit(f"{name} = 'ab' AS z"))
+        again = saved(PipelineModel.load(f"file://{fit('c AS t', 'length(t) AS z')}"), tmp_path)
+        with pytest.raises(UnsupportedError, match=r"'t', whose type is char\(4\)"):
+            serving.load(again, column_types={"c": "string"})
+        model = serving.load(fit("c AS t, v = u.s AS z"))
+        found = model.predict({"c": "ab  ", "v": "a", "u": {"s": "a"}})
+        assert found.iloc[0].to_dict() == {"t": "ab  ", "z": True}
+    finally:
+        spark.sql(f"DROP TABLE {table}")

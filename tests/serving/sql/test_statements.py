@@ -69,6 +69,8 @@ def load(tmp_path):
         ("d - d", "computes with date and date"),
         ("d + INTERVAL 1 DAY", "INTERVAL"),
         ("CAST(s AS BINARY)", "casts to"),
+        ("CAST(s AS STRING COLLATE UTF8_LCASE)", "COLLATE"),
+        ("overlay(s PLACING 'a' FROM 2)", "calls overlay"),
         ("(" * 2000 + "x" + ")" * 2000, "recursion depth|nested too deeply"),
         ("x" + " + 1" * 5000, "nested too deeply"),
     ],
@@ -177,3 +179,27 @@ def test_a_name_that_may_be_a_column_or_an_alias(load):
         load(statement, {})
     assert load(statement, {"a": "int"}).predict({"x": 16, "a": 9})["r"][0] == 3
     assert load(statement.replace("SELECT", "SELECT *,"), {}).predict({"x": 16})["r"][0] == 2
+
+
+@pytest.mark.parametrize("name", ["a", "`a.b`"])
+def test_a_column_comes_before_an_alias_in_a_folder_without_types(load, name):
+    rest, row = f"sqrt(x) AS {name}, sqrt({name}) AS r FROM __THIS__", {"x": 16, name.strip("`"): 9}
+    assert load(f"SELECT * EXCEPT ({name}), {rest}", {}).predict(row)["r"][0] == 3
+    model = load(f"SELECT *, {rest}", {})
+    assert model.predict({"x": 16})["r"][0] == 2
+    with pytest.raises(DataError, match=f"'{name}' is both a column .* column_types"):
+        model.predict(row)
+    assert load(f"SELECT *, {rest}", {name: "int"}).predict(row)["r"][0] == 3
+
+
+@pytest.mark.parametrize("kind", ["char(4)", "string collate UTF8_LCASE"])
+def test_a_declared_string_that_compares_otherwise(load, kind):
+    for name, types in [
+        ("s", {"s": kind}),
+        ("u.s", {"u.s": kind}),
+        ("u.s", {"u": f"struct<s:{kind}>"}),
+    ]:
+        with pytest.raises(UnsupportedError, match=f"'{name}', whose type is {kind[:4]}"):
+            load(f"{name} = 'ab'", types)
+    for plain in ("varchar(4)", "string collate UTF8_BINARY"):
+        assert load("s = 'ab'", {"s": plain}).predict({"s": "ab"})["r"][0]
