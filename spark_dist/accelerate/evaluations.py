@@ -4,11 +4,13 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException, PythonException
 from pyspark.ml import evaluation
 from pyspark.sql import DataFrame
 
 from spark_dist.accelerate.ledger import LEDGER
-from spark_dist.errors import DataError, SettingError, UnsupportedError
+from spark_dist.errors import Cancelled, DataError, RankError, SettingError, UnsupportedError
 
 T = TypeVar("T")
 
@@ -32,13 +34,17 @@ def evaluate(
         reason = "spark_dist does not have this evaluator"
     elif names := set_only_in_jvm(evaluator):
         reason = f"{', '.join(names)} was set on its JVM object"
-    return _recorded(
-        type(evaluator).__name__,
-        dataset,
-        reason,
-        lambda: measure_in_jvm(evaluator, dataset),
-        lambda: original(evaluator, dataset),
-    )
+
+    def measure() -> float:
+        try:
+            return measure_in_jvm(evaluator, dataset)
+        except SettingError as error:
+            if isinstance(error.__cause__, PythonException):  # only the user's plan runs Python
+                raise error.__cause__ from None
+            raise
+
+    name = type(evaluator).__name__
+    return _recorded(name, dataset, reason, measure, lambda: original(evaluator, dataset))
 
 
 def correlate(
@@ -82,7 +88,11 @@ def _recorded(
     accelerated: Callable[[], T],
     with_mllib: Callable[[], T],
 ) -> T:
-    """MLlib gets whatever spark_dist refuses: it answers some such input, often with NaN."""
+    """MLlib gets whatever spark_dist refuses: it answers some such input, often with NaN.
+
+    A job that fails raises Spark's own error, as it does in MLlib.
+    """
+    from spark_dist.cluster.backends.classic.metric_passes import refuse_observed
     from spark_dist.cluster.settings import is_remote
 
     start = time.perf_counter()
@@ -90,9 +100,14 @@ def _recorded(
         reason = "over Spark Connect, the server is as quick"
     if not reason:
         try:
+            refuse_observed(dataset)
             result = accelerated()
         except (DataError, SettingError, UnsupportedError) as refusal:
             reason = str(refusal)
+        except (RankError, Cancelled) as error:
+            if isinstance(error.__cause__, PySparkException | Py4JJavaError):
+                raise error.__cause__ from None
+            raise
     if reason:
         result = with_mllib()
     LEDGER.add(name, reason, time.perf_counter() - start, "evaluation")

@@ -2,15 +2,19 @@
 
 import itertools
 import uuid
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyspark.errors import PythonException
 from pyspark.ml import evaluation as mllib
+from pyspark.ml import stat
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import Vectors
+from pyspark.sql import Observation
 from pyspark.sql import functions as F
 from sklearn import metrics
 
@@ -19,7 +23,7 @@ from spark_dist import evaluation as ours
 from spark_dist.algorithms.selection import summaries
 from spark_dist.bridge import evaluating
 from spark_dist.cluster.backends.classic import jvm, metric_passes
-from spark_dist.errors import DataError, SparkDistError
+from spark_dist.errors import DataError, FallbackWarning, SparkDistError
 from tests.support import sessions
 
 BINARY, MULTICLASS = "BinaryClassificationEvaluator", "MulticlassClassificationEvaluator"
@@ -83,6 +87,64 @@ def test_install_takes_each_over_without_a_fit_unless_there_is_no_jar(spark, ins
     spark.conf.set("spark.dist.packer", "arrow")
     assert found == pytest.approx(evaluator.evaluate(frame), rel=1e-9)
     assert "needs a jar" in last_evaluation(name).reason
+
+
+def measured(name, frame):
+    if name == "Correlation":
+        return stat.Correlation.corr(frame, "features").first()[0].toArray()
+    if name == "ChiSquareTest":
+        return stat.ChiSquareTest.test(frame, "features", "label").first().statistics.toArray()
+    return getattr(mllib, name)().evaluate(frame)
+
+
+def observing(spark, measure):
+    """The result, and what an `Observation` has then. It is None where `get` would block."""
+    observation = Observation()
+    result = measure(scored(spark).observe(observation, F.count("id").alias("rows")))
+    spark.sparkContext._jsc.sc().listenerBus().waitUntilEmpty()
+    return result, observation.get if observation._jo.future().isCompleted() else None
+
+
+@pytest.mark.parametrize("name", [REGRESSION, CLUSTERING, "Correlation", "ChiSquareTest"])
+def test_an_observation_ends_as_with_mllib(spark, request, name):
+    if spark.version < "4":
+        pytest.skip("an Observation shows whether it has ended from Spark 4.0")
+    expected, in_mllib = observing(spark, partial(measured, name))
+    request.getfixturevalue("installed")
+    found, observed = observing(spark, partial(measured, name))
+    assert found == pytest.approx(expected, rel=1e-9, nan_ok=True) and observed == in_mllib
+    if name == REGRESSION:
+        spark.conf.unset("spark.dist.fallback")
+        with pytest.warns(FallbackWarning, match="observed metrics"):
+            found, observed = observing(spark, ours.RegressionEvaluator().evaluate)
+        assert found == pytest.approx(expected, rel=1e-9) and observed == in_mllib
+
+
+def failure(spark, name, frame):
+    def error():
+        with pytest.raises(Exception, match=r"it was read|No module named") as raised:
+            measured(name, frame)
+        return raised.type
+
+    return with_jobs(spark, error)
+
+
+@pytest.mark.parametrize("name", [REGRESSION, CLUSTERING, "Correlation", "ChiSquareTest"])
+def test_a_failure_of_the_users_plan_is_sparks_own(spark, request, name):
+    frame = scored(spark, partitions=1).where("id < 599 OR unread > 0")
+    expected, _ = failure(spark, name, frame)
+    request.getfixturevalue("installed")
+    found, jobs = failure(spark, name, frame)
+    assert found is expected and (jobs == 1 or name not in JOBS)
+
+
+def test_a_udf_that_lacks_a_library_fails_once(spark, installed):
+    def lacking(_):
+        raise ModuleNotFoundError("No module named 'scipy'")
+
+    frame = scored(spark, partitions=1).withColumn("label", F.udf(lacking, "double")("id"))
+    found, jobs = failure(spark, REGRESSION, frame)
+    assert issubclass(found, PythonException) and jobs == 1
 
 
 def test_a_platform_that_refuses_jars_gets_python_workers(spark, monkeypatch):

@@ -5,6 +5,7 @@ The Java package `metrics` defines each pass and its summary.
 
 import contextlib
 import math
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,15 +17,25 @@ from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import java_names, shipped
-from spark_dist.cluster.settings import Settings
+from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import DataError, UnsupportedError
 
 # Collected summaries are in the driver's heap twice over.
 _MOST_COLLECTED = 128 << 20
+_OBSERVES = re.compile(r"^[ :+-]*CollectMetrics ", re.MULTILINE)
 
 
 class NotForJvm(UnsupportedError):
     """The executors' JVMs cannot make this summary, though Python workers can."""
+
+
+def refuse_observed(frame: DataFrame) -> None:
+    """An `Observation` waits for the end of a SQL execution, and our passes are jobs of RDDs."""
+    if is_remote(frame.sparkSession):
+        return
+    with contextlib.suppress(Py4JError):  # a platform that allows only Spark's public methods
+        if _OBSERVES.search(frame._jdf.queryExecution().analyzed().toString()):
+            raise UnsupportedError("its DataFrame has observed metrics")
 
 
 class MetricPasses:
