@@ -262,6 +262,17 @@ def test_a_server_that_refuses_is_asked_once(fresh, monkeypatch, recwarn, method
     assert asked == [method] and not recwarn.list
 
 
+def test_the_arrow_packer_adds_no_jar(fresh):
+    fresh.conf.set("spark.dist.packer", "arrow")
+    with requests_of(fresh) as counts:
+        scored = binarized(numbers(fresh))
+        assert [row.above for row in scored.collect()] == [0, 0, 1, 1]
+    assert not counts["AddArtifacts"] and not is_compiled(scored)
+    fresh.conf.unset("spark.dist.packer")
+    with requests_of(fresh) as counts:
+        assert is_compiled(binarized(numbers(fresh))) and counts["AddArtifacts"]
+
+
 def test_a_server_that_refuses_one_program(spark, frame, model, monkeypatch):
     def refuse(program):
         raise grpc.RpcError

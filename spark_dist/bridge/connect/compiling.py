@@ -46,6 +46,8 @@ def remote_planner(frame: DataFrame, stages: Sequence[Transformer | None]) -> Co
         return None
     if choice == "auto" and not is_worth_compiling(frame, known, has_jar=spark in _accepts):
         return None
+    if Settings(spark.conf).choice("packer") == "arrow":  # which forbids jars
+        return None
     if spark_version(spark)[:2] > NEWEST_SPARK:  # whose stages may differ
         return None
     planner = ConnectPlanner(frame, stages)
