@@ -15,6 +15,7 @@ from spark_dist.algorithms.statistics import chi_square, correlation
 from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.models import java
 from spark_dist.cluster.backends.classic.jvm import java_session
+from spark_dist.cluster.backends.classic.metric_passes import refuse_observed
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
@@ -41,6 +42,7 @@ class Correlation(mllib.Correlation):
 def _correlations(dataset: DataFrame, column: str, method: str) -> DataFrame:
     if method != "pearson":
         raise UnsupportedError(f"spark_dist has only the method pearson, not {method!r}")
+    refuse_observed(dataset)
     one_pass = OnePass(
         applies=correlation.check_width,
         summarize=partial(local_moments, full=True),
@@ -77,6 +79,7 @@ class ChiSquareTest(mllib.ChiSquareTest):
 
 
 def _independence(dataset: DataFrame, featuresCol: str, labelCol: str, flatten: bool) -> DataFrame:
+    refuse_observed(dataset)
     finder = Finder(dataset)
     features, label = finder.find(featuresCol), finder.number(labelCol)
     if not is_vector(features.type):
