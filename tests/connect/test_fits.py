@@ -244,6 +244,7 @@ def test_neighbors_and_dbscan(spark, tmp_path):
 
 
 def test_anomaly_scores(spark, tmp_path):
+    spark.conf.set("spark.dist.scoring", "mllib")  # test_scoring.py has the compiled ones
     x, frame = arrays("iris")[0], dataset(spark, "iris", "mixed")
     forest = IsolationForest(numTrees=9, contamination=0.1, numWorkers=2)
     stages = [forest.setPredictionCol("odd"), ours("KMeans", distanceCol="gap")]

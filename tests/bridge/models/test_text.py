@@ -73,6 +73,7 @@ def test_the_likelihood_is_mllibs(spark, lda, frame):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("uncompiled")
 def test_a_loaded_model_scores_on_the_executors(spark, lda, frame, tmp_path, monkeypatch):
     expected = lda.logPerplexity(frame)
     lda.save(str(tmp_path / "model"))
