@@ -168,6 +168,7 @@ def test_executors_that_cannot_load_the_jar_get_python_workers(spark, monkeypatc
 
     spark.conf.set("spark.dist.packer", "auto")
     monkeypatch.setattr(jvm, "_loaded", type(jvm._loaded)())
+    monkeypatch.setattr(jvm, "_compiled_in", jvm._compiled_in.__wrapped__)
     monkeypatch.setattr(jvm.Helpers, "_compile", renamed)
     monkeypatch.setattr(spark.sparkContext._jsc, "addJar", lambda _: None, raising=False)
     expected = mllib.RegressionEvaluator().evaluate(frame)

@@ -32,7 +32,7 @@ def spark(monkeypatch):
     context._jsc.sc().conf().getTimeAsSeconds.return_value = 60
     monkeypatch.setattr(executor_pool, "executors_by_profile", lambda *_, **__: live)
     monkeypatch.setattr(executor_pool, "executor_profile", lambda _, n: SimpleNamespace(id=n))
-    monkeypatch.setattr(executor_pool, "Helpers", lambda *_: helpers)
+    monkeypatch.setattr(executor_pool, "compiled_classes", lambda *_: helpers)
     pool = executor_pool.ExecutorPool(context, helpers)
     pool._watch, pool._warm_up, pool._release = MagicMock(), MagicMock(), MagicMock()
     return SimpleNamespace(pool=pool, live=live, ask=helpers.new().set, release=pool._release)
