@@ -1,5 +1,6 @@
 """The metrics of MLlib's evaluators, from summaries that the executors' JVMs make."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -72,16 +73,16 @@ def measure_in_jvm(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
 def _one_pass(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
     evaluation, columns, has_vectors = scored_by(evaluator, dataset)
     metric, passes = evaluation.metric, MetricPasses(dataset, columns, [*evaluation.names.values()])
+    run = partial(passes.one_pass, most_bytes=evaluation.summary_bytes)
     if metric.name in metrics.REGRESSION:
-        summarize = passes.new("ErrorSums")
+        found = run("ErrorSums")
     elif metric.name in metrics.BINARY:
-        summarize = passes.new("CurvePoints", has_vectors, summaries.most_points(metric))
+        found = run("CurvePoints", has_vectors, summaries.most_points(metric))
     elif metric.name == "logLoss":
-        summarize = passes.new("LogLoss", float(metric.eps))
+        found = run("LogLoss", float(metric.eps))
     else:
-        summarize = passes.new("ConfusionCells")
-    found = _not_empty(passes.summaries(summarize, evaluation.summary_bytes), evaluator)
-    parts = (summaries.from_flat(metric, flat) for flat in found)
+        found = run("ConfusionCells")
+    parts = (summaries.from_flat(metric, flat) for flat in _not_empty(found, evaluator))
     return evaluation.finish(merge_pairwise(parts, evaluation.merge))
 
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.persistence.input_schema import record_schema
+from spark_dist.cluster.reuse.cache import owned_by
 from spark_dist.cluster.settings import Settings
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import FallbackWarning, SettingError, UnsupportedError
@@ -76,7 +77,8 @@ def together_or_singly(
 def attempt(dataset: DataFrame, fit: Callable[[], T]) -> T | UnsupportedError:
     """Returns the fit's result, or its refusal if the session allows a fallback."""
     try:
-        return fit()
+        with owned_by(dataset):
+            return fit()
     except UnsupportedError as refusal:
         if Settings(dataset.sparkSession.conf).choice("fallback") == "error":
             raise

@@ -74,7 +74,7 @@ class FitReport:
     or xgboost.spark. `reason` says why.
 
     `seconds` are the driver's. `convergence` has (iteration, objective) pairs by phase. A
-    pipeline's report lists its `stages`.
+    pipeline's report lists its `stages`. A fit that `reused` an earlier one's blocks read no rows.
     """
 
     route: str
@@ -88,6 +88,7 @@ class FitReport:
     convergence: Curves = field(default_factory=dict)
     reason: str = ""
     stages: tuple[StageReport, ...] = ()
+    reused: bool = False
 
     @property
     def rows(self) -> int:
@@ -125,6 +126,8 @@ class FitReport:
             sentence += f", with {_ENGINE_NAMES.get(self.engine, self.engine)}"
             if kinds := sorted({rank.device.kind for rank in self.ranks}):
                 sentence += " on " + " and ".join(f"{kind.upper()}s" for kind in kinds)
+        if self.reused:
+            sentence += ", from the rows that an earlier fit packed"
         if self.attempts > 1:
             sentence += f", in {self.attempts} attempts"
         details = [f"route {self.route}"]

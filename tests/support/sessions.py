@@ -70,8 +70,12 @@ def shared(master, **settings):
 
 
 def reset(session):
+    from spark_dist.cluster.reuse.cache import CACHE
+    from spark_dist.cluster.reuse.evaluations import forget_evaluations
     from spark_dist.cluster.settings import is_remote, settings_of
 
+    CACHE.clear()
+    forget_evaluations()
     for name in settings_of(session):
         session.conf.unset(name)
     for name, value in _DEFAULTS.items():

@@ -16,6 +16,7 @@ from spark_dist.bridge.compiling.worth import is_worth_compiling
 from spark_dist.bridge.overrides import TRANSFORM_HOOKS, is_library, overrides
 from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, shipped
+from spark_dist.cluster.reuse.evaluations import scored_from
 from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.stages import InvalidParam, NeedsSpark, registry
 from spark_dist.stages.java import NotCompilable
@@ -27,7 +28,7 @@ _is_off = contextvars.ContextVar("is_off", default=False)
 def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFrame:
     """What each stage's `transform` in turn gives."""
     listed = list(_flattened(stages))
-    planner, run = _planner(frame, listed), None
+    given, planner, run = frame, _planner(frame, listed), None
     for stage in listed:
         if planner and _is_known(stage):
             if run and not run.is_empty and _added(run, stage):
@@ -36,7 +37,7 @@ def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFra
             if _added(run := Run(planner.of(frame)), stage):
                 continue
         frame, run = stage.transform(run.finish() if run else frame), None
-    return run.finish() if run else frame
+    return scored_from(given, run.finish()) if run else frame
 
 
 def transform_stage(stage: Transformer, frame: DataFrame, uncompiled: Transform) -> DataFrame:
@@ -44,7 +45,7 @@ def transform_stage(stage: Transformer, frame: DataFrame, uncompiled: Transform)
     if _has_java(stage) and (planner := _planner(frame, [stage])):
         run = Run(planner)
         if _added(run, stage, uncompiled):
-            return run.finish()
+            return scored_from(frame, run.finish())
     return uncompiled(frame)
 
 

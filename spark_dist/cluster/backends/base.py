@@ -65,7 +65,7 @@ class Lease(Protocol):
 
 
 class BlockStore(Protocol):
-    """The packed blocks of a fit, cached on the executors until the `with` statement ends."""
+    """The packed blocks of a fit, cached on the executors during a `with` statement."""
 
     @property
     def packer(self) -> str:
@@ -74,6 +74,10 @@ class BlockStore(Protocol):
     @property
     def is_served(self) -> bool:
         """Whether ranks fetch their blocks as they run, and so can be assigned them late."""
+
+    @property
+    def is_reused(self) -> bool:
+        """Whether an earlier fit packed all its blocks."""
 
     @property
     def can_stream(self) -> bool:

@@ -1,4 +1,4 @@
-"""The bytes of a block, as both packers write them. Blocks never outlive a fit.
+"""The bytes of a block, as both packers write them. Blocks never outlive a session.
 
     header     8 int32: kind, rows, width, three details, 0 (in an inventory, a CRC), total bytes
     directory  for each row column: a byte for its type, a uint16 length, and its name in UTF-8

@@ -138,6 +138,7 @@ class _Training:
             engine=self._requirements.engine,
             backend=trained.backend,
             packer=store.packer,
+            reused=store.is_reused,
             seconds=self._stopwatch.seconds,
             ranks=trained.reports,
             attempts=trained.attempts,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from py4j.java_gateway import JavaObject
 from pyspark import StorageLevel
@@ -34,6 +35,8 @@ from spark_dist.cluster.planning.hardware import check_address_space
 from spark_dist.cluster.planning.plan import Cluster
 from spark_dist.cluster.planning.shape import Shape
 from spark_dist.cluster.planning.training_executors import check_yarn_grants
+from spark_dist.cluster.reuse.keeping import Claim, Kept, evicted_first, room
+from spark_dist.cluster.reuse.lineage import key_of_source
 from spark_dist.cluster.settings import Settings
 
 # Collected rows are in the driver's heap twice over, and a fit makes several copies in Python.
@@ -121,8 +124,34 @@ class ClassicBackend:
         context = self.spark.sparkContext
         helpers = self._helpers()
         cluster = self._cluster or discover_cluster(context, ranks=0)
-        most = self._cacheable_bytes(cluster)
-        size = heap.limited(size, most)
+        size = heap.limited(size, self._cacheable_bytes(cluster))
+        claim = _claim(sources, size, level) if helpers else None
+        if claim and claim.kept:
+            kept, store = claim.kept, cast(RddStore, claim.kept.state)
+            store.cached_bytes = large_cached_bytes(sources[0].frame)
+            store.resume({(one.partition, one.executor) for one in kept.blocks()}, room(context))
+            store.keep = partial(claim.keep, kept)
+        else:
+            yielding = evicted_first(helpers) if claim and helpers else None
+            store = self._new_store(sources, size, level, cluster, yielding)
+            store.cached_bytes = large_cached_bytes(sources[0].frame)
+            if claim and yielding:
+                store.keep = partial(claim.keep, Kept(context, store.rdd, store))
+        has_room = cluster.has_room_to_stream
+        if self.settings.size("hostMemory") is not None:  # the user answers for all but this
+            has_room = cluster.most_slots <= containers.workers_mapped(cluster.virtual_room)
+        store.can_stream = has_room or not helpers
+        return store
+
+    def _new_store(
+        self,
+        sources: Sequence[Source],
+        size: block_format.BlockSize,
+        level: StorageLevel | None,
+        cluster: Cluster,
+        yielding: JavaObject | None,
+    ) -> RddStore:
+        helpers, most = self._helpers(), self._cacheable_bytes(cluster)
 
         def pack(source: Source) -> JavaObject:
             if isinstance(source.columns, RawColumns):
@@ -142,14 +171,17 @@ class ClassicBackend:
         needs_heap_untouched = cluster.loan and not cluster.is_loan_reserved
         if needs_heap_untouched or not is_cacheable or would_evict(sources[0].frame):
             level = StorageLevel.DISK_ONLY
-        store = RddStore(context, first, helpers, level, more)
-        store.cached_bytes = large_cached_bytes(sources[0].frame)
-        has_room = cluster.has_room_to_stream
-        if self.settings.size("hostMemory") is not None:  # the user answers for all but this
-            has_room = cluster.most_slots <= containers.workers_mapped(cluster.virtual_room)
-        store.can_stream = has_room or not helpers
-        return store
+        return RddStore(self.spark.sparkContext, first, helpers, level, more, yielding)
 
     def launcher(self, store: BlockStore | None, options: LaunchOptions) -> ClassicLauncher:
         assert store is None or isinstance(store, RddStore)
         return ClassicLauncher(self.spark, store, options)
+
+
+def _claim(
+    sources: Sequence[Source], size: block_format.BlockSize, level: StorageLevel | None
+) -> Claim | None:
+    """The blocks' size is in the key, so that earlier fits change no bit of a later one's model."""
+    keys = tuple(map(key_of_source, sources))
+    storage = repr(level or StorageLevel.MEMORY_AND_DISK_DESER)
+    return Claim((keys, size, storage), sources[0].frame) if all(keys) else None

@@ -77,6 +77,14 @@ def scala_context(context: SparkContext) -> JavaObject:
     return context._jsc.sc()
 
 
+def is_stopped(context: SparkContext) -> bool:
+    return context._jsc is None
+
+
+def spark_setting(context: SparkContext, name: str, default: str) -> str:
+    return context._conf.get(name, default)
+
+
 def block_manager(context: JavaObject) -> JavaObject:
     """The driver's, given Scala's SparkContext."""
     # py4j cannot call SparkEnv's methods: on Spark 4.3 one names a class that is not there.

@@ -1,7 +1,7 @@
 """The cache of packed blocks on the executors, between the ETL stage and the training stage."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -63,7 +63,7 @@ class RddStore:
     """The `BlockStore` of a classic session: a persisted RDD of packed blocks.
 
     Each partition of `blocks`, and of any `more` sources, is evaluated once, whichever of these
-    methods are called.
+    methods are called. One that is made with `evicted_first` may serve later fits too, by `resume`.
     """
 
     def __init__(
@@ -73,6 +73,7 @@ class RddStore:
         helpers: Helpers | None,
         level: StorageLevel | None = None,
         more: Sequence[JavaObject] = (),
+        evicted_first: JavaObject | None = None,
     ) -> None:
         self._sources = [
             number
@@ -85,6 +86,8 @@ class RddStore:
         self._jvm = java_names()
         # Spark then writes them with Kryo. Java's serializer holds on to its last 100 records.
         of_bytes = self._jvm.org.apache.spark.sql.Encoders.BINARY().clsTag()
+        if evicted_first:
+            blocks = blocks.mapPartitions(evicted_first)
         blocks = blocks.rdd().retag(of_bytes).toJavaRDD()
         self._helpers = helpers
         self.packer = "jvm" if helpers else "arrow"
@@ -92,7 +95,12 @@ class RddStore:
         self.partitions = blocks.getNumPartitions()
         self._next_slice = self.partitions
         self.stored: list[Partition] = []
+        self._unsliced: list[Partition] = []
+        self._slices: dict[int, list[Partition]] = {}
         self._peeked: list[block_format.Header] = []
+        self.is_reused = False
+        self.keep: Callable[[], None] | None = None
+        """If it is set, it takes the blocks over when a fit has ended without an error."""
         self._is_all_kept = False
         self.cached_bytes = 0
         """From `large_cached_bytes`. A partition of such a frame may be read twice."""
@@ -104,12 +112,36 @@ class RddStore:
         except Py4JError as error:
             said = str(error).partition("\n\tat ")[0]
             raise UnsupportedError(f"this platform refuses to persist an RDD: {said}") from error
+        if evicted_first:
+            evicted_first.setRdd(self._kept.id())
 
     def __enter__(self) -> "RddStore":
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._kept.unpersist(False)  # blocking=False
+    def __exit__(self, error: object, *_: object) -> None:
+        keep, self.keep = self.keep, None
+        if keep and not error:
+            keep()
+        else:
+            self._kept.unpersist(False)  # blocking=False
+
+    @property
+    def rdd(self) -> JavaObject:
+        return self._kept
+
+    def resume(self, places: Collection[tuple[int, str]], room: int) -> None:
+        """Begins another fit, given each (partition, executor) that Spark still has.
+
+        What has moved is listed again, and what was lost is packed again. A fit that streams its
+        rows now stores them, if they are within the `room` for kept bytes and not cached anyway.
+        """
+        self.is_reused = {index for index, _ in places} >= set(range(self.partitions))
+        listed = [*self._unsliced, *(one for some in self._slices.values() for one in some)]
+        if not all((one.index, one.executor) in places for one in listed):
+            self._unsliced, self._slices = [], {}
+        self.stored = self._unsliced
+        may_fit = self._stored_bytes() * self.partitions <= room * len(self.stored)
+        self._is_all_kept = self.is_reused or (may_fit and not self.cached_bytes)
 
     @property
     def headers(self) -> list[block_format.Header]:
@@ -117,7 +149,7 @@ class RddStore:
         return stored or self._peeked
 
     def peek(self, slots: int) -> bool:
-        if self.cached_bytes and self._helpers:
+        if self.cached_bytes and self._helpers and not self.stored:
             first = self._some(self._fresh, range(min(1, self.partitions)))
             self._peeked = [header for _, some in self._listed(first, 1) for header in some]
         while not self.headers and len(self.stored) < self.partitions:
@@ -131,11 +163,12 @@ class RddStore:
         indices = range(self.partitions if count is None else min(self.partitions, start + count))
         if len(indices) == start:
             return
-        self.stored, self._peeked = [], []
+        self.stored, self._peeked, self._slices = [], [], {}
         for index, found in zip(
             indices, self._listed(self._some(self._kept, indices)), strict=True
         ):
             self.stored.append(Partition(index, *found, self._sources[index]))
+        self._unsliced = self.stored
 
     def _listed(
         self, blocks: JavaObject, most: int = 2**31 - 1
@@ -234,6 +267,13 @@ class RddStore:
         large = [one for one in oversized(self.stored, ranks) if one.index < self.partitions]
         if not (self._helpers and large):
             return
+        if unsliced := [one for one in large if one.index not in self._slices]:
+            self._slices |= self._sliced(unsliced)
+        slices = {one.index: self._slices[one.index] for one in large}
+        self.stored = [one for whole in self.stored for one in slices.get(whole.index, [whole])]
+
+    def _sliced(self, large: Sequence[Partition]) -> dict[int, list[Partition]]:
+        assert self._helpers
         slices = {}
         for partition in large:
             slices[partition.index] = slices_of(partition, self._next_slice)
@@ -251,7 +291,7 @@ class RddStore:
             if not holder:
                 raise RankLost(f"partition {index} was lost, and had other rows when packed again")
             slices[index] = [replace(one, executor=holder.decode()) for one in slices[index]]
-        self.stored = [one for whole in self.stored for one in slices.get(whole.index, [whole])]
+        return slices
 
     def served(self, count: int, locations: Sequence[Sequence[str]], loan: LoanRequest) -> RDD:
         """An RDD with a `BlockServer` in each of `count` partitions, at any preferred locations."""

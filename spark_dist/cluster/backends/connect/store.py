@@ -39,6 +39,7 @@ class FrameStore:
 
     packer = "arrow"
     is_served = False
+    is_reused = False
     can_stream = True
     partitions = None
     """A client cannot know their number beforehand."""
