@@ -4,11 +4,8 @@ The classes stay pyspark's and only a method of each changes. So names imported 
 and what the program saves is in MLlib's format.
 """
 
-import contextlib
 import functools
-import importlib
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -26,27 +23,12 @@ from pyspark.ml import (
 )
 from pyspark.ml.wrapper import JavaEstimator, JavaTransformer
 
-from spark_dist.accelerate import evaluations, fits, loads, mismatch, transforms
+from spark_dist.accelerate import evaluations, fits, loads, mismatch, transforms, warm_up
 from spark_dist.accelerate.ledger import LEDGER
 
 
 def _unchanged(original: Callable[..., object], *args: object, **kwargs: object) -> object:
     return original(*args, **kwargs)
-
-
-def _import_meanwhile(original: Callable[..., object], *args: object, **kwargs: object) -> object:
-    """Imports the estimators while Python would only wait for the JVM to start a context."""
-
-    def load() -> None:
-        with contextlib.suppress(Exception):  # the first fit will report it
-            importlib.import_module("spark_dist.bridge.registry").estimators()
-
-    thread = threading.Thread(target=load, name="spark-dist-import")
-    thread.start()
-    try:
-        return original(*args, **kwargs)
-    finally:
-        thread.join()
 
 
 _SUMMARIZED = (
@@ -59,7 +41,7 @@ _SUMMARIZED = (
 )
 # A class, its method, what replaces that, and the activity that its time counts as.
 _PATCHES: list[tuple[type, str, Callable[..., object], str]] = [
-    (SparkContext, "_do_init", _import_meanwhile, "starting Spark"),
+    (SparkContext, "_do_init", warm_up.start_context, "starting Spark"),
     (JavaEstimator, "_fit", fits.fit_one, "fitting"),
     (Pipeline, "_fit", fits.fit_stages, "fitting"),
     (tuning.CrossValidator, "_fit", fits.fit_several, "fitting"),

@@ -63,7 +63,7 @@ def scoring_jar(frame: DataFrame) -> Helpers | None:
         return None
     if spark_version(context)[:2] > NEWEST_SPARK:  # whose stages may differ
         return None
-    return shipped(context, "scoring", uncompiled=["kernels"])
+    return shipped(context, "scoring")
 
 
 def _planner(frame: DataFrame, stages: Sequence[Transformer]) -> Planner | None:

@@ -24,6 +24,10 @@ from pyspark.sql import DataFrame, SparkSession
 from spark_dist.errors import SettingError
 
 _PACKER = ("blocks", "executor")
+_AS_SOURCE = {"scoring": ("kernels",)}
+"""Packages that go into another's jar uncompiled, for executors to compile what they need."""
+# In the order in which programs need them.
+_USUAL = (("loading",), ("models",), _PACKER, ("scoring",), ("metrics",))
 
 _log = logging.getLogger("spark_dist")
 _lock = threading.RLock()
@@ -128,12 +132,9 @@ def java_sources(*packages: str) -> dict[str, str]:
 
 
 class Helpers:
-    """The classes of some Java packages, compiled into a `jar` and loaded on the driver.
+    """The classes of some Java packages, compiled into a `jar` and loaded on the driver."""
 
-    The jar also has the `uncompiled` packages' sources, for executors to compile what they need.
-    """
-
-    def __init__(self, packages: Sequence[str], uncompiled: Sequence[str]) -> None:
+    def __init__(self, packages: Sequence[str]) -> None:
         sources = java_sources(*packages)
         names = (path.removesuffix(".java").split("/") for path in sources)
         self._names = {parts[-1]: ".".join(parts) for parts in names}
@@ -144,7 +145,7 @@ class Helpers:
         with zipfile.ZipFile(jar, "w") as archive:
             for name, code in self._compile(sources, spark_loader).items():
                 archive.writestr(name, bytes(code))
-            for name, text in java_sources(*uncompiled).items():
+            for name, text in java_sources(*_AS_SOURCE.get(packages[0], ())).items():
                 archive.writestr(name, text)
         urls = java_array(jvm.java.net.URL, [jvm.java.io.File(jar).toURI().toURL()])
         self._loader = jvm.java.net.URLClassLoader(urls, spark_loader)
@@ -166,20 +167,24 @@ class Helpers:
         return classes
 
 
-def compiled_classes(*packages: str, uncompiled: Sequence[str] = ()) -> Helpers:
+def compiled_classes(*packages: str) -> Helpers:
     """Each JVM loads them once: py4j's threads remember methods by their classes' names."""
     with _lock:
-        return _compiled_in(_gateway(), packages, tuple(uncompiled))
+        return _compiled_in(_gateway(), packages)
 
 
 @functools.cache
-def _compiled_in(_: JavaGateway, packages: tuple[str, ...], uncompiled: tuple[str, ...]) -> Helpers:
-    return Helpers(packages, uncompiled)
+def _compiled_in(_: JavaGateway, packages: tuple[str, ...]) -> Helpers:
+    return Helpers(packages)
 
 
-def shipped(
-    context: SparkContext, *packages: str, uncompiled: Sequence[str] = ()
-) -> Helpers | None:
+def compile_ahead() -> None:
+    """Compiles the classes that most programs need. It adds no jar and runs no job."""
+    for packages in _USUAL:
+        compiled_classes(*packages)
+
+
+def shipped(context: SparkContext, *packages: str) -> Helpers | None:
     """These packages' classes, in a jar that executors get too. Each context adds it once.
 
     None if the JVM or the platform refuses jars.
@@ -190,7 +195,7 @@ def shipped(
             return None
         if packages not in jars:
             try:
-                helpers = compiled_classes(*packages, uncompiled=uncompiled)
+                helpers = compiled_classes(*packages)
                 context._jsc.addJar(helpers.jar)
             except (Py4JError, OSError, TypeError) as error:  # py4j: TypeError for a missing class
                 if packages == _PACKER:
