@@ -15,7 +15,7 @@ from spark_dist.bridge.evaluating import is_cosine, measure_in_jvm, scored_by
 from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.stock_files import SavedAsStock
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm, refuse_observed
+from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.routes.aggregation import Aggregation, aggregate, summary_request
@@ -37,7 +37,6 @@ class _Evaluator(SavedAsStock, mllib.JavaEvaluator):
         return run_or_fall_back(type(self).__name__, dataset, ours, with_mllib)
 
     def _measure(self, dataset: DataFrame) -> float:
-        refuse_observed(dataset)
         with contextlib.suppress(NotForJvm):
             return measure_in_jvm(self, dataset)
         return self._measure_in_python(dataset)

@@ -92,7 +92,6 @@ def _recorded(
 
     A job that fails raises Spark's own error, as it does in MLlib.
     """
-    from spark_dist.cluster.backends.classic.metric_passes import refuse_observed
     from spark_dist.cluster.settings import is_remote
 
     start = time.perf_counter()
@@ -100,7 +99,6 @@ def _recorded(
         reason = "over Spark Connect, the server is as quick"
     if not reason:
         try:
-            refuse_observed(dataset)
             result = accelerated()
         except (DataError, SettingError, UnsupportedError) as refusal:
             reason = str(refusal)

@@ -13,7 +13,11 @@ from spark_dist.bridge.params import value_of
 from spark_dist.bridge.tuning.evaluators import metric_of, scored_param
 from spark_dist.cluster.backends.classic.jobs import named_jobs
 from spark_dist.cluster.backends.classic.jvm import HelpersMissing
-from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
+from spark_dist.cluster.backends.classic.metric_passes import (
+    MetricPasses,
+    NotForJvm,
+    refuse_observed,
+)
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.cluster.settings import Settings, is_remote, one_of
 from spark_dist.engines.tables.table import merge_pairwise
@@ -56,6 +60,7 @@ def is_cosine(evaluator: ClusteringEvaluator) -> bool:
 def measure_in_jvm(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
     """Takes a regression, multiclass, binary or clustering evaluator, MLlib's or ours."""
     spark, name = dataset.sparkSession, type(evaluator).__name__
+    refuse_observed(dataset)
     if is_remote(spark) or Settings(spark.conf).choice("packer") == "arrow":
         raise NotForJvm("it needs a jar, which this session does not add")
     if dataset.isStreaming:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from spark_dist.compiler.encoding import encode
+from spark_dist.compiler.fusion import fused
 from spark_dist.compiler.scorer import Scorer
 from spark_dist.compiler.statements import Kernel, Statements, Variable, type_of
 from spark_dist.stages import Field, Source, Step
@@ -33,6 +35,13 @@ class Compiled:
     refusing: Sequence[int]
 
 
+class _Code(NamedTuple):
+    """The statements that compute something, given the columns that they read."""
+
+    inputs: Sequence[Source]
+    statements: Sequence[Statements]
+
+
 class Program:
     """Collects the steps of successive stages.
 
@@ -41,9 +50,9 @@ class Program:
     """
 
     def __init__(self) -> None:
-        self._code: dict[Source, Statements] = {}
+        self._code: dict[Source, _Code] = {}
         self._given: dict[Field, Variable] = {}
-        self._tests: list[Statements] = []
+        self._tests: list[_Code] = []
         self._lines = self._bytes = 0
 
     def __contains__(self, source: object) -> bool:
@@ -53,13 +62,19 @@ class Program:
         """Takes a stage's outputs, or raises `NotCompilable` and takes none of them."""
         new = [one for one in needed(outputs, self._code) if one not in self._code]
         steps = [one for one in new if isinstance(one, Step)]
-        code: dict[Source, Statements] = {one: Statements.of_step(one) for one in steps}
-        tests = [Statements.of_step(s, tests_row=True) for s in steps if s.operation.drops_rows]
+        code: dict[Source, _Code] = {
+            one: _Code(*(fused(one) or (one.inputs, [Statements.of_step(one)]))) for one in steps
+        }
+        tests = [
+            _Code(one.inputs, [Statements.of_step(one, tests_row=True)])
+            for one in steps
+            if one.operation.drops_rows
+        ]
         for field in new:
             if isinstance(field, Field) and type_of(field) in ("Vec", "Terms"):
                 given = self._given.setdefault(field, Variable("Object"))
-                code[field] = Statements.of_input(field, given)
-        every = [*code.values(), *tests]
+                code[field] = _Code((), [Statements.of_input(field, given)])
+        every = [one for own in (*code.values(), *tests) for one in own.statements]
         starts = (one.start for own in every for one in own.operands if isinstance(one, Variable))
         lines = self._lines + sum(len(own.lines) for own in every)
         nbytes = self._bytes + sum(one.nbytes for one in starts if isinstance(one, Kernel))
@@ -73,15 +88,17 @@ class Program:
         """The program for these of the steps that were added."""
         groups: dict[frozenset[Field], list[Step]] = {}
         for step in dict.fromkeys(outputs):
-            groups.setdefault(frozenset(_fields([step])), []).append(step)
+            fields = frozenset(one for one in needed([step]) if isinstance(one, Field))
+            groups.setdefault(fields, []).append(step)
         results = [[self._code[step] for step in steps] for steps in groups.values()]
-        results += [self._tests] if self._tests else []
+        roots: list[Sequence[Source]] = list(groups.values())
+        if self._tests:
+            results.append(self._tests)
+            roots.append([one for test in self._tests for one in test.inputs])
         kernels: dict[Kernel, int] = {}
         inputs, scorers, refusing = [], [], []
-        for at, own in enumerate(results):
-            inputs.append(_fields(one for last in own for one in last.inputs))
-            ends = (one for last in own for one in (*last.inputs, last.result))
-            reached = needed(one for one in ends if isinstance(one, Step))
+        for at, (own, reached) in enumerate(zip(results, map(needed, roots), strict=True)):
+            inputs.append([one for one in reached if isinstance(one, Field)])
             refusing += [at] * any(map(_refuses, reached))
             registers = [self._given.get(field, field) for field in inputs[-1]]
             scorer = Scorer(registers, list(map(self._leading_to, own)))
@@ -94,14 +111,12 @@ class Program:
         encoded = encode([[[one.name, one.arguments] for one in kernels], scorers])
         return Compiled(encoded, inputs, places, len(groups) if self._tests else None, refusing)
 
-    def _leading_to(self, last: Statements) -> list[Statements]:
-        return [*(self._code[one] for one in needed(last.inputs) if one in self._code), last]
+    def _leading_to(self, last: _Code) -> list[Statements]:
+        sources = needed(last.inputs, inputs_of=lambda step: self._code[step].inputs)
+        before = (self._code[one] for one in sources if one in self._code)
+        return [one for own in (*before, last) for one in own.statements]
 
 
 def _refuses(source: Source) -> bool:
     operation = source.operation if isinstance(source, Step) else None
     return isinstance(operation, Skipping) and operation.handle_invalid not in ("keep", "skip")
-
-
-def _fields(sources: Iterable[Source]) -> list[Field]:
-    return [one for one in needed(sources) if isinstance(one, Field)]

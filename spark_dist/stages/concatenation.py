@@ -61,12 +61,17 @@ class Concatenate(Skipping[_Input]):
         return Vectors.compressed(whole, self.spark_version)
 
     def java(self, code: Code, *inputs: str) -> str:
-        handling = {"keep": "KEEP", None: "REFUSE_PLAINLY"}.get(self.handle_invalid, "REFUSE")
         code.add(f"{(out := code.buffer())}.sparse(0)")
         for at, one in enumerate(inputs):
             part = one if code.is_number(at) else f"{one}, {code.number(self.widths[at])}"
-            code.add(f"Assembly.append({out}, {part}, Assembly.{handling}, {at})")
+            code.add(f"Assembly.append({out}, {part}, {self.java_handling}, {at})")
         return compressed(out, self.spark_version or NEWEST_SPARK)
+
+    @property
+    def java_handling(self) -> str:
+        """The Java constant that says what becomes of an invalid value."""
+        name = {"keep": "KEEP", None: "REFUSE_PLAINLY"}.get(self.handle_invalid, "REFUSE")
+        return f"Assembly.{name}"
 
     def java_valid(self, code: Code, *inputs: str) -> str:
         code.add(f"{(stays := code.number(1))} = 1")

@@ -1,5 +1,6 @@
 """Steps: operations applied to columns. The ranks, tuners, serving and the compiler share them."""
 
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
@@ -201,7 +202,11 @@ Source: TypeAlias = Field | Step
 """A column: one of the rows that are given, or a step's output."""
 
 
-def needed(wanted: Iterable[Source], known: Container[Source] = ()) -> list[Source]:
+def needed(
+    wanted: Iterable[Source],
+    known: Container[Source] = (),
+    inputs_of: Callable[[Step], Sequence[Source]] = operator.attrgetter("inputs"),
+) -> list[Source]:
     """The columns that computing these takes, each after its inputs, and the `wanted` in order.
 
     The inputs of a column that is `known` are not needed. As in Spark, what nothing reads is not
@@ -216,7 +221,7 @@ def needed(wanted: Iterable[Source], known: Container[Source] = ()) -> list[Sour
         if is_ready or not isinstance(source, Step) or source in known:
             order[source] = None
         else:
-            todo += [(source, True), *((one, False) for one in reversed(source.inputs))]
+            todo += [(source, True), *((one, False) for one in reversed(inputs_of(source)))]
     return list(order)
 
 

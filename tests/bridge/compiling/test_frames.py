@@ -2,9 +2,10 @@
 
 import copy
 import json
+import math
 
 import pytest
-from pyspark.ml import Pipeline, PipelineModel, Transformer, classification, tuning
+from pyspark.ml import Pipeline, PipelineModel, Transformer, classification, regression, tuning
 from pyspark.ml import feature as f
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import functions as F
@@ -103,6 +104,27 @@ def test_an_error_is_lazy_and_names_the_column(frame, model):
     words = "StringIndexerModel: column 'kind' holds the unseen label 'new'. Set handleInvalid"
     with pytest.raises(Exception, match=words):
         scored.select("prediction").collect()
+
+
+@pytest.mark.parametrize("handling", ["keep", "skip", "error"])
+def test_a_fused_margin_treats_invalid_values_as_the_assembler_does(spark, handling):
+    rows = [(at / 7, float(at % 3), float(at % 5)) for at in range(30)]
+    schema = "x double, kind double, label double"
+    fitted = Pipeline(
+        stages=[
+            f.OneHotEncoder(inputCol="kind", outputCol="hot", handleInvalid="keep"),
+            f.VectorAssembler(inputCols=["hot", "x"], outputCol="all", handleInvalid=handling),
+            f.StandardScaler(inputCol="all", outputCol="features"),
+            regression.LinearRegression(regParam=0.1),
+        ]
+    ).fit(spark.createDataFrame(rows, schema))
+    odd = [(0.0, 9.0, 0.0), (math.inf, 2.0, 0.0), (math.nan, 1.0, 0.0), (None, 0.0, 0.0)]
+    frame = spark.createDataFrame(rows + odd, schema)
+    if handling == "error":
+        with pytest.raises(Exception, match=r"VectorAssembler: column 'x' holds (NaN|a null)"):
+            compiled(fitted, frame).select("prediction").collect()
+    else:
+        assert_compiles_as_mllib(fitted, frame, wholly=True)
 
 
 def test_a_filter_of_scores_never_sees_rows_that_were_left_out(spark, frame, model):

@@ -7,11 +7,15 @@ public final class Assembly {
 
   private Assembly() {}
 
+  /** The number as the vector would hold it. */
+  public static double checked(double value, int handling, int position) {
+    if (value == value) return value;
+    if (handling != KEEP) throw refusal(Invalid.isNull(value), handling, position);
+    return Double.NaN;
+  }
+
   public static void append(Vec out, double value, int handling, int position) {
-    if (value != value) {
-      if (handling != KEEP) throw refusal(Invalid.isNull(value), handling, position);
-      value = Double.NaN;
-    }
+    value = checked(value, handling, position);
     int count = out.count;
     if (count == out.indices.length || count == out.values.length) out.reserve(count + 1);
     out.indices[count] = out.size++;

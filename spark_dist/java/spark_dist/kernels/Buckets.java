@@ -23,10 +23,12 @@ public final class Buckets {
       return last;
     }
     if (value == splits[last]) return last - 1;
-    int below = 0;
+    int below = last + 1;
     // As in MLlib's search, -0.0 is less than 0.0.
-    if (last < FEW && value != 0) {
-      for (int at = 0; at <= last; at++) below += value >= splits[at] ? 1 : 0;
+    if (last < FEW && value != 0 && Math.abs(value) <= Double.MAX_VALUE) {
+      for (int at = 0; at <= last; at++) {
+        below += (int) (Double.doubleToRawLongBits(value - splits[at]) >> 63);
+      }
     } else {
       int found = Arrays.binarySearch(splits, value);
       below = found >= 0 ? found + 1 : -found - 1;

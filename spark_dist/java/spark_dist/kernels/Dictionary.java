@@ -10,6 +10,7 @@ import org.apache.spark.unsafe.types.UTF8String;
 public final class Dictionary {
   private static final long MIXER = 0x9E3779B97F4A7C15L;
   private static final int PACKED = 7;
+  private static final int FEW = 1 << 9;
   private static final long LONG_KEY = 0xFFL << 56;
 
   private final int[] starts;
@@ -23,7 +24,8 @@ public final class Dictionary {
   public Dictionary(int[] starts, byte[] text) {
     this.starts = starts;
     this.text = text;
-    int bits = 33 - Integer.numberOfLeadingZeros(size() + 1);
+    // A collision is a mispredicted branch, so a table that stays in the cache is kept emptier.
+    int bits = (size() < FEW ? 36 : 33) - Integer.numberOfLeadingZeros(size() + 1);
     table = new long[2 << bits];
     shift = 64 - bits;
     for (int at = 0; at < size(); at++) {
