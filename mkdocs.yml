@@ -32,6 +32,7 @@ nav:
       - index.md
       - unchanged.md
       - performance.md
+      - reuse.md
   - Estimators:
       - estimators.md
       - pipelines.md

@@ -24,6 +24,7 @@ GPUS = str(Path(__file__).parents[1] / "tests" / "support" / "gpus.sh")
 def session(master: str, **settings: str) -> SparkSession:
     usual = {"spark.driver.memory": "8g", "spark.executor.memory": "6g", "spark.log.level": "ERROR"}
     usual |= {"spark.ui.showConsoleProgress": "false", "spark.dist.progress": "false"}
+    usual["spark.dist.reuse"] = "false"
     return SparkSession.builder.master(master).config(map=usual | settings).getOrCreate()
 
 

@@ -27,6 +27,7 @@ def session(master: str, folder: Path, settings: dict[str, str]) -> SparkSession
     common = {
         "spark.worker.resource.gpu.discoveryScript": str(ROOT / "tests" / "support" / "gpus.sh"),
         "spark.sql.files.maxPartitionBytes": "32m",
+        "spark.dist.reuse": "false",
         "spark.eventLog.enabled": "true",
         "spark.eventLog.dir": folder.as_uri(),
         "spark.eventLog.compress": "false",

@@ -81,6 +81,7 @@ def start_cluster(switch: Switch, folder: str) -> SparkSession:
         "spark.ui.showConsoleProgress": False,
         "spark.dist.fallback": "error",
         "spark.dist.progress": False,
+        "spark.dist.reuse": False,
     }
     return SparkSession.builder.master(url).config(map=settings).getOrCreate()
 

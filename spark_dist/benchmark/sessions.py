@@ -152,6 +152,7 @@ def _session(kind: str, conf: Mapping[str, str], folder: str) -> SparkSession:
         "spark.sql.warehouse.dir": folder,
         "spark.dist.fallback": "error",
         "spark.dist.progress": "false",
+        "spark.dist.reuse": "false",  # each timed fit packs its own rows
     }
     builder = SparkSession.builder.master(f"local-cluster[2,{cores // 2},{_EXECUTOR_MEBIBYTES}]")
     if kind == "local":

@@ -3,6 +3,7 @@
 StringIndexer, VectorIndexer, Binarizer and similar stages write it.
 """
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +16,9 @@ from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import DataError
 
 MAX_CLASSES = 100_000
+_classes: "weakref.WeakKeyDictionary[DataFrame, dict[str, int | None]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 Attribute = Mapping[str, Any]
 """MLlib's description of one number, as JSON."""
@@ -38,8 +42,12 @@ def arity_of(attribute: Attribute) -> int | None:
 
 def classes_of(frame: DataFrame, label: str) -> int | None:
     found = Finder(frame).number(label)
-    field = found.field if is_remote(frame.sparkSession) else frame.select(found.column).schema[0]
-    return arity_of(attribute_of(field))
+    if is_remote(frame.sparkSession):
+        return arity_of(attribute_of(found.field))
+    known = _classes.setdefault(frame, {})  # a fit asks several times, and Spark analyses each
+    if found.quoted not in known:
+        known[found.quoted] = arity_of(attribute_of(frame.select(found.column).schema[0]))
+    return known[found.quoted]
 
 
 def of_features(frame: DataFrame, features: str | tuple[str, ...]) -> ColumnMetadata:

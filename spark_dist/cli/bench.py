@@ -220,6 +220,7 @@ def _session(options: argparse.Namespace, values: int) -> Any:
         "spark.log.level": "ERROR",
         "spark.dist.fallback": "error",
         "spark.dist.progress": "false",
+        "spark.dist.reuse": "false",  # each timed fit packs its own rows
         # MLlib runs a task on every core, and is slower if its BLAS starts threads as well.
         "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
     }

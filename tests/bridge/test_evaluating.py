@@ -167,6 +167,7 @@ def test_executors_that_cannot_load_the_jar_get_python_workers(spark, monkeypatc
         return compile_(self, sources, loader)
 
     spark.conf.set("spark.dist.packer", "auto")
+    spark.conf.set("spark.dist.reuse", "false")  # whose classes would be renamed too
     monkeypatch.setattr(jvm, "_loaded", type(jvm._loaded)())
     monkeypatch.setattr(jvm, "_compiled_in", jvm._compiled_in.__wrapped__)
     monkeypatch.setattr(jvm.Helpers, "_compile", renamed)

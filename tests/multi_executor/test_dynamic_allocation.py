@@ -4,6 +4,7 @@ Executors really come and go here. Speculation needs several hosts: see `test_st
 """
 
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,6 +18,7 @@ from spark_dist.anomaly import IsolationForest
 from spark_dist.classification import OneVsRest
 from spark_dist.cluster.backends.classic.discovery import discover_cluster
 from spark_dist.cluster.planning import assignment, plan
+from spark_dist.cluster.reuse.cache import CACHE
 from spark_dist.errors import (
     FallbackWarning,
     PerformanceWarning,
@@ -26,6 +28,7 @@ from spark_dist.errors import (
     UnsupportedError,
 )
 from spark_dist.tuning import TrainValidationSplit
+from tests.cluster.reuse.test_fits import eventually
 from tests.support import boosters, faults, sessions
 from tests.support.cases import CASES, assert_same_model, ours, outputs
 from tests.support.errors import FAULTS, assert_error_type
@@ -222,6 +225,22 @@ def test_a_fit_survives_a_lost_executor(on_disk, tmp_path):
     with pytest.warns(RecoveryWarning):
         model = faults.sabotaged("KMeans", action, numWorkers=4).fit(frame)
     assert_same_model("KMeans", model, ours("KMeans").fit(frame))
+
+
+def test_kept_blocks_survive_a_lost_executor_and_keep_no_idle_one(spark, on_disk, monkeypatch):
+    expected = ours("KMeans", numWorkers=4).fit(on_disk)
+    assert ours("KMeans", numWorkers=1).fit(on_disk).fitReport.reused
+    (kept,) = (one.value for one in CACHE._entries)
+    backend = spark.sparkContext._jsc.sc().schedulerBackend()
+    backend.killExecutor(holder := kept.blocks()[0].executor)
+    while holder in executors(spark):
+        time.sleep(0.1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RecoveryWarning)  # Spark may yet list the blocks
+        assert_same_model("KMeans", ours("KMeans", numWorkers=2).fit(on_disk), expected)
+    assert kept.blocks()
+    monkeypatch.setattr(CACHE, "_clock", lambda: time.monotonic() + 61)
+    assert eventually(lambda: not kept.blocks())
 
 
 def test_a_model_too_large_for_one_pass_falls_back(spark):

@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 
 from spark_dist import regression
 from spark_dist.bridge.tuning.row_order import ColumnDependence
+from spark_dist.cluster.reuse.cache import CACHE
 from spark_dist.tuning import CrossValidator, TrainValidationSplit
 from tests.support.pipelines import counted
 
@@ -37,6 +38,7 @@ def assert_tunes_as_pyspark(frame, cls, *, scales=False):
     cached = frame.sparkSession._jsc.getPersistentRDDs
     before = set(cached())
     found = tuned(cls, regression.LinearRegression)
+    CACHE.clear()  # the packed blocks
     assert set(cached()) <= before
     assert_allclose(found, tuned(getattr(tuning, cls.__name__), LinearRegression))
 

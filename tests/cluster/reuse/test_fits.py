@@ -14,9 +14,15 @@ from pyspark.sql import functions as F
 
 from spark_dist import evaluation
 from spark_dist.classification import GBTClassifier, LogisticRegression, RandomForestClassifier
+from spark_dist.cluster.backends.base import Source
+from spark_dist.cluster.backends.classic.backend import ClassicBackend
 from spark_dist.cluster.backends.classic.jvm import block_manager, java_names, scala_context
+from spark_dist.cluster.data.block_format import BlockSize
+from spark_dist.cluster.data.checks import Columns
+from spark_dist.cluster.planning import assignment
 from spark_dist.cluster.reuse import cache
 from spark_dist.clustering import KMeans
+from spark_dist.errors import DataError
 from spark_dist.feature import PCA
 from spark_dist.pipeline import Pipeline
 from spark_dist.regression import LinearRegression
@@ -141,7 +147,7 @@ def test_an_overwritten_file_of_the_same_name_size_and_time(spark, tmp_path):
     assert mean_of(frame) == (6.0, False)
 
 
-def test_a_udf_with_a_counter_and_a_table_over_jdbc(spark, tmp_path):
+def test_a_udf_with_a_counter(spark, tmp_path):
     counter = tmp_path / "counter"
 
     @F.udf("double")
@@ -151,6 +157,10 @@ def test_a_udf_with_a_counter_and_a_table_over_jdbc(spark, tmp_path):
 
     frame = spark.range(0, 2, 1, 1).select(counted("id").alias("x"))
     assert [mean_of(frame), mean_of(frame)] == [(1.5, False), (3.5, False)]
+
+
+@pytest.mark.slow
+def test_a_table_over_jdbc(spark, tmp_path):
     java = java_names().java
     java.lang.System.setProperty("derby.stream.error.file", str(tmp_path / "derby.log"))
     url = "jdbc:derby:memory:reuse;create=true"
@@ -169,7 +179,7 @@ def test_a_udf_with_a_counter_and_a_table_over_jdbc(spark, tmp_path):
 def test_rules_are_checked_again_and_a_failed_fit_keeps_nothing(spark):
     frame = dataset(spark, "iris")
     LogisticRegression(maxIter=1).fit(frame)
-    with pytest.raises(Exception, match="label"):
+    with pytest.raises(DataError, match="label"):
         GBTClassifier(maxIter=1).fit(frame)
     assert kept(spark) == []
 
@@ -188,6 +198,20 @@ def test_blocks_that_have_gone_are_packed_again(spark):
         assert not model.fitReport.reused
         assert_array_equal(model.clusterCenters(), expected)
     assert estimator.fit(frame).fitReport.reused
+
+
+def test_slices_serve_later_fits(spark, monkeypatch):
+    monkeypatch.setattr(assignment, "SLICE_BYTES", 100)
+    frame = dataset(spark, "iris", partitions=1)
+    sources = [Source(frame, Columns("features"))]
+    found = []
+    for ranks in (2, 1, 3):
+        with ClassicBackend(spark).store(sources, BlockSize(1000, 1000)) as store:
+            store.store()
+            store.slice_for(ranks)
+            found.append([one.index for one in store.stored])
+            assert sum(header.rows for header in store.headers) == 150
+    assert len(found[0]) > 1 and found == [found[0], [0], found[0]]
 
 
 def test_blocks_are_evicted_first_and_go_with_their_frame(spark, monkeypatch):

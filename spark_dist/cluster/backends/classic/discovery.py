@@ -203,7 +203,9 @@ def _running_tasks(context: SparkContext) -> dict[str, int]:
 
 def _local_executor(context: SparkContext, device: str) -> Executor:
     cores = context._jsc.sc().schedulerBackend().totalCores()
-    declared = {kind: tuple(info.addresses) for kind, info in context.resources.items()}
+    # pyspark reads even an empty map in some eighty calls to the JVM.
+    resources = {} if context._jsc.resources().isEmpty() else context.resources
+    declared = {kind: tuple(info.addresses) for kind, info in resources.items()}
     active = _running_tasks(context).get("driver", 0)
     return Executor("driver", "localhost", cores, local_devices(declared, device), active)
 

@@ -54,10 +54,11 @@ class MetricPasses:
         with ThreadPoolExecutor(1, "spark-dist-compile") as pool:
             compiling = pool.submit(shipped, self._context, "metrics")
             self._frame, self._selected = frame, frame.select(*columns)
-            self._key = key_of(self._selected)
+            if not compiling.done():
+                self._selected._jdf.queryExecution().executedPlan()
         if not (classes := compiling.result()):
             raise NotForJvm("this platform does not accept jars")
-        self._classes, self.new = classes, classes.new
+        self._classes, self.new, self._key = classes, classes.new, key_of(self._selected)
 
     def one_pass(self, name: str, *arguments: Hashable, most_bytes: int) -> list[np.ndarray]:
         """The `summaries` by this class and its arguments. Other metrics may have the same."""

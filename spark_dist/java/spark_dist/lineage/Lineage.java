@@ -79,7 +79,8 @@ public final class Lineage {
 
   /** By a new query, since asking the frame's own would fix which caches it uses. */
   static LogicalPlan withCaches(Dataset frame) {
-    return query(frame.queryExecution().analyzed(), frame.sparkSession()).withCachedData();
+    LogicalPlan analyzed = frame.queryExecution().commandExecuted(); // or a command would run again
+    return query(analyzed, frame.sparkSession()).withCachedData();
   }
 
   static QueryExecution query(LogicalPlan plan, SparkSession session) {
