@@ -123,7 +123,7 @@ def test_a_users_function_in_the_jvm_has_no_key(spark, monkeypatch):
         jvm, "java_sources", lambda *some: {"users/Clock.java": source} if some else {}
     )
     double = java.spark_package().sql.types.DataTypes.DoubleType
-    clock = jvm.Helpers(["users"], []).new("Clock")
+    clock = jvm.Helpers(["users"]).new("Clock")
     jvm.java_session(spark).udf().register("users_clock", clock, double)
     frame = numbers(spark).selectExpr("users_clock(x) AS x")
     assert jvm.java_frame(frame).queryExecution().analyzed().deterministic()
