@@ -1,6 +1,6 @@
 """The metrics of MLlib's evaluators, from summaries that the executors' JVMs make."""
 
-from functools import partial
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from spark_dist.cluster.backends.classic.metric_passes import (
     refuse_observed,
 )
 from spark_dist.cluster.data.columns import Finder, is_vector
+from spark_dist.cluster.reuse.evaluations import remembered
 from spark_dist.cluster.settings import Settings, is_remote, one_of
 from spark_dist.engines.tables.table import merge_pairwise
 from spark_dist.errors import DataError
@@ -78,17 +79,29 @@ def measure_in_jvm(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
 def _one_pass(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
     evaluation, columns, has_vectors = scored_by(evaluator, dataset)
     metric, passes = evaluation.metric, MetricPasses(dataset, columns, [*evaluation.names.values()])
-    run = partial(passes.one_pass, most_bytes=evaluation.summary_bytes)
+    name, *arguments = kind = _pass_for(metric, has_vectors)
+
+    def summarize() -> tuple[summaries.Summary, int]:
+        with passes.reusing_input():
+            found = passes.summaries(passes.new(str(name), *arguments), evaluation.summary_bytes)
+        parts = (summaries.from_flat(metric, flat) for flat in _not_empty(found, evaluator))
+        nbytes = sum(flat.nbytes for flat in found)
+        return merge_pairwise(parts, evaluation.merge), min(
+            nbytes, evaluation.summary_bytes or nbytes
+        )
+
+    return evaluation.finish(remembered(passes.key and (passes.key, kind), summarize))
+
+
+def _pass_for(metric: metrics.Metric, has_vectors: bool) -> tuple[Hashable, ...]:
+    """The name of a Java class, and its arguments. Several metrics have the same."""
     if metric.name in metrics.REGRESSION:
-        found = run("ErrorSums")
-    elif metric.name in metrics.BINARY:
-        found = run("CurvePoints", has_vectors, summaries.most_points(metric))
-    elif metric.name == "logLoss":
-        found = run("LogLoss", float(metric.eps))
-    else:
-        found = run("ConfusionCells")
-    parts = (summaries.from_flat(metric, flat) for flat in _not_empty(found, evaluator))
-    return evaluation.finish(merge_pairwise(parts, evaluation.merge))
+        return ("ErrorSums",)
+    if metric.name in metrics.BINARY:
+        return "CurvePoints", has_vectors, summaries.most_points(metric)
+    if metric.name == "logLoss":
+        return "LogLoss", float(metric.eps)
+    return ("ConfusionCells",)
 
 
 def _silhouette(evaluator: ClusteringEvaluator, dataset: DataFrame) -> float:
@@ -105,7 +118,7 @@ def _silhouette(evaluator: ClusteringEvaluator, dataset: DataFrame) -> float:
         names.append(weight)
         columns.append(_as_double(finder, weight))
     passes = MetricPasses(dataset, columns, names)
-    with passes.packed(passes.new("ClusteredRows", has_arrays, cosine)):
+    with passes.reusing_input(), passes.packed(passes.new("ClusteredRows", has_arrays, cosine)):
         add_up = passes.new("ClusterSums", _MOST_CLUSTER_VALUES)
         found = passes.summaries(add_up, 8 * _MOST_CLUSTER_VALUES)
         sums = _cluster_sums(_not_empty(found, evaluator), names[1])

@@ -5,8 +5,8 @@ import threading
 import weakref
 from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
+from typing import TypeVar, cast
 
-import numpy as np
 from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame
@@ -15,11 +15,13 @@ from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, java_na
 from spark_dist.cluster.reuse.keeping import Claim, Kept
 from spark_dist.cluster.reuse.lineage import lineage_helper
 
+Summary = TypeVar("Summary")
+
 _MOST_RECENT, _MOST_SUMMARY_BYTES = 8, 8 << 20
 
 _lock = threading.Lock()
-_summaries: OrderedDict[Hashable, list[np.ndarray]] = OrderedDict()
-_seen_inputs: deque[str] = deque(maxlen=_MOST_RECENT)
+_summaries: OrderedDict[Hashable, object] = OrderedDict()
+_seen_inputs: deque[tuple[str, "weakref.ref[DataFrame]"]] = deque(maxlen=_MOST_RECENT)
 _inputs: "weakref.WeakKeyDictionary[DataFrame, weakref.ref[DataFrame]]" = (
     weakref.WeakKeyDictionary()
 )
@@ -31,16 +33,17 @@ def scored_from(given: DataFrame, scored: DataFrame) -> DataFrame:
     return scored
 
 
-def remembered(key: Hashable, summarize: Callable[[], list[np.ndarray]]) -> list[np.ndarray]:
-    """What `summarize` gave for this key lately, or else gives now. The arrays are read-only."""
-    if (found := _summaries.get(key)) is None:
-        found = summarize()
-        if sum(one.nbytes for one in found) <= _MOST_SUMMARY_BYTES:
-            with _lock:
-                _summaries[key] = found
-                if len(_summaries) > _MOST_RECENT:
-                    _summaries.popitem(last=False)
-    return found
+def remembered(key: Hashable | None, summarize: Callable[[], tuple[Summary, int]]) -> Summary:
+    """The summary that this key had lately, or else a new one. `summarize` gives its bytes too."""
+    if (found := _summaries.get(key)) is not None:
+        return cast(Summary, found)
+    summary, nbytes = summarize()
+    if key and nbytes <= _MOST_SUMMARY_BYTES:
+        with _lock:
+            _summaries[key] = summary
+            if len(_summaries) > _MOST_RECENT:
+                _summaries.popitem(last=False)
+    return summary
 
 
 def forget_evaluations() -> None:
@@ -55,7 +58,7 @@ def over_kept_input(
 ) -> Iterator[JavaObject | None]:
     """A query that gives `selected`, some repeatable columns of `frame`, by scoring stored rows.
 
-    It is None where storing them would not pay. Rows are stored when they are scored a second time,
+    It is None where storing them would not pay. Rows are stored when a second frame scores them,
     or at once if they are a split, which is a small part of what must be read and sorted for it.
     """
     context = frame.sparkSession.sparkContext
@@ -70,8 +73,9 @@ def over_kept_input(
         return
     key, given = cut.key(), _inputs.get(frame)
     claim = Claim(key, given() if given else frame)
-    if not (claim.kept or key in _seen_inputs or cut.isSampled()):
-        _seen_inputs.append(key)
+    is_seen = any(seen == key and by() is not frame for seen, by in _seen_inputs.copy())
+    if not (claim.kept or is_seen or cut.isSampled()):
+        _seen_inputs.append((key, weakref.ref(frame)))
         yield None
         return
     kept = claim.kept or Kept(context, _on_disk(cut.inputRows(), classes))

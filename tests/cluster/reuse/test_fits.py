@@ -95,6 +95,25 @@ def test_three_classifiers_share_one_pack_and_one_read_of_the_test_rows(spark, r
     assert not alone.fitReport.reused and alone.toDebugString == model.toDebugString
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "others"),
+    [
+        ("RegressionEvaluator", "rmse", ["r2", "mae", "var", "rmse"]),
+        ("MulticlassClassificationEvaluator", "f1", ["accuracy", "weightedRecall", "f1"]),
+    ],
+)
+def test_further_metrics_need_no_job_unless_they_read_other_columns(spark, name, first, others):
+    frame = dataset(spark, "iris").withColumn("prediction", F.expr("double(id DIV 40)"))
+
+    def compare(**params):
+        found, jobs = with_jobs(spark, lambda: getattr(evaluation, name)(**params).evaluate(frame))
+        assert found == pytest.approx(getattr(mllib, name)(**params).evaluate(frame), rel=1e-9)
+        return jobs
+
+    assert [compare(metricName=one) for one in (first, *others)] == [1] + [0] * len(others)
+    assert compare(weightCol="weight") == compare(labelCol="prediction", predictionCol="label") == 1
+
+
 def test_a_loop_over_k_with_silhouettes(spark, rows):
     found = []
     for k in (2, 3, 4):

@@ -4,6 +4,7 @@ The Java package `metrics` defines each pass and its summary.
 """
 
 import contextlib
+import functools
 import math
 import re
 from collections.abc import Hashable, Iterator, Sequence
@@ -17,7 +18,7 @@ from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import java_names, shipped
-from spark_dist.cluster.reuse.evaluations import over_kept_input, remembered
+from spark_dist.cluster.reuse.evaluations import over_kept_input
 from spark_dist.cluster.reuse.lineage import key_of
 from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import DataError, UnsupportedError
@@ -43,8 +44,6 @@ def refuse_observed(frame: DataFrame) -> None:
 class MetricPasses:
     """Passes over two or three columns of a frame. Errors call the columns by their `names`."""
 
-    _items: JavaObject
-
     def __init__(
         self, frame: DataFrame, columns: Sequence[Column | str], names: Sequence[str]
     ) -> None:
@@ -58,23 +57,25 @@ class MetricPasses:
                 self._selected._jdf.queryExecution().executedPlan()
         if not (classes := compiling.result()):
             raise NotForJvm("this platform does not accept jars")
-        self._classes, self.new, self._key = classes, classes.new, key_of(self._selected)
+        self._classes, self.new = classes, classes.new
 
-    def one_pass(self, name: str, *arguments: Hashable, most_bytes: int) -> list[np.ndarray]:
-        """The `summaries` by this class and its arguments. Other metrics may have the same."""
+    @functools.cached_property
+    def key(self) -> Hashable | None:
+        """Equal only for passes over the same values. None if that cannot be shown."""
+        return key_of(self._selected)
 
-        def run() -> list[np.ndarray]:
-            with self._rows():
-                return self.summaries(self.new(name, *arguments), most_bytes)
-
-        return remembered((self._key, name, arguments), run) if self._key else run()
+    @functools.cached_property
+    def _items(self) -> JavaObject:
+        """Not before it is needed: under adaptive execution, this runs the plan's shuffles."""
+        return self._selected._jdf.queryExecution().toRdd().toJavaRDD()
 
     @contextlib.contextmanager
-    def _rows(self) -> Iterator[None]:
-        with contextlib.ExitStack() as cleanup:
-            stored = over_kept_input(self._frame, self._selected, self._classes)
-            query = cleanup.enter_context(stored) if self._key else None
-            self._items = (query or self._selected._jdf.queryExecution()).toRdd().toJavaRDD()
+    def reusing_input(self) -> Iterator[None]:
+        """Passes inside may score the stored rows that another model has scored."""
+        stored = over_kept_input(self._frame, self._selected, self._classes)
+        with stored if self.key else contextlib.nullcontext() as query:
+            if query:
+                self._items = query.toRdd().toJavaRDD()
             yield
 
     def summaries(self, summarize: JavaObject, most_bytes: int = 0) -> list[np.ndarray]:
@@ -100,19 +101,18 @@ class MetricPasses:
 
         The blocks wait on disk, where they evict nothing that the user has cached.
         """
-        with self._rows():
-            blocks = self._items.mapPartitions(pack)
-            try:
-                on_disk = java_names().org.apache.spark.storage.StorageLevel.DISK_ONLY()
-                self._items = blocks.setName("spark_dist blocks").persist(on_disk)
-            except Py4JError as error:
-                said = str(error).partition("\n\tat ")[0]
-                text = f"this platform refuses to persist an RDD: {said}"
-                raise UnsupportedError(text) from error
-            try:
-                yield
-            finally:
-                blocks.unpersist(False)  # blocking=False
+        rows, blocks = self._items, self._items.mapPartitions(pack)
+        try:
+            on_disk = java_names().org.apache.spark.storage.StorageLevel.DISK_ONLY()
+            self._items = blocks.setName("spark_dist blocks").persist(on_disk)
+        except Py4JError as error:
+            said = str(error).partition("\n\tat ")[0]
+            raise UnsupportedError(f"this platform refuses to persist an RDD: {said}") from error
+        try:
+            yield
+        finally:
+            self._items = rows
+            blocks.unpersist(False)  # blocking=False
 
     @contextlib.contextmanager
     def broadcast(self, numbers: np.ndarray) -> Iterator[JavaObject]:

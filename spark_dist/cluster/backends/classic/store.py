@@ -118,9 +118,9 @@ class RddStore:
     def __enter__(self) -> "RddStore":
         return self
 
-    def __exit__(self, error: object, *_: object) -> None:
+    def __exit__(self, *error: object) -> None:
         keep, self.keep = self.keep, None
-        if keep and not error:
+        if keep and error[0] is None:
             keep()
         else:
             self._kept.unpersist(False)  # blocking=False

@@ -57,7 +57,9 @@ public final class ScoredInput {
       List columns = among(((Project) plan).projectList(), read);
       read.clear();
       for (Iterator each = columns.iterator(); each.hasNext(); ) {
-        scores |= addInputs((Expression) each.next(), read);
+        Expression column = (Expression) each.next();
+        if (!column.deterministic()) return null; // stored rows may be partitioned in another way
+        scores |= addInputs(column, read);
       }
       above.add(columns);
     }
