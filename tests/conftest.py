@@ -5,10 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support import sessions
+from tests.support import class_archive, sessions
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+os.environ["SPARK_SUBMIT_OPTS"] = class_archive.JAVA_OPTIONS
 os.environ["PYTHONPATH"] = os.pathsep.join(  # executors import tests.support
     filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
 )

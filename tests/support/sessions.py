@@ -9,7 +9,7 @@ import time
 
 from pyspark import TaskContext
 
-from tests.support import sql_settings
+from tests.support import class_archive, sql_settings
 
 _current = {}
 # The optimizing compiler never pays here. OpenBLAS's threaded LU overflows Java's default stack.
@@ -29,7 +29,7 @@ def settings_for(master):
         "spark.master": master,
         "spark.driver.memory": "2g",
         "spark.driver.extraJavaOptions": SHORT_LIVED,
-        "spark.executor.extraJavaOptions": SHORT_LIVED,
+        "spark.executor.extraJavaOptions": f"{SHORT_LIVED} {class_archive.JAVA_OPTIONS}",
         "spark.driver.host": "127.0.0.1",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -58,6 +58,7 @@ def shared(master, **settings):
     os.environ["SPARK_HOME"] = _find_spark_home()  # local-cluster needs it, in the JVM's start
     if _current.get("key") != (master, settings):
         stop()
+        class_archive.create(os.environ["SPARK_HOME"])
         builder = SparkSession.builder.config(map={**settings_for(master), **settings})
         with open(os.path.join(os.environ["SPARK_HOME"], "bin", "spark-submit")) as lock:
             # Two local clusters that start in the same second would share their work folder.
