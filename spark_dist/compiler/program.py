@@ -24,7 +24,7 @@ class Compiled:
     Attributes:
         inputs: The columns that each scorer reads.
         outputs: Each step's scorer, and its number among that scorer's outputs.
-        filter: The scorer whose output -1 says whether a row stays, if any may be dropped.
+        filter: If rows may be dropped, the scorer that tests them, by its output -1 or -2.
         refusing: The scorers with a step whose `handleInvalid` is `error`.
     """
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 from py4j.protocol import Py4JError
@@ -28,6 +29,9 @@ def transform_stages(stages: Sequence[Transformer], frame: DataFrame) -> DataFra
     """What each stage's `transform` in turn gives."""
     listed = list(_flattened(stages))
     planner, run = _planner(frame, listed), None
+    if not planner and all(map(_is_known, listed)):  # none adds rows, so none need ask again
+        with _uncompiled():
+            return functools.reduce(lambda rows, stage: stage.transform(rows), listed, frame)
     for stage in listed:
         if planner and _is_known(stage):
             if run and not run.is_empty and _added(run, stage):
