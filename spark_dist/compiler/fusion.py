@@ -38,7 +38,8 @@ def fused(step: Step) -> tuple[list[Source], list[Statements]] | None:
     assembled, affine, handling = chain.assembled, chain.affine, chain.concatenate.java_handling
     total = Statements(step, assembled.stage, assembled.inputs)
     total.add(f"{(so_far := total.number(0))} = 0")
-    sources, code, start = [], [], 0
+    sources: list[Source] = []
+    code, start = [], 0
     for at, part in enumerate(assembled.inputs):
         own = slice(start, start := start + part.attributes.width)
         factors, weights = chain.factors[own], affine.weights[own]
