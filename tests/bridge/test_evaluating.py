@@ -173,7 +173,7 @@ def test_executors_that_cannot_load_the_jar_get_python_workers(spark, monkeypatc
     monkeypatch.setattr(spark.sparkContext._jsc, "addJar", lambda _: None, raising=False)
     expected = mllib.RegressionEvaluator().evaluate(frame)
     assert ours.RegressionEvaluator().evaluate(frame) == pytest.approx(expected, rel=1e-12)
-    assert jvm.shipped(spark.sparkContext, "metrics") is None
+    assert jvm.shipped(spark.sparkContext, "metrics", "passes") is None
 
 
 @settings(max_examples=8)

@@ -1,6 +1,6 @@
-"""The evaluators' passes over a frame, which run in the executors' JVMs.
+"""Passes over a frame that run in the executors' JVMs.
 
-The Java package `metrics` defines each pass and its summary.
+The Java packages `metrics` and `statistics` define each pass and its summary.
 """
 
 import contextlib
@@ -39,17 +39,21 @@ def refuse_observed(frame: DataFrame) -> None:
 
 
 class MetricPasses:
-    """Passes over two or three columns of a frame. Errors call the columns by their `names`."""
+    """A Java `package`'s passes over a frame's columns, or all. Errors call them by `names`."""
 
     def __init__(
-        self, frame: DataFrame, columns: Sequence[Column | str], names: Sequence[str]
+        self,
+        frame: DataFrame,
+        columns: Sequence[Column | str],
+        names: Sequence[str],
+        package: str = "metrics",
     ) -> None:
         spark = frame.sparkSession
         self._names, self._settings, self._context = names, Settings(spark.conf), spark.sparkContext
         # In a fresh session, compiling takes about as long as planning, which runs no job.
         with ThreadPoolExecutor(1, "spark-dist-compile") as pool:
-            compiling = pool.submit(shipped, self._context, "metrics")
-            query = frame.select(*columns)._jdf.queryExecution()
+            compiling = pool.submit(shipped, self._context, package, "passes")
+            query = (frame.select(*columns) if columns else frame)._jdf.queryExecution()
             query.executedPlan()
         if not (classes := compiling.result()):
             raise NotForJvm("this platform does not accept jars")
@@ -62,8 +66,7 @@ class MetricPasses:
         """
         records = self._items.mapPartitions(summarize)
         if most_bytes:
-            room = min(_MOST_COLLECTED, self._settings.result_bytes() / 2)
-            count, most = records.getNumPartitions(), max(1, int(room // most_bytes))
+            count, most = records.getNumPartitions(), max(1, int(self._room() // most_bytes))
             while count > most:
                 count = math.ceil(count / max(2, most))  # a task's sort may hold all that it merges
                 groups = java_names().org.apache.spark.HashPartitioner(count)
@@ -71,6 +74,10 @@ class MetricPasses:
                 in_order = keyed.repartitionAndSortWithinPartitions(groups).values()
                 records = in_order.mapPartitions(summarize)
         return list(map(self._summary, RDD(records, self._context, NoOpSerializer()).collect()))
+
+    def bytes_per_partition(self) -> int:
+        """How large the summaries may be, if the driver is to collect them without merges."""
+        return int(self._room() // max(1, self._items.getNumPartitions()))
 
     @contextlib.contextmanager
     def packed(self, pack: JavaObject) -> Iterator[None]:
@@ -98,6 +105,9 @@ class MetricPasses:
             yield shared
         finally:
             shared.destroy()
+
+    def _room(self) -> float:
+        return min(_MOST_COLLECTED, self._settings.result_bytes() / 2)
 
     def _summary(self, record: bytes) -> np.ndarray:
         if (column := int(np.frombuffer(record, "<f8", 1)[0])) >= 0:

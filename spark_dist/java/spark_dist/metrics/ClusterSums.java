@@ -2,6 +2,7 @@ package spark_dist.metrics;
 
 import java.util.HashMap;
 import java.util.Iterator;
+import spark_dist.passes.Pass;
 
 /**
  * The silhouette's first pass, over `ClusteredRows`' blocks or over the records of such passes.
@@ -19,7 +20,7 @@ public final class ClusterSums extends Pass {
     this.mostValues = mostValues;
   }
 
-  double[] summarize(Iterator<?> items) {
+  protected double[] summarize(Iterator<?> items) {
     HashMap<Object, Object> clusters = new HashMap<Object, Object>();
     int width = 0;
     while (items.hasNext()) {

@@ -5,6 +5,8 @@ import java.util.Iterator;
 import org.apache.spark.api.java.function.FlatMapFunction;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import spark_dist.passes.BadValue;
+import spark_dist.passes.Pass;
 
 /**
  * Packs rows of a cluster, features and perhaps a weight into blocks for the silhouette's passes.

@@ -4,6 +4,8 @@ import java.nio.DoubleBuffer;
 import java.util.Arrays;
 import java.util.Iterator;
 import org.apache.spark.broadcast.Broadcast;
+import spark_dist.passes.BadValue;
+import spark_dist.passes.Pass;
 
 /**
  * The silhouette's second pass: the weighted sum of the coefficients of `ClusteredRows`' blocks.
@@ -22,7 +24,7 @@ public final class Coefficients extends Pass {
     this.cosine = cosine;
   }
 
-  double[] summarize(Iterator<?> blocks) {
+  protected double[] summarize(Iterator<?> blocks) {
     // The JIT compiler vectorizes only loops in which all arrays have the same index.
     DoubleBuffer numbers = littleEndian((byte[]) table.value()).asDoubleBuffer();
     double[][] clusters = new double[numbers.remaining() / k][k];

@@ -3,10 +3,11 @@ package spark_dist.metrics;
 import java.util.HashMap;
 import java.util.Iterator;
 import org.apache.spark.sql.catalyst.InternalRow;
+import spark_dist.passes.Pass;
 
 /** A label, a prediction and their total weight, for each such pair that occurs. */
 public final class ConfusionCells extends Pass {
-  double[] summarize(Iterator<?> rows) {
+  protected double[] summarize(Iterator<?> rows) {
     HashMap<Object, Object> cells = new HashMap<Object, Object>();
     Cell sought = new Cell();
     while (rows.hasNext()) {

@@ -6,6 +6,8 @@ import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.unsafe.array.LongArray;
 import org.apache.spark.unsafe.memory.MemoryBlock;
 import org.apache.spark.util.collection.unsafe.sort.RadixSort;
+import spark_dist.passes.BadValue;
+import spark_dist.passes.Pass;
 
 /**
  * The curve of some rows, or of the records of several curves, as `Curve` in auc.py defines it.
@@ -28,7 +30,7 @@ public final class CurvePoints extends Pass {
    * Curves merge as a balanced tree, so that no point is thinned more than a few times. Those of
    * `LARGE` numbers merge at once: several would fill the heap, and thinning barely moves them.
    */
-  double[] summarize(Iterator<?> items) {
+  protected double[] summarize(Iterator<?> items) {
     double[][] stack = new double[64][];
     long[] pairs = new long[4 * SORTED_AT_ONCE];
     int depth = 0;

@@ -2,10 +2,11 @@ package spark_dist.metrics;
 
 import java.util.Iterator;
 import org.apache.spark.sql.catalyst.InternalRow;
+import spark_dist.passes.Pass;
 
 /** A regression's moments and sums of errors, in the order of `_Errors.from_flat`. */
 public final class ErrorSums extends Pass {
-  double[] summarize(Iterator<?> rows) {
+  protected double[] summarize(Iterator<?> rows) {
     double count = 0, total = 0, squaredWeight = 0, absolute = 0, squared = 0;
     double predictedMean = 0, labelMean = 0, predictedScatter = 0, labelScatter = 0;
     while (rows.hasNext()) {

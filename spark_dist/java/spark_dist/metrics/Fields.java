@@ -2,6 +2,7 @@ package spark_dist.metrics;
 
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
+import spark_dist.passes.BadValue;
 
 /**
  * Reads and checks a scored row: its label, what was predicted, and its weight if it has one.

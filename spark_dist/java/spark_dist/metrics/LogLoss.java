@@ -2,6 +2,8 @@ package spark_dist.metrics;
 
 import java.util.Iterator;
 import org.apache.spark.sql.catalyst.InternalRow;
+import spark_dist.passes.BadValue;
+import spark_dist.passes.Pass;
 
 /** The sums of the weights and of the weighted log losses. */
 public final class LogLoss extends Pass {
@@ -11,7 +13,7 @@ public final class LogLoss extends Pass {
     this.eps = eps;
   }
 
-  double[] summarize(Iterator<?> rows) {
+  protected double[] summarize(Iterator<?> rows) {
     double total = 0, loss = 0;
     while (rows.hasNext()) {
       InternalRow row = (InternalRow) rows.next();

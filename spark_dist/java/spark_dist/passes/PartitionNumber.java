@@ -1,4 +1,4 @@
-package spark_dist.metrics;
+package spark_dist.passes;
 
 import org.apache.spark.TaskContext;
 import org.apache.spark.api.java.function.Function;

@@ -1,4 +1,4 @@
-package spark_dist.metrics;
+package spark_dist.passes;
 
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -13,8 +13,13 @@ import org.apache.spark.api.java.function.FlatMapFunction;
  * <p>A record is little-endian doubles: -1 and then the summary. For a `BadValue` it is the
  * column's position and then text, since Spark would retry a task that throws.
  */
-abstract class Pass implements FlatMapFunction<Object, Object> {
-  abstract double[] summarize(Iterator<?> items);
+public abstract class Pass implements FlatMapFunction<Object, Object> {
+  protected abstract double[] summarize(Iterator<?> items);
+
+  /** Bytes that follow the summary that was just made. They are padded to whole doubles. */
+  protected byte[] text() {
+    return new byte[0];
+  }
 
   public Iterator<Object> call(Object partition) {
     Iterator<?> items = (Iterator<?>) partition;
@@ -22,7 +27,9 @@ abstract class Pass implements FlatMapFunction<Object, Object> {
     byte[] record;
     try {
       double[] summary = summarize(items);
-      record = new byte[8 + 8 * summary.length];
+      byte[] text = text();
+      record = new byte[8 * (1 + summary.length + (text.length + 7) / 8)];
+      System.arraycopy(text, 0, record, 8 * (1 + summary.length), text.length);
       littleEndian(record).asDoubleBuffer().put(-1.0).put(summary);
     } catch (BadValue bad) {
       record = recordOf(bad);
@@ -30,13 +37,13 @@ abstract class Pass implements FlatMapFunction<Object, Object> {
     return Collections.<Object>singletonList(record).iterator();
   }
 
-  static byte[] recordOf(BadValue bad) {
+  public static byte[] recordOf(BadValue bad) {
     byte[] text = bad.getMessage().getBytes(StandardCharsets.UTF_8);
     return littleEndian(new byte[8 + text.length]).putDouble(bad.column).put(text).array();
   }
 
   /** An earlier pass's summary. Throws what that pass met. */
-  static double[] summaryOf(byte[] record) {
+  public static double[] summaryOf(byte[] record) {
     ByteBuffer bytes = littleEndian(record);
     int column = (int) bytes.getDouble();
     if (column >= 0) {
@@ -47,7 +54,7 @@ abstract class Pass implements FlatMapFunction<Object, Object> {
     return summary;
   }
 
-  static ByteBuffer littleEndian(byte[] bytes) {
+  public static ByteBuffer littleEndian(byte[] bytes) {
     return ByteBuffer.wrap(bytes).order(ByteOrder.LITTLE_ENDIAN);
   }
 }
