@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Fit = Callable[[Any, DataFrame], Model]
 
-# These feature estimators are two to nine times quicker than MLlib's even by themselves. From this
+# In the ranks, these are two to nine times quicker than MLlib's even by themselves. From this
 # estimate of the input's size, that also pays for starting Python on the executors.
 _QUICKER_ALONE = (
     feature.CountVectorizer,
@@ -31,6 +31,7 @@ _LEAST_BYTES_ALONE = 16 << 20
 
 def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
     from spark_dist.bridge import adoption, fallback, registry
+    from spark_dist.bridge.passes.fitting import fit_in_jvm
     from spark_dist.bridge.persistence.input_schema import record_schema
     from spark_dist.bridge.pipeline.feature_estimator import fit_alone
     from spark_dist.bridge.pipeline.stages import fusable_base
@@ -45,7 +46,9 @@ def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
 
     is_feature = fusable_base(type(stock)) is type(stock) and name not in registry.estimators()
     if is_feature:
-        reason = _reason_alone(stock, dataset)
+        if not isinstance(found := fit_in_jvm(stock, dataset), str):
+            return recorded(found, None)
+        reason = _reason_alone(stock, dataset, found)
     else:
         reason = adoption.reason_for_mllib(stock, MODEL_HOOKS)
     if reason:
@@ -61,8 +64,8 @@ def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
     )
 
 
-def _reason_alone(stock: Estimator, dataset: DataFrame) -> str | None:
-    """Why MLlib should fit a feature estimator that shares its load with no other."""
+def _reason_alone(stock: Estimator, dataset: DataFrame, why_no_pass: str) -> str | None:
+    """Why MLlib, and not the ranks, should fit a lone feature estimator that no pass has fitted."""
     from spark_dist.bridge.pipeline.scope import Scope, Unfusable, select_raw
     from spark_dist.bridge.pipeline.stages import translate
     from spark_dist.cluster.backends.classic.store import estimated_bytes
@@ -75,7 +78,7 @@ def _reason_alone(stock: Estimator, dataset: DataFrame) -> str | None:
             return str(refusal)
         if estimated_bytes(select_raw(dataset, scope.raw)[0]) >= _LEAST_BYTES_ALONE:
             return None
-    return "by itself, it is as quick there"
+    return why_no_pass
 
 
 def fit_stages(original: Fit, pipeline: Pipeline, dataset: DataFrame) -> Model:

@@ -32,6 +32,11 @@ class DistinctValues:
         zeros = cls(with_zeros, np.zeros(len(with_zeros)), absent[with_zeros])
         return zeros.merge(cls(matrix.indices, matrix.data + 0.0, np.ones(matrix.nnz, np.int64)))
 
+    @classmethod
+    def of_pairs(cls, columns: np.ndarray, values: np.ndarray) -> "DistinctValues":
+        every = cls(columns, values + 0.0, np.ones(len(values), np.int64))
+        return every.merge(every.select(np.zeros(len(values), bool)))
+
     def merge(self, other: "DistinctValues") -> "DistinctValues":
         columns = np.concatenate([self.columns, other.columns])
         values = np.concatenate([self.values, other.values])

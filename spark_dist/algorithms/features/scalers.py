@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import ClassVar
 
 import numpy as np
@@ -112,10 +112,17 @@ class StandardScalerModel(Scaler):
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "StandardScalerModel":
         moments = reduce_over_ranks(inputs[0], group, _moments, Moments.merge)
+        return cls.of_moments(
+            replace(moments, mean=moments.mean[:-1], scatter=moments.scatter[:-1])
+        )
+
+    @classmethod
+    def of_moments(cls, moments: Moments) -> "StandardScalerModel":
+        """They have no place for a label."""
         with np.errstate(all="ignore"):
             deviations = moments.deviations(sample=True)
         deviations[np.isnan(moments.scatter) & (moments.count > 1)] = np.nan
-        return cls(deviations[:-1], moments.mean[:-1])
+        return cls(deviations, moments.mean)
 
     def operation(self, params: Params, at: int, source: Source) -> Scale:
         return standardizing(self.mean, self.std, params.flag("withMean"), params.flag("withStd"))
@@ -213,7 +220,10 @@ class MaxAbsScalerModel(Scaler):
 
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "MaxAbsScalerModel":
-        least, greatest = _extremes(inputs[0], group)
+        return cls.of_extremes(*_extremes(inputs[0], group))
+
+    @classmethod
+    def of_extremes(cls, least: np.ndarray, greatest: np.ndarray) -> "MaxAbsScalerModel":
         return cls(np.maximum(abs(least), abs(greatest)))
 
     def operation(self, params: Params, at: int, source: Source) -> Scale:

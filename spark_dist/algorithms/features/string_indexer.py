@@ -14,7 +14,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.tables import Numbers, Stored, Strings, Workspace, arrow
 from spark_dist.engines.tables.stored import in_memory
 from spark_dist.stages import InvalidValue, Operation, Source, Step, Tables, register, tables
-from spark_dist.stages.columns import Attributes, GivenLabels, LabelPiece, numbers
+from spark_dist.stages.columns import Attributes, GivenLabels, LabelPiece, Storage, numbers
 from spark_dist.stages.dictionary import Dictionary
 from spark_dist.stages.fitted import FeatureStage, NeedsSpark, Read
 from spark_dist.stages.inputs import Input, Schema, for_each
@@ -67,12 +67,8 @@ class StringIndexerModel(FeatureStage):
 
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "StringIndexerModel":
-        order, in_sql = params.text("stringOrderType"), params.version >= _IN_SQL
-
         def learn(column: Input[Strings]) -> Labels:
-            of_floats = column.storage in ("double", "float")
-            by_bytes = in_sql or order.startswith("alphabet")
-            return LabelOrder(order, not in_sql, of_floats, by_bytes).labels_of(column, group)
+            return LabelOrder.of(params, column.storage).labels_of(column, group)
 
         return cls(for_each(inputs, learn))
 
@@ -107,6 +103,21 @@ class LabelOrder:
     as_in_java: bool = False
     of_floats: bool = False
     by_bytes: bool = False
+
+    @classmethod
+    def of(cls, params: Params, storage: Storage | None) -> "LabelOrder":
+        """That of a `StringIndexer`, for a column that was stored so."""
+        order, in_sql = params.text("stringOrderType"), params.version >= _IN_SQL
+        by_bytes = in_sql or order.startswith("alphabet")
+        return cls(order, not in_sql, storage in ("double", "float"), by_bytes)
+
+    def labels_among(self, totals: Counts) -> Labels:
+        """From the counts of all a column's strings, which are not yet decoded."""
+        if not self.by_bytes and (decoded := arrow.decoded(totals.strings)) is not totals.strings:
+            totals = Counts.empty(len(totals.counts)).merge(Counts(decoded, totals.counts))
+        counts = self._eligible(totals)
+        ordered = arrow.decoded(arrow.take(counts.strings, self._order_of(counts)))
+        return Labels((in_memory(LabelPiece(ordered)),), len(ordered))
 
     def labels_of(self, inputs: Input[Strings], group: Group) -> Labels:
         workspace, shards, own = inputs.workspace, [], np.zeros(2, np.int64)

@@ -40,9 +40,13 @@ class VectorIndexerModel(FeatureStage):
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "VectorIndexerModel":
         search = _Search(params.integer("maxCategories"))
         found = reduce_over_ranks(inputs[0], group, search.of_batch, search.merge)
-        features, values = found.distinct.columns, found.distinct.values
+        return cls.of_values(len(found.is_continuous), found.distinct)
+
+    @classmethod
+    def of_values(cls, width: int, categories: DistinctValues) -> "VectorIndexerModel":
+        features, values = categories.columns, categories.values
         order = np.lexsort([values, values != 0, features])  # zero first, to keep rows sparse
-        return cls(len(found.is_continuous), features[order], values[order])
+        return cls(width, features[order], values[order])
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "VectorIndexerModel":

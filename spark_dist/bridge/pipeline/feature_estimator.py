@@ -1,4 +1,4 @@
-"""The base of the feature estimators, each of which is fitted as a segment of one stage."""
+"""The base of the feature estimators, which a pass in the JVM fits, or else the ranks."""
 
 from typing import Any
 
@@ -6,30 +6,26 @@ from pyspark.ml import Transformer
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.fallback import by_mllib, fit_or_fall_back
-from spark_dist.bridge.overrides import MODEL_HOOKS, overrides
-from spark_dist.bridge.params import set_only_in_jvm
+from spark_dist.bridge.passes.fitting import FROM_METADATA, fit_in_jvm
+from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.persistence.stock_files import SavedAsStock
 from spark_dist.bridge.pipeline.fused import fit_segment
-from spark_dist.bridge.pipeline.scope import Scope, Unfusable
+from spark_dist.bridge.pipeline.scope import Scope
 from spark_dist.bridge.pipeline.segment import Segment
-from spark_dist.bridge.pipeline.stages import translate
+from spark_dist.bridge.pipeline.stages import translate_alone
 from spark_dist.bridge.stock_type import stock_class
 from spark_dist.cluster.report import FitReport
 
 
 def fit_alone(estimator: Any, dataset: DataFrame) -> Transformer:
     """Fits a feature estimator, ours or MLlib's, in the ranks."""
-    if overrides(estimator, MODEL_HOOKS):
-        raise Unfusable("it overrides how its model is made")
-    if names := set_only_in_jvm(estimator):
-        raise Unfusable(f"{', '.join(names)} was set on its JVM object")
-    stage, scope = translate(estimator, Scope(dataset), stock_class(type(estimator)))
+    stage, scope = translate_alone(estimator, Scope(dataset))
     (model,), _ = fit_segment(Segment((estimator,), {0: stage}, scope), dataset)
     return model
 
 
 class FeatureEstimator(SavedAsStock):
-    """A mixin that fits one of MLlib's feature estimators in the ranks. It adds no Params.
+    """A mixin that fits one of MLlib's feature estimators. It adds no Params.
 
     List it before MLlib's class among the bases.
     """
@@ -40,5 +36,9 @@ class FeatureEstimator(SavedAsStock):
             vars(model)["fitReport"] = FitReport("mllib", reason=reason)
             return model
 
+        if not isinstance(found := fit_in_jvm(self, dataset), str):
+            return found
+        if found == FROM_METADATA:
+            return record_schema(with_mllib(found), dataset)
         name = type(self).__name__
         return fit_or_fall_back(name, dataset, lambda: fit_alone(self, dataset), with_mllib)

@@ -14,7 +14,8 @@ from spark_dist.bridge.adoption import adopted, give_stock_classifiers, reason_f
 from spark_dist.bridge.compiling.compiled import transform_stages
 from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.native.base import NativeEstimator
-from spark_dist.bridge.overrides import FIT_HOOKS
+from spark_dist.bridge.overrides import FIT_HOOKS, overrides
+from spark_dist.bridge.passes.fitting import fit_in_jvm
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.fused import fit_segment
 from spark_dist.bridge.pipeline.segment import Segment, plan_segment
@@ -29,6 +30,9 @@ FitAlone = Callable[[Estimator, DataFrame], Transformer]
 
 
 def fit_adopted(estimator: Estimator, frame: DataFrame) -> Transformer:
+    is_plain = stock_type_of(estimator) is type(estimator) and not overrides(estimator, FIT_HOOKS)
+    if is_plain and not isinstance(found := fit_in_jvm(estimator, frame), str):
+        return found
     return adopted(estimator).fit(frame)
 
 

@@ -84,10 +84,10 @@ def _bucketizer(discretizer: Any, splits: list[list[float]]) -> Transformer:
 
 def _arguments(fitted: Fitted, params: Params, spark: SparkSession) -> list[object]:
     """Those of the JVM model's constructor, after the uid."""
+    if isinstance(fitted, Scaler):  # which needs no Java compiled
+        return java.saved_values(fitted.to_tables(params), fitted.saved_as)
     helper = java.helper("Features")
     match fitted:
-        case Scaler():
-            return java.saved_values(fitted.to_tables(params), fitted.saved_as)
         case StringIndexerModel():
             return [helper.nested([java.strings(one.strings) for one in fitted.labels])]
         case OneHotEncoderModel():

@@ -51,18 +51,21 @@ class Scope:
     other names in ways that differ between stages and releases.
     """
 
-    def __init__(self, frame: DataFrame) -> None:
+    def __init__(self, frame: DataFrame, schema: T.StructType | None = None) -> None:
         self.raw: dict[Field, Raw] = {}
         self._derived: dict[str, _Derived] = {}
         self._outputs = 0
-        self.scan(frame)
+        self.scan(frame, schema)
 
-    def scan(self, frame: DataFrame) -> None:
-        """Reads this frame from now on. It has all the columns of the one before."""
-        self.frame = frame
-        self._fields = {field.name: field for field in frame.schema}
+    def scan(self, frame: DataFrame, schema: T.StructType | None = None) -> None:
+        """Reads this frame from now on. It has all the columns of the one before.
+
+        A `schema` stands in for its own, whose metadata may take long to read.
+        """
+        self.frame, schema = frame, schema or frame.schema
+        self._fields = {field.name: field for field in schema}
         self._spellings: dict[str, list[str]] = {}
-        for field in frame.schema:
+        for field in schema:
             self._spellings.setdefault(field.name.lower(), []).append(field.name)
 
     def copy(self) -> "Scope":

@@ -6,8 +6,8 @@ from pyspark.ml.param import Params
 from spark_dist.algorithms.pipeline.preparation import Stage
 from spark_dist.bridge.adoption import reason_in_instance
 from spark_dist.bridge.compiling.fitted import has_old_hash
-from spark_dist.bridge.overrides import FIT_HOOKS, TRANSFORM_HOOKS
-from spark_dist.bridge.params import has_jvm, is_users_param, plain_params
+from spark_dist.bridge.overrides import FIT_HOOKS, MODEL_HOOKS, TRANSFORM_HOOKS, overrides
+from spark_dist.bridge.params import has_jvm, is_users_param, plain_params, set_only_in_jvm
 from spark_dist.bridge.pipeline.scope import Declaration, Scope, Unfusable
 from spark_dist.stages import InvalidParam, registry
 
@@ -55,6 +55,15 @@ def translate(
     if _has_old_hash(stage):
         raise Unfusable("it was saved by Spark 2, whose hash differs")
     return Stage(fitted_class, params, tuple(schema.inputs), tuple(schema.outputs)), schema.after
+
+
+def translate_alone(estimator: Estimator, scope: Scope) -> tuple[Stage, Scope]:
+    """As `translate`, for an estimator whose own `_fit` has been called. It may be a subclass."""
+    if overrides(estimator, MODEL_HOOKS):
+        raise Unfusable("it overrides how its model is made")
+    if names := set_only_in_jvm(estimator):
+        raise Unfusable(f"{', '.join(names)} was set on its JVM object")
+    return translate(estimator, scope, fusable_base(type(estimator)))
 
 
 def _has_old_hash(stage: Params) -> bool:

@@ -54,20 +54,22 @@ class CountVectorizerModel(FeatureStage):
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "CountVectorizerModel":
         (column,), size = inputs, params.integer("vocabSize")
         own = column.reduce(lambda batch: len(batch.is_null), operator.add) or 0
-        documents, limits = int(group.all_reduce(own)), map(params.number, ("minDF", "maxDF"))
-        least, most = (one if one >= 1 else one * documents for one in limits)
-        if most < least:
-            raise SettingError(f"maxDF is {most:g} documents, fewer than minDF's {least:g}")
+        limits = _limits(params, int(group.all_reduce(own)))
         best = [Counts.empty(2)]
         for totals in counting.sharded_counts(column, _count_terms, group, rows=2):
-            eligible = np.flatnonzero((totals.counts[1] >= least) & (totals.counts[1] <= most))
-            best.append(totals.take(eligible))
+            best.append(_within(totals, *limits))
             if sum(len(part.strings) for part in best) > 2 * size:
                 best = [_most_frequent(best, size, column.workspace)]
         kept = _most_frequent(best, size, column.workspace)
         if group.size > 1:
             kept = _most_frequent([counting.gather_counts(kept, group)], size, column.workspace)
         return cls(*group.broadcast_object_list([kept.strings]))
+
+    @classmethod
+    def of_counts(cls, params: Params, totals: Counts, documents: int) -> "CountVectorizerModel":
+        """From every term's occurrences and documents."""
+        eligible = _within(totals, *_limits(params, documents))
+        return cls(_top(eligible, params.integer("vocabSize")).strings)
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "CountVectorizerModel":
@@ -80,9 +82,25 @@ class CountVectorizerModel(FeatureStage):
         return CountTerms(Dictionary(self.terms), params.number("minTF"), params.flag("binary"))
 
 
+def _limits(params: Params, documents: int) -> tuple[float, float]:
+    """The least and the most documents that a term may be in."""
+    limits = map(params.number, ("minDF", "maxDF"))
+    least, most = (one if one >= 1 else one * documents for one in limits)
+    if most < least:
+        raise SettingError(f"maxDF is {most:g} documents, fewer than minDF's {least:g}")
+    return least, most
+
+
+def _within(totals: Counts, least: float, most: float) -> Counts:
+    return totals.take(np.flatnonzero((totals.counts[1] >= least) & (totals.counts[1] <= most)))
+
+
 def _most_frequent(parts: list[Counts], size: int, workspace: Workspace) -> Counts:
     workspace.require(3 * sum(part.nbytes for part in parts), "CountVectorizer's vocabulary")
-    counts = Counts.joined(parts)
+    return _top(Counts.joined(parts), size)
+
+
+def _top(counts: Counts, size: int) -> Counts:
     return counts.take(counts.frequency_order(descending=True, as_in_java=True)[:size])
 
 
@@ -187,7 +205,10 @@ class IDFModel(FeatureStage):
             return np.append(np.ravel((matrix > 0).sum(axis=0)), matrix.shape[0])
 
         totals = reduce_over_ranks(inputs[0], group, count, lambda one, other: one + other)
-        frequencies, documents = totals[:-1], int(totals[-1])
+        return cls.of_counts(params, totals[:-1], int(totals[-1]))
+
+    @classmethod
+    def of_counts(cls, params: Params, frequencies: np.ndarray, documents: int) -> "IDFModel":
         is_kept = frequencies >= params.integer("minDocFreq")
         weights = np.where(is_kept, np.log((documents + 1) / (frequencies + 1)), 0.0)
         return cls(weights, frequencies * is_kept, documents)

@@ -28,3 +28,17 @@ def bare_schema(frame: DataFrame) -> T.StructType:
             return frame.schema
         _known[frame] = T.StructType.fromJson(json.loads(text))
     return _known[frame]
+
+
+def has_attribute(frame: DataFrame, name: str) -> bool:
+    """Whether the frame has a column of this name that MLlib's metadata describes."""
+    if name not in bare_schema(frame).names:
+        return False
+    return bool(frame._jdf.schema().apply(name).metadata().contains("ml_attr"))
+
+
+def declared_width(frame: DataFrame, name: str) -> int | None:
+    """The length of a column's vectors, if its metadata gives one."""
+    groups = java_names().org.apache.spark.ml.attribute.AttributeGroup
+    size = groups.fromStructField(frame._jdf.schema().apply(name)).size()
+    return size if size >= 0 else None
