@@ -14,19 +14,17 @@ from spark_dist.accelerate.ledger import LEDGER
 from spark_dist.bridge.overrides import FOLD_HOOKS, MODEL_HOOKS
 
 if TYPE_CHECKING:
-    from spark_dist.cluster.report import FitReport
+    from spark_dist.cluster.report import FitReport, StageReport
 
 Fit = Callable[[Any, DataFrame], Model]
 
-# In the ranks, these are two to nine times quicker than MLlib's even by themselves. From this
-# estimate of the input's size, that also pays for starting Python on the executors.
+# On large input, the ranks fit these two to nine times quicker than MLlib, even by themselves.
 _QUICKER_ALONE = (
     feature.CountVectorizer,
     feature.Imputer,
     feature.QuantileDiscretizer,
     feature.RobustScaler,
 )
-_LEAST_BYTES_ALONE = 16 << 20
 
 
 def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
@@ -66,6 +64,7 @@ def fit_one(original: Fit, stock: Estimator, dataset: DataFrame) -> Model:
 
 def _reason_alone(stock: Estimator, dataset: DataFrame, why_no_pass: str) -> str | None:
     """Why MLlib, and not the ranks, should fit a lone feature estimator that no pass has fitted."""
+    from spark_dist.bridge.passes.quantiles import LEAST_BYTES_FOR_RANKS
     from spark_dist.bridge.pipeline.scope import Scope, Unfusable, select_raw
     from spark_dist.bridge.pipeline.stages import translate
     from spark_dist.cluster.backends.classic.store import estimated_bytes
@@ -76,7 +75,7 @@ def _reason_alone(stock: Estimator, dataset: DataFrame, why_no_pass: str) -> str
             _, scope = translate(stock, Scope(dataset))
         except Unfusable as refusal:
             return str(refusal)
-        if estimated_bytes(select_raw(dataset, scope.raw)[0]) >= _LEAST_BYTES_ALONE:
+        if estimated_bytes(select_raw(dataset, scope.raw)[0]) >= LEAST_BYTES_FOR_RANKS:
             return None
     return why_no_pass
 
@@ -116,7 +115,7 @@ def _fit_together(stock: Any, dataset: DataFrame) -> Model | None:
         f"{type(stock).__name__} of {type(inner).__name__}", None, time.perf_counter() - start
     )
     for stage in model.fitReport.stages:
-        LEDGER.add(stage.name, _reason_of(stage.place, stage.reason), stage.seconds, "tuned stage")
+        LEDGER.add(stage.name, _reason_of(stage), stage.seconds, "tuned stage")
     give_stock_classifiers(model)
     return stock._copyValues(model)
 
@@ -125,11 +124,12 @@ def _record_stages(report: "FitReport") -> None:
     for stage in report.stages:
         if stage.place != "alone":
             kind = "fit" if stage.is_estimator else "transform"
-            LEDGER.add(stage.name, _reason_of(stage.place, stage.reason), stage.seconds, kind)
-    if any(stage.place == "ranks" for stage in report.stages):
+            LEDGER.add(stage.name, _reason_of(stage), stage.seconds, kind)
+    if not all(map(_reason_of, report.stages)):
         rest = sum(report.seconds.values()) - sum(stage.seconds for stage in report.stages)
         LEDGER.add("Pipeline", None, max(rest, 0.0), "load")
 
 
-def _reason_of(place: str, reason: str) -> str | None:
-    return None if place == "ranks" else reason or "it runs in the scan"
+def _reason_of(stage: "StageReport") -> str | None:
+    is_ours = stage.place == "ranks" or (stage.place == "scan" and stage.is_estimator)
+    return None if is_ours else stage.reason or "it runs in the scan"

@@ -55,7 +55,7 @@ class RankReport:
 class StageReport:
     """Where one stage of a pipeline ran, and its seconds there.
 
-    `place` is `ranks`, `scan` for a transformer that Spark applied as it read the rows, or `alone`
+    `place` is `ranks`, `scan` for a stage that ran in the JVM as Spark read the rows, or `alone`
     for an estimator that read the rows by itself. `reason` says why one is not in the ranks.
     """
 

@@ -37,8 +37,8 @@ def program(tmp_path):
 
 def check(output, arguments=ARGUMENTS):
     assert f"result __main__ {arguments} {['driver'] * 3}" in output
-    assert output.count("spark_dist accelerated 3 of 4 fit(s)") == 1
-    assert "on MLlib: by itself, it is as quick there" in output
+    assert output.count("spark_dist accelerated 4 of 4 fit(s)") == 1
+    assert "on MLlib" not in output
 
 
 @pytest.mark.slow

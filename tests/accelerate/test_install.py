@@ -22,8 +22,9 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationS
 from pyspark.sql import functions as F
 
 import spark_dist
-from spark_dist.accelerate import fits, ledger
+from spark_dist.accelerate import ledger
 from spark_dist.algorithms import distributed
+from spark_dist.bridge.passes import quantiles
 from spark_dist.bridge.registry import estimators
 from spark_dist.errors import DataError, FallbackWarning, UnsupportedError
 from tests.support.cases import CASES, ours, outputs, stock
@@ -162,7 +163,6 @@ def test_a_pipeline_and_its_evaluation_are_listed_stage_by_stage(spark):
     assert [(one.estimator, one.accelerated) for one in summary.entries + summary.others] == [
         ("StandardScaler", True),
         ("LogisticRegression", True),
-        ("StandardScaler", False),
         ("Pipeline", True),
         ("BinaryClassificationEvaluator", True),
         ("VectorSlicer", False),
@@ -172,11 +172,12 @@ def test_a_pipeline_and_its_evaluation_are_listed_stage_by_stage(spark):
     assert area == pytest.approx(BinaryClassificationEvaluator().evaluate(scored))
 
 
-def test_a_lone_feature_estimator_is_taken_over_for_large_input(spark, monkeypatch):
+def test_a_lone_feature_estimator_goes_to_the_ranks_for_large_input(spark, monkeypatch):
     frame, scaler = dataset(spark, "iris"), RobustScaler(inputCol="features", relativeError=0.0)
-    expected = scaler.fit(frame)
-    monkeypatch.setattr(fits, "_LEAST_BYTES_ALONE", 0)
+    monkeypatch.setattr(quantiles, "LEAST_BYTES_FOR_RANKS", 0)
     found = scaler.fit(frame)
+    spark_dist.uninstall()
+    expected = scaler.fit(frame)
     assert found.fitReport.route == "driver" and not hasattr(expected, "fitReport")
     assert (found.median, found.range) == (expected.median, expected.range)
 

@@ -1,6 +1,6 @@
 """`QuantileDiscretizer`, `Bucketizer` and `Binarizer`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -66,12 +66,21 @@ class QuantileBuckets(Bucketizer):
 
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "QuantileBuckets":
-        counts = params.for_each_column("numBuckets", "numBucketsArray")
         error = params.number("relativeError")
+
+        def quantiles(at: int, shares: np.ndarray) -> np.ndarray:
+            return column_quantiles(inputs[at], lambda one: one.values, shares, error, group)
+
+        return cls.of_quantiles(params, quantiles)
+
+    @classmethod
+    def of_quantiles(
+        cls, params: Params, quantiles: Callable[[int, np.ndarray], np.ndarray]
+    ) -> "QuantileBuckets":
+        """`quantiles` takes a column's position and probabilities."""
         found = []
-        for position, (column, count) in enumerate(zip(inputs, counts, strict=True)):
-            shares = np.arange(1, int(count)) / count
-            inner = column_quantiles(column, lambda one: one.values, shares, error, group)
+        for position, count in enumerate(params.for_each_column("numBuckets", "numBucketsArray")):
+            inner = quantiles(position, np.arange(1, int(count)) / count)
             # Equal quantiles give fewer buckets. Adding turns -0.0 into 0.0.
             found.append(np.unique(np.r_[-np.inf, inner + 0.0, np.inf]))
             if np.isnan(inner).any() or len(found[-1]) < 3:

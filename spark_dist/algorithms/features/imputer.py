@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from spark_dist.algorithms.features.quantiles import column_quantiles
+from spark_dist.algorithms.features.quantiles import column_quantiles, local_quantiles
 from spark_dist.algorithms.features.reductions import reduce_in_pieces, shuffle_by_hash
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Numbers
@@ -46,11 +46,16 @@ class ImputerModel(FeatureStage):
 
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "ImputerModel":
-        statistic = _Statistic(
-            params.text("strategy"), params.number("missingValue"), params.number("relativeError")
-        )
+        statistic = _Statistic.named_by(params)
         surrogates = for_each(inputs, lambda column: statistic.of(column, group))
         return cls(surrogates, tuple(one.storage for one in inputs))
+
+    @classmethod
+    def of_values(
+        cls, params: Params, columns: np.ndarray, storages: tuple[Storage | None, ...]
+    ) -> "ImputerModel":
+        """Medians or modes, from a matrix that has a row for each column's values."""
+        return cls(for_each(columns, _Statistic.named_by(params).of_values), storages)
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "ImputerModel":
@@ -88,6 +93,11 @@ class _Statistic:
     missing: float
     relative_error: float
 
+    @classmethod
+    def named_by(cls, params: Params) -> "_Statistic":
+        missing, error = params.number("missingValue"), params.number("relativeError")
+        return cls(params.text("strategy"), missing, error)
+
     def of(self, inputs: Input[Numbers], group: Group) -> float:
         with np.errstate(all="ignore"):
             if self.strategy == "mean":
@@ -97,6 +107,17 @@ class _Statistic:
                 found = column_quantiles(inputs, self._present, half, error, group).item()
             else:
                 found = self._mode(inputs, group)
+        return self._checked(found)
+
+    def of_values(self, values: np.ndarray) -> float:
+        if not len(present := self._present(numbers(values))):
+            return self._checked(np.nan)
+        if self.strategy == "median":
+            return local_quantiles(present[None], np.array([0.5]), self.relative_error).item()
+        tally = _Tally.of(present)
+        return float(tally.values[tally.counts.argmax()])
+
+    def _checked(self, found: float) -> float:
         if np.isnan(found):
             raise InvalidValue(
                 f"has no {self.strategy}: its values are all null, NaN or the missingValue"

@@ -1,6 +1,6 @@
 """`OneHotEncoder`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,11 +43,13 @@ class OneHotEncoderModel(FeatureStage):
             if (declared := column.attributes.arities.get(0)) is None:
                 largest = column.reduce(_largest_index, max) or 0
                 return 1 + int(group.all_reduce(largest, "max"))
-            if declared < 2 and params.flag("dropLast") and params.text("handleInvalid") != "keep":
-                raise InvalidValue("must have at least two distinct values, since dropLast is set")
-            return declared
+            return _checked(params, declared)
 
         return cls(for_each(inputs, size))
+
+    @classmethod
+    def of_declared(cls, params: Params, sizes: Iterable[int]) -> "OneHotEncoderModel":
+        return cls(tuple(_checked(params, size) for size in sizes))
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "OneHotEncoderModel":
@@ -61,6 +63,12 @@ class OneHotEncoderModel(FeatureStage):
     def operation(self, params: Params, at: int, source: Source) -> "OneHot":
         keeps = params.text("handleInvalid") == "keep"
         return OneHot(self.sizes[at], self.sizes[at] + keeps - params.flag("dropLast"), keeps)
+
+
+def _checked(params: Params, declared: int) -> int:
+    if declared < 2 and params.flag("dropLast") and params.text("handleInvalid") != "keep":
+        raise InvalidValue("must have at least two distinct values, since dropLast is set")
+    return declared
 
 
 def _largest_index(column: Numbers) -> int:

@@ -34,6 +34,14 @@ def quantile_ranks(
     return np.where(probabilities <= relative_error, 1, ranks).astype(np.int64)
 
 
+def local_quantiles(
+    columns: np.ndarray, probabilities: np.ndarray, relative_error: float
+) -> np.ndarray:
+    """As `streamed_quantiles`, of a matrix that has a row for each column's values."""
+    ranks = quantile_ranks((~np.isnan(columns)).sum(axis=1), probabilities, relative_error)
+    return np.take_along_axis(np.sort(columns), ranks - 1, axis=1)  # NaN is sorted last
+
+
 @dataclass(frozen=True)
 class _Run:
     """Some of each column's values, as sorted keys."""

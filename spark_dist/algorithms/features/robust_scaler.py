@@ -40,7 +40,7 @@ class RobustScalerModel(Scaler):
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "RobustScalerModel":
         (column,), error = inputs, params.number("relativeError")
-        probabilities = np.array([params.number("lower"), 0.5, params.number("upper")])
+        probabilities = cls.probabilities(params)
         width = column.attributes.width
         column.workspace.require(_BYTES_PER_FEATURE * width, f"RobustScaler of {width:,} features")
         own = column.reduce(_count_signs, operator.add)
@@ -58,6 +58,15 @@ class RobustScalerModel(Scaler):
             found[features] = streamed_quantiles(
                 column, columns_of, zeros, probabilities, error, group
             )
+        return cls.of_quantiles(found)
+
+    @staticmethod
+    def probabilities(params: Params) -> np.ndarray:
+        return np.array([params.number("lower"), 0.5, params.number("upper")])
+
+    @classmethod
+    def of_quantiles(cls, found: np.ndarray) -> "RobustScalerModel":
+        """From each feature's quantiles at the `probabilities`."""
         with np.errstate(invalid="ignore"):
             return cls(found[:, 2] - found[:, 0], found[:, 1].copy())
 

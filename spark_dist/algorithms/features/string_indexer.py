@@ -1,7 +1,7 @@
 """`StringIndexer`, and its inverse, `IndexToString`."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.tables import Numbers, Stored, Strings, Workspace, arrow
 from spark_dist.engines.tables.stored import in_memory
 from spark_dist.stages import InvalidValue, Operation, Source, Step, Tables, register, tables
-from spark_dist.stages.columns import Attributes, GivenLabels, LabelPiece, Storage, numbers
+from spark_dist.stages.columns import Attributes, Field, GivenLabels, LabelPiece, Storage, numbers
 from spark_dist.stages.dictionary import Dictionary
 from spark_dist.stages.fitted import FeatureStage, NeedsSpark, Read
 from spark_dist.stages.inputs import Input, Schema, for_each
@@ -71,6 +71,16 @@ class StringIndexerModel(FeatureStage):
             return LabelOrder.of(params, column.storage).labels_of(column, group)
 
         return cls(for_each(inputs, learn))
+
+    @classmethod
+    def of_counts(
+        cls, params: Params, columns: Iterable[tuple[Field, Counts]]
+    ) -> "StringIndexerModel":
+        return cls(
+            tuple(
+                LabelOrder.of(params, one.storage).labels_among(counts) for one, counts in columns
+            )
+        )
 
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "StringIndexerModel":

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _PACKAGES = {
-    "models": ("Features", "Grids", "Summaries", "Trees"),
+    "features": ("Features",),
+    "models": ("Grids", "Summaries", "Trees"),
     "loading": ("Folders", "Stages"),
     "contents": ("Contents",),
 }

@@ -5,13 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from py4j.protocol import Py4JJavaError
+from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.errors import PySparkException, PythonException
 from pyspark.ml import Estimator, Transformer, feature
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.params import value_of
-from spark_dist.bridge.passes import numbers, strings, vectors
+from spark_dist.bridge.passes import numbers, quantiles, strings, vectors
 from spark_dist.bridge.passes.columns import Columns
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.models import feature_model
@@ -24,19 +24,22 @@ from spark_dist.cluster.backends.classic.schemas import bare_schema, has_attribu
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import Cancelled, DataError, RankError, SettingError, UnsupportedError
-from spark_dist.stages import Fitted, Params
+from spark_dist.stages import Fitted, InvalidValue, Params
 
 _FITS: dict[type | None, Callable[[Params, Columns], Fitted]] = {
     feature.CountVectorizer: strings.count_vectorizer,
     feature.IDF: vectors.idf,
-    feature.Imputer: numbers.mean_imputer,
+    feature.Imputer: quantiles.imputer,
     feature.MaxAbsScaler: vectors.max_abs_scaler,
     feature.MinMaxScaler: vectors.min_max_scaler,
     feature.OneHotEncoder: numbers.one_hot_encoder,
+    feature.QuantileDiscretizer: quantiles.quantile_discretizer,
+    feature.RobustScaler: quantiles.robust_scaler,
     feature.StandardScaler: vectors.standard_scaler,
     feature.StringIndexer: strings.string_indexer,
     feature.VectorIndexer: vectors.vector_indexer,
 }
+REFUSALS = (DataError, SettingError, UnsupportedError)
 FROM_METADATA = "it takes its categories from the metadata"
 """Why a `OneHotEncoder` is left to MLlib, which then runs no job."""
 
@@ -49,7 +52,7 @@ def fit_in_jvm(estimator: Estimator, dataset: DataFrame) -> Transformer | str:
     """
     try:
         return _fit(estimator, dataset)
-    except (DataError, SettingError, UnsupportedError) as refusal:
+    except REFUSALS as refusal:
         return str(refusal)
 
 
@@ -73,11 +76,15 @@ def passing_over(dataset: DataFrame, name: str) -> Iterator[None]:
         if isinstance(error.__cause__, sparks):
             raise error.__cause__ from None
         raise
+    except Py4JError as error:
+        if type(error) is not Py4JError:  # a subclass tells of a call that was made
+            raise
+        raise NotForJvm("this platform refuses Spark's private methods") from error
 
 
 def _fit(estimator: Estimator, dataset: DataFrame) -> Transformer:
     start, fit = time.perf_counter(), _FITS.get(fusable_base(type(estimator)))
-    if not fit or value_of(estimator, "strategy") not in (None, "mean"):
+    if not fit:
         raise NotForJvm("by itself, it is as quick there")
     if is_remote(dataset.sparkSession):
         raise NotForJvm("over Spark Connect, the server is as quick")
@@ -88,7 +95,10 @@ def _fit(estimator: Estimator, dataset: DataFrame) -> Transformer:
     stage, scope = translate_alone(estimator, Scope(dataset, bare_schema(dataset)))
     columns = Columns(dataset, stage.inputs, [scope.raw[one].sql for one in stage.inputs])
     with passing_over(dataset, type(estimator).__name__):
-        fitted = fit(stage.params, columns)
+        try:
+            fitted = fit(stage.params, columns)
+        except InvalidValue as invalid:
+            raise invalid.naming(stage.params.class_name, stage.inputs) from None
     seconds = {"summarize": time.perf_counter() - start}
     report = FitReport("one-pass", seconds=seconds, reason="the executors' JVMs summarize its rows")
     model = feature_model(estimator, fitted, stage.params, dataset.sparkSession)

@@ -31,5 +31,7 @@ def mean_imputer(params: Params, columns: Columns) -> ImputerModel:
 def _sums(columns: Columns, missing: float) -> np.ndarray:
     """The numbers of `ColumnSums`, each by column and partition."""
     passes, count = columns.passes(), len(columns.fields)
+    if 4 * 8 * count > passes.bytes_per_partition():
+        raise NotForJvm("it has too many columns for so many partitions")
     found = not_empty(passes.summaries(passes.new("ColumnSums", count, missing)))
     return np.reshape(found, (-1, count, 4)).T

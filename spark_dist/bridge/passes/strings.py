@@ -5,11 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_dist.algorithms.features.counting import Counts
-from spark_dist.algorithms.features.string_indexer import (
-    MAX_LABELS,
-    LabelOrder,
-    StringIndexerModel,
-)
+from spark_dist.algorithms.features.string_indexer import MAX_LABELS, StringIndexerModel
 from spark_dist.algorithms.features.text.term_counts import CountVectorizerModel
 from spark_dist.bridge.passes.columns import Columns, not_empty
 from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
@@ -29,9 +25,8 @@ class _Counted(NamedTuple):
 
 
 def string_indexer(params: Params, columns: Columns) -> StringIndexerModel:
-    pairs = zip(columns.fields, label_counts(columns), strict=True)
-    return StringIndexerModel(
-        tuple(LabelOrder.of(params, field.storage).labels_among(counts) for field, counts in pairs)
+    return StringIndexerModel.of_counts(
+        params, zip(columns.fields, label_counts(columns), strict=True)
     )
 
 

@@ -4,6 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
+from py4j.java_gateway import JavaObject
 
 from spark_dist.algorithms.features.distinct_values import DistinctValues
 from spark_dist.algorithms.features.scalers import (
@@ -15,7 +16,7 @@ from spark_dist.algorithms.features.text.term_counts import IDFModel
 from spark_dist.algorithms.features.vector_indexer import VectorIndexerModel
 from spark_dist.algorithms.moments import Moments
 from spark_dist.bridge.passes.columns import Columns, not_empty
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
+from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
 from spark_dist.cluster.backends.classic.schemas import declared_width
 from spark_dist.engines.tables.table import merge_pairwise
 from spark_dist.stages import Params
@@ -34,26 +35,30 @@ class Summary(NamedTuple):
     numbers: np.ndarray
 
 
+def run_pass(
+    columns: Columns, passes: MetricPasses, summarize: JavaObject, most_bytes: int = 0
+) -> list[Summary]:
+    """One job of a `VectorPass`. A summary of no rows is from a task that had too little room."""
+    flat = not_empty(passes.summaries(summarize, most_bytes))
+    found = [Summary(int(one[0]), int(one[1]), one[2:]) for one in flat]
+    if len({one.width for one in found}) > 1:
+        raise NotForJvm(f"column '{columns.fields[0].name}' holds vectors of different lengths")
+    return found
+
+
 def summaries(columns: Columns, java_class: str, depth: int, *arguments: object) -> list[Summary]:
     """Runs a `VectorPass` that gives at most `depth` numbers for each feature.
 
     If those are too many for the driver, the first job ends at once, and a second merges them.
     """
     passes = columns.passes()
-
-    def run(most_values: int, most_bytes: int = 0) -> list[Summary]:
-        flat = passes.summaries(passes.new(java_class, most_values, *arguments), most_bytes)
-        found = [Summary(int(one[0]), int(one[1]), one[2:]) for one in not_empty(flat)]
-        if len({one.width for one in found}) > 1:
-            raise NotForJvm(f"column '{columns.fields[0].name}' holds vectors of different lengths")
-        return found
-
-    found = run(min(_MOST_VALUES, passes.bytes_per_partition() // 8))
+    share = min(_MOST_VALUES, passes.bytes_per_partition() // 8)
+    found = run_pass(columns, passes, passes.new(java_class, share, *arguments))
     if found[0].rows:
         return found
     if (size := depth * found[0].width) > _MOST_VALUES:
         raise NotForJvm(f"its statistics may be more than {_MOST_VALUES:,} numbers")
-    found = run(size, 8 * size)
+    found = run_pass(columns, passes, passes.new(java_class, size, *arguments), 8 * size)
     if not all(one.rows for one in found):
         raise NotForJvm("its rows changed between two jobs")
     return found
@@ -83,7 +88,12 @@ def _extremes(columns: Columns) -> tuple[np.ndarray, np.ndarray]:
 
 def idf(params: Params, columns: Columns) -> IDFModel:
     found = summaries(columns, "PositiveCounts", 1)
-    frequencies = functools.reduce(np.add, (one.numbers for one in found)).astype(np.int64)
+    frequencies = np.zeros(found[0].width, np.int64)
+    for counts in (one.numbers.astype(np.int64) for one in found):
+        if len(counts) < len(frequencies):
+            frequencies[counts[::2]] += counts[1::2]
+        else:
+            frequencies += counts
     return IDFModel.of_counts(params, frequencies, sum(one.rows for one in found))
 
 

@@ -15,6 +15,7 @@ from spark_dist.bridge import adoption, metadata, registry
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import has_jvm, value_of
+from spark_dist.bridge.passes.indexers import fit_indexers
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.means import fit_means
 from spark_dist.bridge.pipeline.models import feature_model, is_loaded
@@ -39,10 +40,10 @@ def fit_segment(segment: Segment, frame: DataFrame) -> tuple[list[Transformer], 
         segment.preparation(), last.learner if last else None, summarizes(segment)
     )
     fit = partial(training.fit, options=options)
-    if means := fit_means(segment):
+    if in_scan := fit_means(segment) or fit_indexers(segment):
         _check_models_can_be_built(segment, frame)
-        result = training.Result(means)
-        report = FitReport("one-pass", reason="the imputers need only their columns' means")
+        result = training.Result(in_scan)
+        report = FitReport("one-pass", reason="its stages need only their columns' means or counts")
     else:
         result, report = run_on_table(segment, segment.scope.raw, fit, "Pipeline")
     models = build_models(segment, result, frame)

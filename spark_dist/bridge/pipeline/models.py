@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+from py4j.java_gateway import JavaObject
 from pyspark.ml import Transformer, feature
 from pyspark.sql import SparkSession
 from pyspark.sql import types as T
@@ -82,6 +84,17 @@ def _bucketizer(discretizer: Any, splits: list[list[float]]) -> Transformer:
     return discretizer._copyValues(feature.Bucketizer(splits=splits[0]))
 
 
+def _term_arrays(idf: IDFModel) -> list[JavaObject]:
+    """Its weights and frequencies. Most hashes occur in no document, and need not be sent."""
+    rarest, helper = idf.frequencies.argmin(), java.helper("Features")
+    others = np.flatnonzero(idf.frequencies != idf.frequencies[rarest])
+    places = java.doubles(others)
+    return [
+        helper.scattered(len(one), float(one[rarest]), places, java.doubles(one[others]))
+        for one in (idf.weights, idf.frequencies)
+    ]
+
+
 def _arguments(fitted: Fitted, params: Params, spark: SparkSession) -> list[object]:
     """Those of the JVM model's constructor, after the uid."""
     if isinstance(fitted, Scaler):  # which needs no Java compiled
@@ -99,9 +112,9 @@ def _arguments(fitted: Fitted, params: Params, spark: SparkSession) -> list[obje
             return [java.strings(fitted.terms)]
         case IDFModel():
             mllib = java.spark_package().mllib
-            weights = mllib.linalg.Vectors.fromML(java.vector(fitted.weights))
-            frequencies = helper.longs(java.doubles(fitted.frequencies))
-            return [mllib.feature.IDFModel(weights, frequencies, fitted.documents)]
+            weights, frequencies = _term_arrays(fitted)
+            vector = mllib.linalg.DenseVector(weights)
+            return [mllib.feature.IDFModel(vector, helper.longs(frequencies), fitted.documents)]
     assert isinstance(fitted, ImputerModel)
     names = [name for name, _ in params.column_pairs()]
     return java.surrogates(java_session(spark), names, fitted.surrogates, nullable=False)

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 import spark_dist
 from spark_dist import feature
+from spark_dist.bridge.pipeline.feature_estimator import fit_alone
 from spark_dist.errors import DataError, FallbackWarning, UnsupportedError
 from tests.support.pipelines import assert_same_values, messy, values_in_ranks, values_of
 
@@ -229,7 +230,7 @@ def test_a_lone_estimator_is_saved_and_falls_back_as_mllibs(spark, tmp_path):
     stock = f.StringIndexer.load(str(tmp_path / "indexer"))
     assert (type(loaded), loaded.uid) == (feature.StringIndexer, indexer.uid)
     model = loaded.fit(frame)
-    assert model.labels == stock.fit(frame).labels and model.fitReport.route == "driver"
+    assert model.labels == stock.fit(frame).labels and model.fitReport.route == "one-pass"
     assert feature.VectorAssembler is f.VectorAssembler
 
     indexer.setInputCol("KIND")
@@ -245,7 +246,7 @@ def test_a_million_distinct_strings(spark):
     frame = spark.range(1_200_000, numPartitions=4).selectExpr("concat('é', id % 1000000) AS word")
     spark.conf.set("spark.dist.numWorkers", "2")
     spark.conf.set("spark.dist.hostMemory", "4m")
-    model = feature.StringIndexer(inputCol="word", outputCol="index").fit(frame)
+    model = fit_alone(f.StringIndexer(inputCol="word", outputCol="index"), frame)
     assert all(rank.spilled_bytes for rank in model.fitReport.ranks)
     expected = f.StringIndexer(inputCol="word", outputCol="index").fit(frame)
     objects = spark._jvm.java.util.Objects

@@ -15,7 +15,8 @@ import spark_dist.passes.Pass;
 public abstract class VectorPass extends Pass {
   static final int WIDTH = 0, ROWS = 1, HEADER = 2;
 
-  private final int depth, mostValues;
+  private final int depth;
+  final int mostValues;
   int width;
   double rows;
 
@@ -25,6 +26,11 @@ public abstract class VectorPass extends Pass {
   }
 
   abstract void start();
+
+  /** Whether another row may be added. If not, it stops in the same way. */
+  boolean hasRoom() {
+    return true;
+  }
 
   /** Adds the values that a row stores. */
   abstract void add(int[] features, double[] values, int count);
@@ -71,7 +77,7 @@ public abstract class VectorPass extends Pass {
   private boolean takes(int size) {
     if (rows > 0) {
       if (size != width) throw new BadValue(0, "vectors of different lengths");
-      return true;
+      return hasRoom();
     }
     if (size <= 0) throw new BadValue(0, "a vector of no features");
     width = size;

@@ -1,4 +1,4 @@
-package spark_dist.models;
+package spark_dist.features;
 
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -35,6 +35,14 @@ public final class Features {
     long[] longs = new long[values.length];
     for (int i = 0; i < longs.length; i++) longs[i] = (long) values[i];
     return longs;
+  }
+
+  /** An array that has the `values` at these `places`, and is `usual` elsewhere. */
+  public double[] scattered(int length, double usual, double[] places, double[] values) {
+    double[] all = new double[length];
+    java.util.Arrays.fill(all, usual);
+    for (int i = 0; i < places.length; i++) all[(int) places[i]] = values[i];
+    return all;
   }
 
   public float[] floats(int length) {
