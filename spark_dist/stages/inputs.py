@@ -1,6 +1,6 @@
 """What a feature stage sees of a pipeline: its schema on the driver, and its rows in a rank."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Literal, Protocol, TypeVar
 
@@ -9,6 +9,7 @@ from spark_dist.engines.tables import Column, Workspace
 from spark_dist.stages.columns import Attributes, Storage
 from spark_dist.stages.steps import InvalidValue
 
+S = TypeVar("S")
 T = TypeVar("T")
 Batch = TypeVar("Batch", bound=Column)
 Batch_co = TypeVar("Batch_co", bound=Column, covariant=True)
@@ -79,7 +80,7 @@ class Input(Protocol[Batch_co]):
         """A vector column in the training engine. Its values must be finite."""
 
 
-def for_each(inputs: Sequence[Input[Batch]], learn: Callable[[Input[Batch]], T]) -> tuple[T, ...]:
+def for_each(inputs: Iterable[S], learn: Callable[[S], T]) -> tuple[T, ...]:
     """What `learn` finds in each input. An invalid value's error names its own column."""
     found = []
     for position, one in enumerate(inputs):

@@ -13,6 +13,7 @@ from pyspark.errors import PythonException
 from pyspark.ml import Pipeline
 from pyspark.ml import feature as f
 from pyspark.ml.functions import array_to_vector
+from pyspark.ml.linalg import Vector
 from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
@@ -55,7 +56,7 @@ def assert_same_model(found, expected):
     }
     for name in (name for name in GETTERS if hasattr(type(expected), name)):
         ours, theirs = getattr(found, name), getattr(expected, name)
-        if hasattr(theirs, "toArray"):
+        if isinstance(theirs, Vector):
             assert type(ours) is type(theirs), name
             assert_allclose(ours.toArray(), theirs.toArray(), rtol=1e-12, atol=1e-15, err_msg=name)
         else:
