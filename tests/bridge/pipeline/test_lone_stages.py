@@ -18,14 +18,14 @@ from pyspark.sql import Observation
 from pyspark.sql import functions as F
 
 import spark_dist
-from spark_dist import feature
+from spark_dist import evaluation, feature
 from spark_dist.accelerate import ledger
 from spark_dist.algorithms.features.quantiles import local_quantiles
 from spark_dist.algorithms.features.string_indexer import ORDERS
 from spark_dist.bridge.compiling.fitted import noted_fitted
 from spark_dist.bridge.passes import quantiles, strings
 from spark_dist.bridge.passes.fitting import FROM_METADATA, fit_in_jvm
-from spark_dist.cluster.backends.classic import metric_passes
+from spark_dist.cluster.backends.classic import jvm, metric_passes
 from spark_dist.errors import DataError
 from tests.support.pipelines import messy
 
@@ -242,6 +242,15 @@ def test_a_pipeline_of_indexers_and_encoders(spark, installed, handling, places)
     for pair in zip(model.stages, expected.stages, strict=True):
         assert_same_model(*pair)
     assert model.transform(frame).schema == expected.transform(frame).schema
+
+
+def test_what_is_compiled_ahead_is_what_the_passes_ask_for(spark):
+    jvm.compile_ahead()
+    compiled = jvm._compiled_in.cache_info().misses
+    frame = messy(spark)
+    feature.StringIndexer(inputCol="kind").fit(frame)
+    assert evaluation.RegressionEvaluator(predictionCol="label").evaluate(frame) == 0
+    assert jvm._compiled_in.cache_info().misses == compiled
 
 
 def test_our_pipeline_fits_its_only_estimator_by_a_pass(spark):

@@ -27,7 +27,15 @@ _PACKER = ("blocks", "executor")
 _AS_SOURCE = {"scoring": ("kernels",)}
 """Packages that go into another's jar uncompiled, for executors to compile what they need."""
 # In the order in which programs need them.
-_USUAL = (("loading",), ("models",), _PACKER, ("scoring",), ("metrics",))
+_USUAL = (
+    ("loading",),
+    ("statistics", "passes"),
+    ("features",),
+    ("models",),
+    _PACKER,
+    ("scoring",),
+    ("metrics", "passes"),
+)
 
 _log = logging.getLogger("spark_dist")
 _lock = threading.RLock()
