@@ -14,7 +14,7 @@ from pyspark.ml.evaluation import (
     MulticlassClassificationEvaluator,
     RegressionEvaluator,
 )
-from pyspark.ml.feature import RFormula, RobustScaler, StandardScaler, VectorSlicer
+from pyspark.ml.feature import DCT, RFormula, RobustScaler, StandardScaler
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import IsotonicRegression, LinearRegression
 from pyspark.ml.stat import Correlation
@@ -151,7 +151,7 @@ def test_a_tuned_pipeline_is_saved_in_mllibs_format(spark, tuner, tmp_path):
 def test_a_pipeline_and_its_evaluation_are_listed_stage_by_stage(spark):
     frame = dataset(spark, "breast_cancer")
     stages = [
-        VectorSlicer(inputCol="features", outputCol="some", indices=[0, 1]),
+        DCT(inputCol="features", outputCol="some"),
         StandardScaler(inputCol="some", outputCol="scaled"),
         stock("LogisticRegression", featuresCol="scaled"),
     ]
@@ -165,7 +165,7 @@ def test_a_pipeline_and_its_evaluation_are_listed_stage_by_stage(spark):
         ("StandardScaler", False),
         ("Pipeline", True),
         ("BinaryClassificationEvaluator", True),
-        ("VectorSlicer", False),
+        ("DCT", False),
     ]
     assert summary.seconds["fitting"] > 0 and "evaluating" in str(summary)
     spark_dist.uninstall()

@@ -127,7 +127,7 @@ def test_a_vector_indexer_passes_over_the_zeros_that_spark_leaves_out(spark, tmp
 @pytest.mark.parametrize(
     ("stage", "message"),
     [
-        (lambda: f.Interaction(inputCols=["a"], outputCol="b"), "Interaction in .*0_"),
+        (lambda: one(f.DCT, "a", "b"), "DCT in .*0_"),
         (lambda: one(f.RegexTokenizer, "a", "b", pattern=r"\p{L}+"), r"RegexTokenizer .*p\{L\}"),
         (lambda: one(f.StopWordsRemover, "a", "b", locale="tr"), "StopWordsRemover .* tr"),
         (lambda: one(f.IndexToString, "a", "b"), "IndexToString .* no labels"),

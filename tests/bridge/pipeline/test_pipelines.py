@@ -109,10 +109,10 @@ def test_transformers_that_need_nothing_fitted_run_in_the_scan(spark):
         f.Tokenizer(inputCol="text", outputCol="tokens"),
         f.StopWordsRemover(inputCol="tokens", outputCol="kept"),
         f.VectorAssembler(inputCols=["x", "weight"], outputCol="two"),
-        f.PolynomialExpansion(inputCol="two", outputCol="squares"),
+        f.DCT(inputCol="two", outputCol="waves"),
         f.HashingTF(inputCol="kept", outputCol="hashed", numFeatures=16),
         f.IDF(inputCol="hashed", outputCol="idf"),
-        f.VectorAssembler(inputCols=["idf", "squares", "k"], outputCol="features"),
+        f.VectorAssembler(inputCols=["idf", "waves", "k"], outputCol="features"),
         LinearRegression(regParam=0.1),
     ]
     found, expected = (
