@@ -33,6 +33,7 @@ from spark_dist.utils.column_names import is_plain
 __all__ = [
     "IDF",
     "PCA",
+    "ChiSqSelector",
     "CountVectorizer",
     "Imputer",
     "MaxAbsScaler",
@@ -43,6 +44,8 @@ __all__ = [
     "RobustScaler",
     "StandardScaler",
     "StringIndexer",
+    "UnivariateFeatureSelector",
+    "VarianceThresholdSelector",
     "VectorIndexer",
     "Word2Vec",
     "Word2VecModel",
@@ -157,6 +160,10 @@ class Word2Vec(AcceleratedEstimator, mllib.Word2Vec):
         return dataset, {}
 
 
+class ChiSqSelector(FeatureEstimator, mllib.ChiSqSelector):
+    """`pyspark.ml.feature.ChiSqSelector`, fitted by spark_dist."""
+
+
 class CountVectorizer(FeatureEstimator, mllib.CountVectorizer):
     """`pyspark.ml.feature.CountVectorizer`, fitted by spark_dist."""
 
@@ -202,6 +209,14 @@ if hasattr(mllib, "TargetEncoder"):  # from Spark 4.0
 
     class TargetEncoder(FeatureEstimator, mllib.TargetEncoder):
         """`pyspark.ml.feature.TargetEncoder`, fitted by spark_dist."""
+
+
+class UnivariateFeatureSelector(FeatureEstimator, mllib.UnivariateFeatureSelector):
+    """`pyspark.ml.feature.UnivariateFeatureSelector`, fitted by spark_dist."""
+
+
+class VarianceThresholdSelector(FeatureEstimator, mllib.VarianceThresholdSelector):
+    """`pyspark.ml.feature.VarianceThresholdSelector`, fitted by spark_dist."""
 
 
 class VectorIndexer(FeatureEstimator, mllib.VectorIndexer):

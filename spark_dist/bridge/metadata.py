@@ -42,8 +42,10 @@ def classes_of(frame: DataFrame, label: str) -> int | None:
     return arity_of(attribute_of(field))
 
 
-def of_features(frame: DataFrame, features: str | tuple[str, ...]) -> ColumnMetadata:
-    """Which features are categorical."""
+def of_features(
+    frame: DataFrame, features: str | tuple[str, ...], *, needs_arities: bool = True
+) -> ColumnMetadata:
+    """Which features are categorical. A `ChiSqSelector` may call some so, and give no arity."""
     finder = Finder(frame, with_attributes=True)
     if isinstance(features, tuple):
         attributes = {at: attribute_of(finder.find(name).field) for at, name in enumerate(features)}
@@ -54,7 +56,7 @@ def of_features(frame: DataFrame, features: str | tuple[str, ...]) -> ColumnMeta
     arities = {at: arity for at, one in attributes.items() if (arity := arity_of(one))}
     found = ColumnMetadata(None, arities, names, column)
     for position, attribute in attributes.items():
-        if attribute.get("type") == "nominal" and position not in arities:
+        if needs_arities and attribute.get("type") == "nominal" and position not in arities:
             feature = found.feature(position)
             raise DataError(f"{feature} is categorical, but its metadata lacks its values")
     return found

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar, TypedDict, TypeVar
 
 from py4j.java_gateway import JavaObject
+from pyspark.ml.linalg import Vector
 from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.util import HasTrainingSummary
 from pyspark.ml.wrapper import JavaParams
@@ -70,12 +71,13 @@ def value_of(instance: Params, name: str) -> Any:
 def plain_params(
     instance: Params, spark: SparkSession | None = None, class_name: str = ""
 ) -> stages.Params:
-    """Its Params as a fitted class reads them, without those whose values are objects.
+    """Its Params as a fitted class reads them, without objects other than vectors.
 
     Only MLlib's own models depend on the release of `spark`.
     """
     given = {**instance._defaultParamMap, **instance._paramMap}
     plain = {param.name: value for param, value in given.items() if _is_plain(value)}
+    plain |= {p.name: value.toArray() for p, value in given.items() if isinstance(value, Vector)}
     defaulted = frozenset(p.name for p in given if p not in instance._paramMap)
     name, version = (
         class_name or type(instance).__name__,

@@ -87,7 +87,7 @@ class Predictor:
         """As `predict`, and also counts the values that the model had not seen."""
         given = rows_of(rows)
         plan = self._plan_for(given)
-        unseen = UnseenValues(plan.inputs, plan.sources)
+        unseen = UnseenValues(plan.inputs, plan.steps, plan.sources)
         return Scored(_frame(plan, given, unseen), unseen.counts())
 
     def _plan_for(self, rows: Rows) -> Plan:

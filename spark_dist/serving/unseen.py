@@ -6,19 +6,21 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from spark_dist.engines.tables import Vectors
-from spark_dist.stages import Column, Field
+from spark_dist.stages import Column, Field, Step
 from spark_dist.stages.steps import Cells
 
 
 class UnseenValues:
     """The tally of one call. A value that several stages have not seen counts once.
 
-    Columns are known by their positions in a plan, where the `inputs` come first. `sources` has,
-    for each of the others, the columns that it is made from.
+    Columns are known by their positions in a plan, where the `inputs` come first. The `steps`
+    make the others, each from its `sources`.
     """
 
-    def __init__(self, inputs: Sequence[Field], sources: Mapping[int, Sequence[int]]) -> None:
-        self._inputs, self._sources = inputs, sources
+    def __init__(
+        self, inputs: Sequence[Field], steps: Sequence[Step], sources: Mapping[int, Sequence[int]]
+    ) -> None:
+        self._inputs, self._steps, self._sources = inputs, steps, sources
         self._rows: dict[str, np.ndarray] = {}
 
     def add(
@@ -35,6 +37,7 @@ class UnseenValues:
             rows = rows if kept is None else kept[rows]
             self._rows[name] = np.union1d(self._rows.get(name, rows), rows)
             return
+        features = self._steps[position - len(self._inputs)].operation.input_features(features)
         sources, start = self._sources[position], 0
         for source in sources:
             width = _width(columns[source])

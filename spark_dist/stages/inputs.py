@@ -29,6 +29,9 @@ class Schema(Protocol):
 
     def is_vector(self, name: str) -> bool: ...
 
+    def is_derived(self, name: str) -> bool:
+        """Whether an earlier stage makes it in the ranks."""
+
     def has_labels(self, name: str) -> bool:
         """Whether its metadata has the strings that its indices stand for."""
 

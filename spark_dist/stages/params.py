@@ -87,6 +87,16 @@ class Params:
     def numbers(self, name: str) -> np.ndarray:
         return np.array(self.value(name), float)
 
+    def vector(self, name: str) -> np.ndarray:
+        """The elements of a vector, which MLlib's JSON has as a dense or a sparse struct."""
+        if not isinstance(given := self.value(name), Mapping):
+            return self.numbers(name)
+        if given["type"]:
+            return np.array(given["values"], float)
+        elements = np.zeros(given["size"])
+        elements[given["indices"]] = np.array(given["values"], float)
+        return elements
+
     def column_pairs(self) -> list[tuple[str, str]]:
         """Each input column with its output, from either form of the Params."""
         if not self.has("inputCols"):

@@ -161,6 +161,10 @@ class Operation(ABC, Generic[Given]):
         """If it looks values up, the cells of each input that it does not know."""
         return ()
 
+    def input_features(self, features: np.ndarray) -> np.ndarray:
+        """Where these of the output's features are among the inputs', laid end to end."""
+        return features
+
 
 class Skipping(Operation[Given]):
     """An operation that drops its invalid rows if the Param `handleInvalid` says so."""

@@ -15,8 +15,19 @@ from spark_dist.collective import Group
 from spark_dist.engines import HostBlock, Rows
 from spark_dist.engines.matrix import HostMatrix, by_density
 from spark_dist.engines.tables import Column, Numbers, Table, Vectors, Workspace
-from spark_dist.errors import DataError
-from spark_dist.stages import Attributes, Field, Fitted, Input, InvalidValue, Kind, Source, Step
+from spark_dist.errors import DataError, UnsupportedError
+from spark_dist.stages import (
+    Attributes,
+    Field,
+    Fitted,
+    Input,
+    InvalidParam,
+    InvalidValue,
+    Kind,
+    NeedsSpark,
+    Source,
+    Step,
+)
 from spark_dist.stages.columns import Storage
 from spark_dist.stages.steps import matrix_of, published
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
@@ -26,7 +37,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class FittedStages:
-    """Each fitted stage and its seconds on rank 0, and the raw vector columns' widths."""
+    """Each fitted stage and its seconds on rank 0, and the vector columns' widths."""
 
     stages: tuple[Fitted, ...]
     seconds: tuple[float, ...]
@@ -87,7 +98,12 @@ class PreparedTable:
             (own + self._lazy.nanoseconds[number]) / 1e9
             for number, own in enumerate(self._fit_nanoseconds)
         )
-        return FittedStages(tuple(self._fitted), tuple(seconds), self._widths)
+        made = {
+            field: source.attributes.width
+            for field, source in self.sources.items()
+            if isinstance(source, Step) and source.kind == "vector"
+        }
+        return FittedStages(tuple(self._fitted), tuple(seconds), {**self._widths, **made})
 
     def materialize_target(self) -> int:
         """Readies the last estimator's columns, and drops the others. Returns their bytes."""
@@ -152,7 +168,11 @@ class PreparedTable:
         def read(name: str, kind: Kind, /, labels: object = None) -> Source:
             return inputs[name]
 
-        outputs = [step for _, step in published(stage.name, fitted.outputs(stage.params, read))]
+        try:
+            made = published(stage.name, fitted.outputs(stage.params, read))
+        except (InvalidParam, NeedsSpark) as why:  # by what only the ranks know of its inputs
+            raise UnsupportedError(f"{stage.name}: {why}") from None
+        outputs = [step for _, step in made]
         self._fitted.append(fitted)
         self.sources |= zip(stage.outputs, outputs, strict=True)
         self._lazy.define(number, outputs)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from spark_dist.algorithms.features.distinct_values import DistinctValues
+from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Batch, Numbers, Vectors
 from spark_dist.errors import DataError
 
@@ -42,6 +43,10 @@ class Contingency:
             raise DataError(f"column '{names[0]}' holds a null or an empty vector")
         if np.isnan(label).any():
             raise DataError(f"label column '{names[1]}' holds a null or NaN")
+        return cls.of(features, label, names)
+
+    @classmethod
+    def of(cls, features: HostMatrix, label: np.ndarray, names: tuple[str, str]) -> "Contingency":
         labels = np.unique(label).tolist()
         _check_count(len(labels), f"label column '{names[1]}'")
         by_label = {

@@ -11,6 +11,7 @@ from pyspark.ml import Transformer
 from pyspark.ml.clustering import BisectingKMeansModel, KMeansModel
 from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructField, StructType
 
 from spark_dist.bridge.compiling.contents import distance_measure
 from spark_dist.bridge.compiling.fitted import fitted_of
@@ -57,6 +58,9 @@ class ClassicPlanner:
             assert stage._java_obj
             return self._describe(stage._java_obj.transform(empty))  # quicker, but refuses more
         return self.describe(transform(DataFrame(empty, self._spark)))
+
+    def field(self, number: int) -> StructField:
+        return StructType.fromJson(json.loads(self._java.schemaOf(number)))[0]
 
     def labels(self, field: int) -> list[str]:
         return from_java(self._java.labels(field))

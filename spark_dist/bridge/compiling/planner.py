@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 from pyspark.ml import Transformer
 from pyspark.sql import DataFrame
+from pyspark.sql.types import StructField
 
 from spark_dist.compiler import encode
 from spark_dist.stages import Fitted, Params, Step
@@ -85,6 +86,9 @@ class Planner(Protocol):
         self, stage: Transformer, transform: Transform, fields: Sequence[int]
     ) -> list[PlannedColumn]:
         """Describes what the stage's uncompiled `transform` makes of these fields, without rows."""
+
+    def field(self, number: int) -> StructField:
+        """With all its metadata."""
 
     def labels(self, field: int) -> list[str]:
         """Those in its metadata."""

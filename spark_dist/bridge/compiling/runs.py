@@ -12,6 +12,8 @@ import pyarrow as pa
 from pyspark.ml import Transformer
 from pyspark.sql import DataFrame
 
+from spark_dist.algorithms.features.vectors.slicer import by_indices
+from spark_dist.bridge import metadata
 from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Planner, Transform
 from spark_dist.cluster.data.columns import is_case_sensitive
 from spark_dist.compiler import Program
@@ -53,6 +55,8 @@ class Run:
         places = sorted(place for name in named for place in self._places[name])
         fields = self._probe(stage, transform, places)
         fitted = self._planner.fitted(stage, params)
+        if params.class_name == "VectorSlicer" and params.texts("names"):
+            params = by_indices(params, self._feature_names(params.text("inputCol")))
         steps = dict(published(params.class_name, fitted.outputs(params, self._read)))
         before = [self._fold(self._columns[place].name) for place in places]
         after = [self._fold(one.name) for one in fields]
@@ -120,6 +124,8 @@ class Run:
         column = self._columns[places[0]]
         if kind == "number or vector":
             kind = "vector" if column.type == "vector" else "number"
+        if kind == "scalar":
+            kind = "string" if column.storage is None or column.type == "boolean" else "number"
         wanted = Field(name, kind)
         if column.step:
             if type_of(column.step) != type_of(wanted):
@@ -137,6 +143,13 @@ class Run:
         attributes = Attributes(column.width if kind == "vector" else 1, labels=pieces)
         kind = "number" if kind == "typed number" else kind
         return Field(column.name, kind, (), None, column.storage, column.number, attributes)
+
+    def _feature_names(self, name: str) -> dict[int, str | None]:
+        """Those in the metadata of a column."""
+        if len(places := self._places.get(self._fold(name), ())) != 1:
+            raise NotCompilable(f"column '{name}' is not a plain one of the frame")
+        field = self._planner.field(self._columns[places[0]].number)
+        return {at: one.get("name") for at, one in metadata.attributes_in(field).items()}
 
     def _labels(self, column: PlannedColumn) -> LabelPiece:
         return LabelPiece(pa.array(self._planner.labels(column.number), pa.large_string()))

@@ -66,6 +66,9 @@ class ConnectPlanner:
             return self._numbered([*given, *self._foreseen.pop(stage)])
         return self.describe(transform(self._spark.createDataFrame([], T.StructType(given))))
 
+    def field(self, number: int) -> T.StructField:
+        return self._fields[number]
+
     def labels(self, field: int) -> list[str]:
         return self._fields[field].metadata[_ATTRIBUTES]["vals"]
 

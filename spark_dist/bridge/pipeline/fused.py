@@ -137,8 +137,11 @@ def build_models(segment: Segment, result: training.Result, frame: DataFrame) ->
         raw, widths = segment.scope.raw, result.stages.widths
         sizes = {one.name: widths[one] for one in widths.keys() & raw if raw[one].kind == "vector"}
         frame = with_vector_sizes(frame, sizes)
-    for model in models:
+    for position, model in enumerate(models):
         frame = model.transform(frame)
+        if isinstance(model, feature.PolynomialExpansion) and position in segment.fused:
+            (made,) = segment.fused[position].outputs  # to which MLlib gives no size
+            frame = with_vector_sizes(frame, {made.name: result.stages.widths[made]})
     _check_metadata(segment, result, frame)
     last = segment.last.estimator._model(with_categories(result.last, result.stages.stages), frame)
     if result.scores:
@@ -153,7 +156,7 @@ def _check_metadata(segment: Segment, result: training.Result, frame: DataFrame)
     classes = metadata.classes_of(frame, columns.label) if columns.label else None
     features = result.metadata
     if len(features.arities) <= _MOST_CHECKED_FEATURES:
-        features = metadata.of_features(frame, columns.features)
+        features = metadata.of_features(frame, columns.features, needs_arities=False)
     if replace(features, classes=classes) != result.metadata:
         raise UnsupportedError("MLlib's stages describe the features or the label in another way")
     segment.last.estimator._request(frame, Settings(frame.sparkSession.conf))  # may refuse classes

@@ -11,6 +11,7 @@ from spark_dist.algorithms.features.buckets import QuantileBuckets
 from spark_dist.algorithms.features.imputer import ImputerModel
 from spark_dist.algorithms.features.one_hot import OneHotEncoderModel
 from spark_dist.algorithms.features.scalers import Scaler
+from spark_dist.algorithms.features.selectors.base import Selector
 from spark_dist.algorithms.features.string_indexer import StringIndexerModel
 from spark_dist.algorithms.features.text.term_counts import CountVectorizerModel, IDFModel
 from spark_dist.algorithms.features.vector_indexer import VectorIndexerModel
@@ -32,6 +33,7 @@ _BUILT = (
     OneHotEncoderModel,
     QuantileBuckets,
     Scaler,
+    Selector,
     StringIndexerModel,
     VectorIndexerModel,
 )
@@ -88,6 +90,8 @@ def _arguments(fitted: Fitted, params: Params, spark: SparkSession) -> list[obje
     match fitted:
         case Scaler():
             return java.saved_values(fitted.to_tables(params), fitted.saved_as)
+        case Selector():
+            return [helper.ints(java.doubles(fitted.selected))]
         case StringIndexerModel():
             return [helper.nested([java.strings(one.strings) for one in fitted.labels])]
         case OneHotEncoderModel():

@@ -19,7 +19,12 @@ from spark_dist.stages.columns import LabelPiece, Storage
 from spark_dist.stages.inputs import TableKind
 from spark_dist.utils.column_names import is_plain, quote
 
-_TYPES = {"number": T.DoubleType(), "string": T.StringType(), "vector": VectorUDT()}
+_TYPES = {
+    "number": T.DoubleType(),
+    "string": T.StringType(),
+    "vector": VectorUDT(),
+    "tokens": T.ArrayType(T.StringType(), containsNull=False),
+}
 _CASTS = {"number": "double", "string": "string", "array": "array<double>"}
 
 
@@ -181,6 +186,9 @@ class Declaration:
 
     def is_vector(self, name: str) -> bool:
         return is_vector(self._before.field(name).dataType)
+
+    def is_derived(self, name: str) -> bool:
+        return self._before.is_derived(name)
 
     def has_labels(self, name: str) -> bool:
         return self._before.has_labels(name)

@@ -19,6 +19,12 @@ def strings_of(starts: np.ndarray, text: np.ndarray, kind: pa.DataType | None = 
     return pa.Array.from_buffers(kind or pa.large_string(), len(starts) - 1, buffers)
 
 
+def of_texts(texts: Sequence[str]) -> pa.Array:
+    encoded = [one.encode() for one in texts]
+    starts = np.cumsum([0, *map(len, encoded)])
+    return strings_of(starts, np.frombuffer(b"".join(encoded), np.uint8))
+
+
 def parts_of(strings: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     """The `starts` and `text` of an array of large strings. Starts count from 0."""
     if not len(strings):

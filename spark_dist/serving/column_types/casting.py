@@ -20,6 +20,7 @@ import pyarrow as pa
 from spark_dist.engines.tables import Numbers
 from spark_dist.serving.column_types.values import CastText, Label
 from spark_dist.stages import InvalidValue
+from spark_dist.utils import java_text
 
 Cast: TypeAlias = Callable[[object], Label | None]
 
@@ -134,7 +135,7 @@ def _to_string(value: object) -> str | None:
     if isinstance(value, datetime.datetime):
         return CastText(_timestamp_text(value))
     if isinstance(value, float):
-        return CastText(_java_text(value))
+        return CastText(java_text.of_double(value))
     return CastText(f"{value:f}" if isinstance(value, Decimal) else value)
 
 
@@ -145,13 +146,3 @@ def _timestamp_text(value: datetime.datetime) -> str:
             "text, or as a time in that zone without `tzinfo`."
         )
     return value.isoformat(" ", "microseconds").rstrip("0").rstrip(".")
-
-
-def _java_text(value: float) -> str:
-    """Java's `toString` of a double."""
-    if math.isinf(value):
-        return "Infinity" if value > 0 else "-Infinity"
-    if value == 0 or 1e-3 <= abs(value) < 1e7:
-        return np.format_float_positional(value, trim="0")
-    digits, exponent = np.format_float_scientific(value, trim="0").split("e")
-    return f"{digits}E{int(exponent)}"

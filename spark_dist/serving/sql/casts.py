@@ -1,7 +1,6 @@
 """Spark's `CAST`, with ANSI mode on and off."""
 
 import datetime
-import math
 from collections.abc import Callable
 from decimal import Decimal
 from functools import partial
@@ -34,6 +33,7 @@ from spark_dist.serving.sql.expressions import (
     null_where,
 )
 from spark_dist.stages import NeedsSpark
+from spark_dist.utils import java_text
 from spark_dist.utils.sql_conf import ANSI
 
 MICROS = 1_000_000
@@ -217,16 +217,10 @@ def _to_string(conf: Conf, value: Expression) -> Expression:
     return call_each(cast_to(STRING), STRING, local)
 
 
-def _floating_text(is_float: bool, value: float) -> object:
-    if math.isnan(value):
-        return "NaN"
-    # Before Java 19, such numbers may print with more digits than they need.
-    size, is_power_of_two = abs(value), abs(math.frexp(value)[0]) == 0.5
-    is_large = (2**25 if is_float else 2**54) <= size < (1e27 if is_float else 1e26)
-    is_tiny = 0 < size < (2**-126 if is_float else 2**-1022)
-    if is_large or is_tiny or (is_power_of_two and not 2**-20 < size < 2**25):
+def _floating_text(is_float: bool, value: float) -> str:
+    if java_text.depends_on_release(value, is_float):
         raise RowError(f"the text of {value} depends on the release of Java. Cast it to a decimal.")
-    return cast_to(STRING)(float(str(np.float32(value))) if is_float else value)
+    return java_text.of_float(value) if is_float else java_text.of_double(value)
 
 
 def _decimal_text(conf: Conf, value: Decimal) -> str:

@@ -9,6 +9,8 @@ import org.apache.spark.unsafe.types.UTF8String;
 
 /** A document's terms, as slices of one buffer of UTF-8. A null term has a length of -1. */
 public final class Terms implements Output {
+  private static final UTF8String NULL = UTF8String.fromString("null"), SPACE = UTF8String.fromString(" ");
+
   public byte[] text = new byte[256];
   public int[] starts = new int[32];
   public int[] lengths = new int[32];
@@ -40,6 +42,21 @@ public final class Terms implements Output {
       items[at] = UTF8String.fromBytes(Arrays.copyOfRange(text, starts[at], starts[at] + lengths[at]));
     }
     return new GenericArrayData(items);
+  }
+
+  /** `JoinTerms`: becomes the document's runs of n terms, which are slices of one joined text. */
+  public Terms ngrams(Terms document, int n) {
+    Invalid.refuseNull(document);
+    clear();
+    for (int at = 0; at < document.count; at++) {
+      int length = document.lengths[at];
+      UTF8String term = length < 0 ? NULL : UTF8String.fromBytes(document.text, document.starts[at], length);
+      addSlice(append(term), term.numBytes());
+      append(SPACE);
+    }
+    count = Math.max(count - n + 1, 0);
+    for (int at = 0; at < count; at++) lengths[at] = starts[at + n - 1] + lengths[at + n - 1] - starts[at];
+    return this;
   }
 
   public void clear() {

@@ -77,6 +77,10 @@ public final class Planner {
     return json.append("]").toString();
   }
 
+  public String schemaOf(int field) {
+    return new StructType(new StructField[] {(StructField) fields.get(field)}).json();
+  }
+
   public String[] labels(int field) {
     return attributes((StructField) fields.get(field)).getStringArray("vals");
   }

@@ -1,0 +1,1 @@
+"""The feature selectors: which features their tests keep."""

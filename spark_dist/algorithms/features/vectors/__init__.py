@@ -1,0 +1,1 @@
+"""The feature stages that rearrange, expand or make vectors, and learn nothing."""
