@@ -113,6 +113,4 @@ def _assembled(column: str, source: Source) -> list[str]:
 
 def _categories(index: Source, one_hot: OneHot) -> list[str | None]:
     labels = [text for one in index.attributes.labels for text in one.read().strings.to_pylist()]
-    if not labels and (index.attributes.arities or _is_unsized(index)):
-        labels = [_UNKNOWN] * one_hot.categories
-    return [*(labels or map(str, range(one_hot.categories))), "invalidValues"][: one_hot.width]
+    return [*(labels or [_UNKNOWN] * one_hot.categories), "invalidValues"][: one_hot.width]
