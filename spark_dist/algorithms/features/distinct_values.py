@@ -27,10 +27,8 @@ class DistinctValues:
             is_first[::height] = True
             firsts = np.flatnonzero(is_first)
             return cls(firsts // height, values[firsts], np.diff(firsts, append=len(values)))
-        absent = height - np.bincount(matrix.indices, minlength=width)
-        with_zeros = np.flatnonzero(absent)
-        zeros = cls(with_zeros, np.zeros(len(with_zeros)), absent[with_zeros])
-        return zeros.merge(cls(matrix.indices, matrix.data + 0.0, np.ones(matrix.nnz, np.int64)))
+        stored = cls(matrix.indices, matrix.data + 0.0, np.ones(matrix.nnz, np.int64))
+        return stored.with_zeros(height, width)
 
     def merge(self, other: "DistinctValues") -> "DistinctValues":
         columns = np.concatenate([self.columns, other.columns])
@@ -44,6 +42,12 @@ class DistinctValues:
         return DistinctValues(
             columns[firsts], values[firsts], np.diff(totals[firsts], append=totals[-1])
         )
+
+    def with_zeros(self, height: int, width: int) -> "DistinctValues":
+        """With a 0 for each of a matrix's values that it lacks. Its pairs may be in any order."""
+        absent = height - np.bincount(self.columns, self.counts, width).astype(np.int64)
+        columns = np.flatnonzero(absent)
+        return DistinctValues(columns, np.zeros(len(columns)), absent[columns]).merge(self)
 
     def select(self, mask: np.ndarray) -> "DistinctValues":
         return DistinctValues(self.columns[mask], self.values[mask], self.counts[mask])

@@ -1,7 +1,7 @@
 """Pearson's chi-square test of each feature's independence from the label."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,12 +47,20 @@ class Contingency:
 
     @classmethod
     def of(cls, features: HostMatrix, label: np.ndarray, names: tuple[str, str]) -> "Contingency":
-        labels = np.unique(label).tolist()
+        labels = np.unique(label)
+        counts = (DistinctValues.of(features[np.flatnonzero(label == one)]) for one in labels)
+        return cls.of_counts(labels, counts, features.shape[1], names)
+
+    @classmethod
+    def of_counts(
+        cls,
+        labels: np.ndarray,
+        counts: Iterable[DistinctValues],
+        width: int,
+        names: tuple[str, str],
+    ) -> "Contingency":
         _check_count(len(labels), f"label column '{names[1]}'")
-        by_label = {
-            one: DistinctValues.of(features[np.flatnonzero(label == one)]) for one in labels
-        }
-        return cls(by_label, features.shape[1], names)
+        return cls(dict(zip(labels.tolist(), counts, strict=True)), width, names)
 
     def merge(self, other: "Contingency") -> "Contingency":
         if self.width != other.width:

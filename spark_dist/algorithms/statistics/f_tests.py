@@ -86,7 +86,7 @@ def _sparse_sums(matrix: sparse.csr_matrix, across: np.ndarray) -> tuple[np.ndar
 
 @dataclass(frozen=True)
 class ClassSums:
-    """For each of the sorted `labels`, its rows and their sums. `squares` sums over all rows."""
+    """For each of the distinct `labels`, its rows and their sums. `squares` sums over all rows."""
 
     labels: np.ndarray
     counts: np.ndarray

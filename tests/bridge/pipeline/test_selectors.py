@@ -146,5 +146,8 @@ def test_bad_input(spark):
     selector = feature.VarianceThresholdSelector(featuresCol="with nan")
     assert selector.fit(frame).selectedFeatures == [1, 2]
     spark.conf.set("spark.dist.fallback", "warn")
-    with pytest.warns(FallbackWarning, match="whole number"), pytest.raises(Exception, match="got 2"):
+    with (
+        pytest.warns(FallbackWarning, match="whole number"),
+        pytest.raises(Exception, match="got 2"),
+    ):
         anova.setSelectionThreshold(2.5).fit(frame)

@@ -1,7 +1,7 @@
 """`ChiSqSelector` and `UnivariateFeatureSelector`, which test each feature against the label."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from spark_dist.algorithms.features.selectors.base import Selector
 from spark_dist.algorithms.statistics.chi_square import Contingency
 from spark_dist.algorithms.statistics.f_tests import ClassSums, Spread
 from spark_dist.collective import Group
-from spark_dist.engines.matrix import HostMatrix, arrays_of
+from spark_dist.engines.matrix import arrays_of
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.errors import UnsupportedError
 from spark_dist.stages import Input, InvalidValue, Params, Schema, register
@@ -18,10 +18,24 @@ from spark_dist.stages.fitted import not_numeric
 from spark_dist.stages.params import require
 from spark_dist.stages.steps import matrix_of, refuse_nulls
 
-T = TypeVar("T")
+Summary: TypeAlias = Contingency | ClassSums | Spread
 
 MODES = {"numTopFeatures": 50, "percentile": 0.1, "fpr": 0.05, "fdr": 0.05, "fwe": 0.05}
 """The ways to select, with their default thresholds."""
+_SUMMARIES: dict[tuple[str, str], type[Summary]] = {
+    ("categorical", "categorical"): Contingency,
+    ("continuous", "categorical"): ClassSums,
+    ("continuous", "continuous"): Spread,
+}
+
+
+def summary_class(params: Params) -> type[Summary]:
+    """What the test needs of the rows, by the types of the features and of the label."""
+    if params.class_name == "ChiSqSelector":
+        return Contingency
+    types = params.text("featureType"), params.text("labelType")
+    require(types in _SUMMARIES, "no test suits its featureType and labelType")
+    return _SUMMARIES[types]
 
 
 def select(p_values: np.ndarray, mode: str, threshold: float) -> np.ndarray:
@@ -49,6 +63,31 @@ class _Supervised(Selector):
         require(schema.storage(label) is not None, not_numeric(label))
         schema.read(label, "number", with_metadata=False)
 
+    @classmethod
+    def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> Selector:
+        kind, names = summary_class(params), (params.text("featuresCol"), params.text("labelCol"))
+
+        def summarize(features: Vectors, label: Numbers) -> Summary:
+            refuse_nulls(label, 1)
+            if not (matrix := matrix_of(features)).shape[1]:
+                raise UnsupportedError("there is no feature to select")
+            if kind is Spread:
+                return Spread.of(matrix, label.values)
+            _require_categories(label.values)
+            if kind is ClassSums:
+                return ClassSums.of(matrix, label.values)
+            _require_categories(arrays_of(matrix)[0])
+            return Contingency.of(matrix, label.values, names)
+
+        merge: Callable[..., Summary] = kind.merge
+        return cls.of_summary(
+            params, reduce_over_ranks(inputs[0], group, summarize, merge, inputs[1])
+        )
+
+    @classmethod
+    def of_summary(cls, params: Params, summary: Summary) -> Selector:
+        raise NotImplementedError
+
 
 @register("ChiSqSelectorModel", estimator="ChiSqSelector")
 class ChiSqSelectorModel(_Supervised):
@@ -61,9 +100,9 @@ class ChiSqSelectorModel(_Supervised):
             _check_threshold(params, mode, mode)
 
     @classmethod
-    def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> Selector:
+    def of_summary(cls, params: Params, summary: Summary) -> Selector:
         mode = params.text("selectorType")
-        return cls(np.sort(select(_chi_square(params, inputs, group), mode, params.number(mode))))
+        return cls(np.sort(select(_p_values(summary), mode, params.number(mode))))
 
 
 @register("UnivariateFeatureSelectorModel", estimator="UnivariateFeatureSelector")
@@ -72,18 +111,16 @@ class UnivariateFeatureSelectorModel(_Supervised):
 
     @classmethod
     def check(cls, params: Params) -> None:
-        types = params.text("featureType"), params.text("labelType")
-        require(types in _TESTS, "no test suits its featureType and labelType")
+        summary_class(params)
         mode = params.choice("selectionMode", list(MODES))
         if params.is_set("selectionThreshold"):
             _check_threshold(params, "selectionThreshold", mode)
 
     @classmethod
-    def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> Selector:
+    def of_summary(cls, params: Params, summary: Summary) -> Selector:
         mode, is_set = params.text("selectionMode"), params.is_set("selectionThreshold")
         threshold = params.number("selectionThreshold") if is_set else MODES[mode]
-        test = _TESTS[params.text("featureType"), params.text("labelType")]
-        return cls(select(test(params, inputs, group), mode, threshold))
+        return cls(select(_p_values(summary), mode, threshold))
 
 
 def _check_threshold(params: Params, name: str, mode: str) -> None:
@@ -93,57 +130,16 @@ def _check_threshold(params: Params, name: str, mode: str) -> None:
         params.number(name, 0, 1)
 
 
-def _summary(
-    inputs: Sequence[Input],
-    group: Group,
-    summarize: Callable[[HostMatrix, np.ndarray], T],
-    merge: Callable[[T, T], T],
-) -> T:
-    def of_batch(features: Vectors, label: Numbers) -> T:
-        refuse_nulls(label, 1)
-        if not (matrix := matrix_of(features)).shape[1]:
-            raise UnsupportedError("there is no feature to select")
-        return summarize(matrix, label.values)
-
-    return reduce_over_ranks(inputs[0], group, of_batch, merge, inputs[1])
-
-
-def _require_categories(values: np.ndarray) -> np.ndarray:
+def _require_categories(values: np.ndarray) -> None:
     if np.isnan(values).any():
         raise UnsupportedError("a category is NaN")
-    return values
 
 
-def _chi_square(params: Params, inputs: Sequence[Input], group: Group) -> np.ndarray:
-    names = params.text("featuresCol"), params.text("labelCol")
-
-    def count(matrix: HostMatrix, label: np.ndarray) -> Contingency:
-        _require_categories(arrays_of(matrix)[0])
-        return Contingency.of(matrix, _require_categories(label), names)
-
-    return _summary(inputs, group, count, Contingency.merge).test().p_values
-
-
-def _anova(params: Params, inputs: Sequence[Input], group: Group) -> np.ndarray:
-    def add_up(matrix: HostMatrix, label: np.ndarray) -> ClassSums:
-        return ClassSums.of(matrix, _require_categories(label))
-
-    sums = _summary(inputs, group, add_up, ClassSums.merge)
-    if not 1 < len(sums.labels) < sums.spread.count:
-        raise InvalidValue("must have at least two classes, and fewer classes than rows", 1)
-    return sums.p_values()
-
-
-def _regression(params: Params, inputs: Sequence[Input], group: Group) -> np.ndarray:
-    spread = _summary(inputs, group, Spread.of, Spread.merge)
-    if spread.count < 3:
+def _p_values(summary: Summary) -> np.ndarray:
+    if isinstance(summary, Contingency):
+        return summary.test().p_values
+    if isinstance(summary, Spread) and summary.count < 3:
         raise InvalidValue("must have at least three rows")
-    return spread.p_values()
-
-
-_TESTS = {
-    ("categorical", "categorical"): _chi_square,
-    ("continuous", "categorical"): _anova,
-    ("continuous", "continuous"): _regression,
-}
-"""By the types of the features and of the label."""
+    if isinstance(summary, ClassSums) and not 1 < len(summary.labels) < summary.spread.count:
+        raise InvalidValue("must have at least two classes, and fewer classes than rows", 1)
+    return summary.p_values()

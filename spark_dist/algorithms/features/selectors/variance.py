@@ -25,4 +25,8 @@ class VarianceThresholdSelectorModel(Selector):
         spread = reduce_over_ranks(
             inputs[0], group, lambda column: Spread.of(matrix_of(column)), Spread.merge
         )
+        return cls.of_spread(params, spread)
+
+    @classmethod
+    def of_spread(cls, params: Params, spread: Spread) -> Selector:
         return cls(np.flatnonzero(spread.variances > params.number("varianceThreshold")))
