@@ -18,12 +18,14 @@ if TYPE_CHECKING:
 
 Fit = Callable[[Any, DataFrame], Model]
 
-# On large input, the ranks fit these two to nine times quicker than MLlib, even by themselves.
+# On large input, the ranks fit these far quicker than MLlib, even by themselves.
 _QUICKER_ALONE = (
+    feature.ChiSqSelector,
     feature.CountVectorizer,
     feature.Imputer,
     feature.QuantileDiscretizer,
     feature.RobustScaler,
+    feature.UnivariateFeatureSelector,
 )
 
 

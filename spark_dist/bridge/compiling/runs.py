@@ -146,7 +146,7 @@ class Run:
 
     def _feature_names(self, name: str) -> dict[int, str | None]:
         """Those in the metadata of a column."""
-        if len(places := self._places.get(self._fold(name), ())) != 1:
+        if len(places := self._places.get(self._fold(name), [])) != 1:
             raise NotCompilable(f"column '{name}' is not a plain one of the frame")
         field = self._planner.field(self._columns[places[0]].number)
         return {at: one.get("name") for at, one in metadata.attributes_in(field).items()}

@@ -11,7 +11,7 @@ from pyspark.ml import Estimator, Transformer, feature
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.params import value_of
-from spark_dist.bridge.passes import numbers, quantiles, strings, vectors
+from spark_dist.bridge.passes import numbers, quantiles, selectors, strings, vectors
 from spark_dist.bridge.passes.columns import Columns
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.models import feature_model
@@ -27,6 +27,7 @@ from spark_dist.errors import Cancelled, DataError, RankError, SettingError, Uns
 from spark_dist.stages import Fitted, InvalidValue, Params
 
 _FITS: dict[type | None, Callable[[Params, Columns], Fitted]] = {
+    feature.ChiSqSelector: selectors.chi_square_selector,
     feature.CountVectorizer: strings.count_vectorizer,
     feature.IDF: vectors.idf,
     feature.Imputer: quantiles.imputer,
@@ -37,6 +38,8 @@ _FITS: dict[type | None, Callable[[Params, Columns], Fitted]] = {
     feature.RobustScaler: quantiles.robust_scaler,
     feature.StandardScaler: vectors.standard_scaler,
     feature.StringIndexer: strings.string_indexer,
+    feature.UnivariateFeatureSelector: selectors.univariate_selector,
+    feature.VarianceThresholdSelector: selectors.variance_selector,
     feature.VectorIndexer: vectors.vector_indexer,
 }
 REFUSALS = (DataError, SettingError, UnsupportedError)

@@ -1,8 +1,6 @@
 """Fits the feature selectors from moments, sums and counts of each feature."""
 
 import numpy as np
-from spark_dist.bridge.passes.columns import Columns
-from spark_dist.bridge.passes.vectors import Summary, run_pass, summaries
 
 from spark_dist.algorithms.features.distinct_values import DistinctValues
 from spark_dist.algorithms.features.selectors import univariate
@@ -10,6 +8,8 @@ from spark_dist.algorithms.features.selectors.base import Selector
 from spark_dist.algorithms.features.selectors.variance import VarianceThresholdSelectorModel
 from spark_dist.algorithms.statistics.chi_square import Contingency
 from spark_dist.algorithms.statistics.f_tests import ClassSums, Spread
+from spark_dist.bridge.passes.columns import Columns
+from spark_dist.bridge.passes.vectors import Summary, run_pass, summaries
 from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
 from spark_dist.engines.tables.table import merge_pairwise
 from spark_dist.stages import Params

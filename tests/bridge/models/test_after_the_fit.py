@@ -1,6 +1,7 @@
 """What MLlib's models and summaries still give once the source or the caches are gone."""
 
 import shutil
+import uuid
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def metrics_of(summary):
 
 
 def jobs_of(spark, action):
-    context, group = spark.sparkContext, f"counted-{id(action)}"
+    context, group = spark.sparkContext, f"counted-{uuid.uuid4()}"
     context.setJobGroup(group, "")
     try:
         action()

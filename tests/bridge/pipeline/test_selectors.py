@@ -1,5 +1,7 @@
 """The selectors against MLlib's: alone, in pipelines and tuners, compiled and served."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,11 +11,15 @@ from pyspark.ml.classification import DecisionTreeClassifier
 from pyspark.ml.evaluation import RegressionEvaluator
 from pyspark.ml.linalg import Vectors
 from pyspark.ml.regression import LinearRegression
+from pyspark.sql import DataFrame
 
 import spark_dist
 from spark_dist import feature, serving
+from spark_dist.algorithms.features.selectors import univariate as selection
+from spark_dist.bridge.passes import selectors as passes
 from spark_dist.errors import DataError, FallbackWarning
 from spark_dist.tuning import CrossValidator
+from tests.bridge.models.test_after_the_fit import jobs_of
 from tests.bridge.pipeline.test_stages import one
 from tests.support.pipelines import assert_same_values, messy, values_of
 from tests.support.serving import assert_serves_as_spark, saved
@@ -82,7 +88,7 @@ def test_they_select_what_mllibs_do(spark, make, tmp_path):
     spark.conf.set("spark.dist.numWorkers", "2" if make is more else "1")
     model = spark_dist.Pipeline(stages=named(make(f))).fit(frame)
     assert {stage.place for stage in model.fitReport.stages} == {"ranks"}
-    assert all(own.fitReport.route != "mllib" for own in alone)
+    assert {own.fitReport.route for own in alone} == {"one-pass"}
     reloaded = PipelineModel.load(str(saved(model, tmp_path))) if make is few else model
     for found in (alone, reloaded.stages):
         assert list(map(type, found)) == list(map(type, expected))
@@ -134,6 +140,35 @@ def test_later_stages_get_the_categories_of_selected_features(spark, tmp_path):
     assert_same_values(*(values_of(m.transform(frame), ["probability"]) for m in (found, expected)))
     predictor = serving.load(saved(found, tmp_path))
     assert predictor.score({"kind": "low", "constant": 0.1, "label": 7.0}).unseen == {"label": 1}
+
+
+def test_a_pass_finds_the_p_values_of_mllibs_tests(spark, monkeypatch):
+    frame, found = rows(spark).repartition(3, "id"), []
+    monkeypatch.setattr(selection, "select", lambda p, *_: found.append(p) or np.arange(1))
+    tests = {
+        "ChiSquareTest": ("categorical", "categorical"),
+        "ANOVATest": ("continuous", "categorical"),
+        "FValueTest": ("continuous", "continuous"),
+    }
+    for name, types in tests.items():
+        selector, test = (
+            univariate(feature, *types),
+            getattr(spark._jvm.org.apache.spark.ml.stat, name),
+        )
+        assert jobs_of(spark, partial(selector.fit, rows(spark))) == 1
+        selector.fit(frame)
+        flat = test.test(frame._jdf, "features", selector.getLabelCol(), True)
+        expected = [row.pValue for row in sorted(DataFrame(flat, spark).collect())]
+        assert_allclose(found[-2:], [expected] * 2, rtol=1e-7, atol=1e-14, err_msg=name)
+
+
+def test_the_ranks_fit_what_is_too_large_for_a_pass(spark, monkeypatch):
+    selectors = few(feature)[:2]
+    expected = [own.fit(rows(spark)).selectedFeatures for own in selectors]
+    monkeypatch.setattr(passes, "_MOST_VALUES", 60)
+    found = [own.fit(rows(spark)) for own in selectors]
+    assert [own.selectedFeatures for own in found] == expected
+    assert "one-pass" not in {own.fitReport.route for own in found}
 
 
 def test_bad_input(spark):

@@ -20,7 +20,7 @@ from tests.support.pipelines import (
     values_in_ranks,
     values_of,
 )
-from tests.support.scoring import assert_compiles_as_mllib, compiled
+from tests.support.scoring import assert_compiles_as_mllib, by_mllib, compiled, is_compiled
 from tests.support.serving import assert_serves_as_spark, saved
 
 INF, NAN = float("inf"), float("nan")
@@ -44,6 +44,7 @@ def stages():
         one(f.VectorSlicer, "times", "without zeros", indices=[1, 4, 5]),
         one(f.PolynomialExpansion, "v", "squares"),
         one(f.PolynomialExpansion, "times", "cubes", degree=3),
+        one(f.PolynomialExpansion, "hot", "wide", degree=11),
         one(f.PolynomialExpansion, "with nan", "linear", degree=1),
         f.FeatureHasher(inputCols=[*HASHED, "k"], outputCol="hashed", numFeatures=7),
         f.FeatureHasher(
@@ -61,7 +62,8 @@ def stages():
 def test_they_are_mllibs_in_the_ranks_compiled_and_served(spark, tmp_path):
     frame = messy(spark, count=100)
     model = spark_dist.Pipeline(stages=stages()).fit(frame)
-    expected = assert_compiles_as_mllib(model, frame, wholly=True)
+    expected = by_mllib(model, frame)
+    assert is_compiled(compiled(model, frame))
     names = [name for name in expected.columns[len(frame.columns) :] if name not in DOCUMENTS]
     found = values_in_ranks(stages(), frame, names, absent=-9.0)
     assert_same_values(found, values_of(expected, names, absent=-9.0))

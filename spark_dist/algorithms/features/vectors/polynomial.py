@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from spark_dist.algorithms.features.vectors.selection import without_sparse_zeros
+from spark_dist.algorithms.features.vectors.selection import dense_rows, without_sparse_zeros
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Attributes, FeatureStage, Input, Params, Source, register
@@ -47,7 +47,8 @@ class PolynomialExpansion(FeatureStage):
         (column,), degree = inputs, params.integer("degree")
         most = column.attributes.width
         if count_terms(most, degree) > _FEW_TERMS:
-            most = int(group.all_reduce(column.reduce(_most_stored, max) or 0, "max"))
+            own = column.reduce(_most_stored, max) or 0
+            most = int(group.all_reduce(own, "max"))
             copies = 8 * column.workspace.host.num_threads
             terms = min(count_terms(most, degree), MAX_TERMS)
             column.workspace.require(8 * copies * terms, f"a row of {terms:,} polynomial terms")
@@ -58,7 +59,7 @@ class PolynomialExpansion(FeatureStage):
 
 
 def _most_stored(column: Vectors) -> int:
-    matrix = column.matrix
+    matrix = column.as_stored().matrix
     return matrix.shape[1] if isinstance(matrix, np.ndarray) else int(np.diff(matrix.indptr).max())
 
 
@@ -74,17 +75,13 @@ class Expand(Operation[Vectors]):
 
     def apply(self, *columns: Vectors) -> Vectors:
         (column,) = columns
-        matrix = matrix_of(column)
-        if count_terms(width := matrix.shape[1], self.degree) > MAX_TERMS:
+        matrix, width = matrix_of(column), column.matrix.shape[1]
+        if (count := count_terms(width, self.degree)) > MAX_TERMS:
             raise InvalidValue(f"has {width} features, too many for the degree {self.degree}")
-        if isinstance(matrix, np.ndarray):
-            terms = self._of_dense(matrix)
-            if column.sparse_below is None:
-                return Vectors.of(terms)
-            if np.isfinite(terms).all():  # so it made no difference which zeros Spark leaves out
-                entries = matrix != 0 if column.entries is None else column.entries
-                is_dense = entries.sum(axis=1, keepdims=True) >= column.sparse_below
-                return Vectors(terms, column.is_null, np.inf, is_dense | (terms != 0))
+        is_narrow = isinstance(matrix, np.ndarray) and count <= _FEW_TERMS
+        # Unless a term is NaN or infinite, it makes no difference which zeros Spark leaves out.
+        if is_narrow and column.sparse_below and np.isfinite(terms := self._of_dense(matrix)).all():
+            return Vectors(terms, column.is_null, np.inf, dense_rows(column) | (terms != 0))
         stored = column.as_stored().matrix
         is_dense = isinstance(stored, np.ndarray)
         return Vectors.of(self._of_dense(stored) if is_dense else self._of_sparse(stored))

@@ -32,10 +32,11 @@ class Select(Operation[Vectors]):
         chosen = matrix.take(self.positions, axis=1)
         if column.sparse_below is None:
             return Vectors.of(chosen)
-        entries = matrix != 0 if column.entries is None else column.entries
-        is_dense = entries.sum(axis=1, keepdims=True) >= column.sparse_below
-        stored = is_dense | (chosen != 0 if self.drops_zeros else entries[:, self.positions])
-        return Vectors(chosen, column.is_null, np.inf, stored)
+        if self.drops_zeros or column.entries is None:
+            entries = chosen != 0
+        else:
+            entries = column.entries[:, self.positions]
+        return Vectors(chosen, column.is_null, np.inf, dense_rows(column) | entries)
 
     def java(self, code: Code, *inputs: str) -> str:
         order = np.argsort(self.positions).astype(np.int32)
@@ -55,6 +56,12 @@ class Select(Operation[Vectors]):
         chosen = matrix[:, self.positions]
         chosen.sort_indices()
         return without_sparse_zeros(chosen, matrix) if self.drops_zeros else chosen
+
+
+def dense_rows(column: Vectors) -> np.ndarray:
+    """For an array with `sparse_below`, a column that marks the rows that are dense in Spark."""
+    entries = column.matrix != 0 if column.entries is None else column.entries
+    return entries.sum(axis=1, keepdims=True) >= column.sparse_below
 
 
 def without_sparse_zeros(made: sparse.csr_matrix, given: sparse.csr_matrix) -> sparse.csr_matrix:

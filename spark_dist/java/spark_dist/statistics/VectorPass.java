@@ -19,6 +19,8 @@ public abstract class VectorPass extends Pass {
   final int mostValues;
   int width;
   double rows;
+  /** The row that is being added. */
+  transient InternalRow row;
 
   VectorPass(int depth, int mostValues) {
     this.depth = depth;
@@ -53,7 +55,7 @@ public abstract class VectorPass extends Pass {
         rows += summary[ROWS];
         continue;
       }
-      InternalRow row = (InternalRow) item;
+      row = (InternalRow) item;
       if (row.isNullAt(0)) throw new BadValue(0, "a null");
       InternalRow vector = row.getStruct(0, 4); // type, size, indices and values
       ArrayData indices = vector.getByte(0) == 0 ? vector.getArray(2) : null;
