@@ -14,7 +14,7 @@ from pyspark.ml.evaluation import (
     MulticlassClassificationEvaluator,
     RegressionEvaluator,
 )
-from pyspark.ml.feature import RFormula, RobustScaler, StandardScaler, VectorSlicer
+from pyspark.ml.feature import DCT, RFormula, RobustScaler, StandardScaler
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import IsotonicRegression, LinearRegression
 from pyspark.ml.stat import Correlation
@@ -22,8 +22,9 @@ from pyspark.ml.tuning import CrossValidator, ParamGridBuilder, TrainValidationS
 from pyspark.sql import functions as F
 
 import spark_dist
-from spark_dist.accelerate import fits, ledger
+from spark_dist.accelerate import ledger
 from spark_dist.algorithms import distributed
+from spark_dist.bridge.passes import quantiles
 from spark_dist.bridge.registry import estimators
 from spark_dist.errors import DataError, FallbackWarning, UnsupportedError
 from tests.support.cases import CASES, ours, outputs, stock
@@ -151,7 +152,7 @@ def test_a_tuned_pipeline_is_saved_in_mllibs_format(spark, tuner, tmp_path):
 def test_a_pipeline_and_its_evaluation_are_listed_stage_by_stage(spark):
     frame = dataset(spark, "breast_cancer")
     stages = [
-        VectorSlicer(inputCol="features", outputCol="some", indices=[0, 1]),
+        DCT(inputCol="features", outputCol="some"),
         StandardScaler(inputCol="some", outputCol="scaled"),
         stock("LogisticRegression", featuresCol="scaled"),
     ]
@@ -162,21 +163,21 @@ def test_a_pipeline_and_its_evaluation_are_listed_stage_by_stage(spark):
     assert [(one.estimator, one.accelerated) for one in summary.entries + summary.others] == [
         ("StandardScaler", True),
         ("LogisticRegression", True),
-        ("StandardScaler", False),
         ("Pipeline", True),
         ("BinaryClassificationEvaluator", True),
-        ("VectorSlicer", False),
+        ("DCT", False),
     ]
     assert summary.seconds["fitting"] > 0 and "evaluating" in str(summary)
     spark_dist.uninstall()
     assert area == pytest.approx(BinaryClassificationEvaluator().evaluate(scored))
 
 
-def test_a_lone_feature_estimator_is_taken_over_for_large_input(spark, monkeypatch):
+def test_a_lone_feature_estimator_goes_to_the_ranks_for_large_input(spark, monkeypatch):
     frame, scaler = dataset(spark, "iris"), RobustScaler(inputCol="features", relativeError=0.0)
-    expected = scaler.fit(frame)
-    monkeypatch.setattr(fits, "_LEAST_BYTES_ALONE", 0)
+    monkeypatch.setattr(quantiles, "LEAST_BYTES_FOR_RANKS", 0)
     found = scaler.fit(frame)
+    spark_dist.uninstall()
+    expected = scaler.fit(frame)
     assert found.fitReport.route == "driver" and not hasattr(expected, "fitReport")
     assert (found.median, found.range) == (expected.median, expected.range)
 

@@ -15,6 +15,7 @@ from spark_dist.bridge import adoption, metadata, registry
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import has_jvm, value_of
+from spark_dist.bridge.passes.indexers import fit_indexers
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.means import fit_means
 from spark_dist.bridge.pipeline.models import feature_model, is_loaded
@@ -39,10 +40,10 @@ def fit_segment(segment: Segment, frame: DataFrame) -> tuple[list[Transformer], 
         segment.preparation(), last.learner if last else None, summarizes(segment)
     )
     fit = partial(training.fit, options=options)
-    if means := fit_means(segment):
+    if in_scan := fit_means(segment) or fit_indexers(segment):
         _check_models_can_be_built(segment, frame)
-        result = training.Result(means)
-        report = FitReport("one-pass", reason="the imputers need only their columns' means")
+        result = training.Result(in_scan)
+        report = FitReport("one-pass", reason="its stages need only their columns' means or counts")
     else:
         result, report = run_on_table(segment, segment.scope.raw, fit, "Pipeline")
     models = build_models(segment, result, frame)
@@ -137,8 +138,11 @@ def build_models(segment: Segment, result: training.Result, frame: DataFrame) ->
         raw, widths = segment.scope.raw, result.stages.widths
         sizes = {one.name: widths[one] for one in widths.keys() & raw if raw[one].kind == "vector"}
         frame = with_vector_sizes(frame, sizes)
-    for model in models:
+    for position, model in enumerate(models):
         frame = model.transform(frame)
+        if isinstance(model, feature.PolynomialExpansion) and position in segment.fused:
+            (made,) = segment.fused[position].outputs  # to which MLlib gives no size
+            frame = with_vector_sizes(frame, {made.name: result.stages.widths[made]})
     _check_metadata(segment, result, frame)
     last = segment.last.estimator._model(with_categories(result.last, result.stages.stages), frame)
     if result.scores:
@@ -153,7 +157,7 @@ def _check_metadata(segment: Segment, result: training.Result, frame: DataFrame)
     classes = metadata.classes_of(frame, columns.label) if columns.label else None
     features = result.metadata
     if len(features.arities) <= _MOST_CHECKED_FEATURES:
-        features = metadata.of_features(frame, columns.features)
+        features = metadata.of_features(frame, columns.features, needs_arities=False)
     if replace(features, classes=classes) != result.metadata:
         raise UnsupportedError("MLlib's stages describe the features or the label in another way")
     segment.last.estimator._request(frame, Settings(frame.sparkSession.conf))  # may refuse classes
