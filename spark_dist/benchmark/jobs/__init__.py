@@ -60,6 +60,9 @@ _ORDINARY = {
 JOBS = {
     **_ORDINARY,
     "topics": Job("topics", sources.words),
+    "stepwise": Job("stepwise", sources.flights, copies=4),
+    "elbow": Job("elbow", sources.flights),
+    "formula": Job("formula", sources.flights),
     "churn-x10": Job("churn", sources.flights, copies=10),
     "boosting-x10": Job("boosting", sources.flights, copies=10),
     "200-stages": Job("many_stages", sources.flights, rows=25_000),

@@ -13,7 +13,7 @@ import psutil
 from pyspark.find_spark_home import _find_spark_home
 
 from spark_dist.accelerate.environment import STARTUP
-from spark_dist.benchmark.jobs import programs, scoring
+from spark_dist.benchmark.jobs import programs, scoring, tutorials
 from spark_dist.benchmark.jobs.container import Cgroup, Container, memory_cgroup
 from spark_dist.engines.working_memory import resident_bytes
 from spark_dist.errors import SparkDistError
@@ -73,7 +73,8 @@ def submit(
             environment |= {"SPARK_HOME": home, "SPARK_WORKER_DIR": str(output / "worker")}
         command = [os.path.join(home, "bin", "spark-submit"), "--master", place]
         command += [f"--conf={name}={value}" for name, value in {**_SETTINGS, **conf}.items()]
-        script = scoring if isinstance(program, Path) else programs
+        source = tutorials if program in tutorials.PROGRAMS else programs
+        script = scoring if isinstance(program, Path) else source
         command += [str(script.__file__), str(program), str(data), str(output)]
         stream = cleanup.enter_context(log.open("w"))
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)
