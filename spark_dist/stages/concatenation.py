@@ -31,6 +31,7 @@ class Concatenate(Skipping[_Input]):
     widths: tuple[int, ...]
     handle_invalid: str | None
     spark_version: tuple[int, ...] | None
+    ignores_sign_of_zero = True
 
     @classmethod
     def columns(

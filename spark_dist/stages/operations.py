@@ -41,6 +41,7 @@ class OfWidth(Operation[Vectors]):
     """Passes on vectors of this width, and refuses others and nulls."""
 
     width: int
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         matrix_of(columns[0], self.width)
@@ -63,6 +64,7 @@ class Affine(Operation[Vectors]):
     weights: np.ndarray
     constants: np.ndarray | float = 0.0
     is_sparse: bool = False
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Scores:
         rows = columns[0].matrix

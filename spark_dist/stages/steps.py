@@ -112,6 +112,11 @@ class Operation(ABC, Generic[Given]):
     def drops_rows(self) -> bool:
         return False
 
+    @property
+    def ignores_sign_of_zero(self) -> bool:
+        """Whether -0.0 in place of 0.0 changes at most the signs of zeros in its Java's output."""
+        return False
+
     def valid_rows(self, *columns: Given) -> np.ndarray:
         """If it `drops_rows`, a mask of those that stay. `apply` gets no others."""
         raise NotImplementedError

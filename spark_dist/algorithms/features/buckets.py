@@ -117,6 +117,10 @@ class Bucketize(Skipping[Numbers]):
         kernel = code.kernel("Buckets", self.splits, self.handle_invalid == "keep")
         return f"{kernel}.apply({inputs[0]})"
 
+    @property
+    def ignores_sign_of_zero(self) -> bool:
+        return 0 not in self.splits
+
     def java_valid(self, code: Code, *inputs: str) -> str:
         return f"{inputs[0]} == {inputs[0]}"
 
@@ -168,6 +172,7 @@ class Binarize(Operation[Numbers | Vectors]):
     width: int
     spark_version: tuple[int, ...]
     kind: Kind = "number"
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Numbers | Vectors) -> Numbers | Vectors:
         (column,) = columns

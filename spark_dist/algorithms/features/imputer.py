@@ -196,6 +196,7 @@ class Fill(Operation[Numbers]):
     is_mean: bool
     kind = "number"
     keeps_type = True
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Numbers) -> Numbers:
         (column,), storage = columns, self.storage

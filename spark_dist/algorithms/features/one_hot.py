@@ -84,6 +84,7 @@ class OneHot(Operation[Numbers]):
     categories: int
     width: int
     keeps_invalid: bool
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Numbers) -> Vectors:
         (column,) = columns

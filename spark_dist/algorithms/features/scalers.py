@@ -41,6 +41,7 @@ class Scale(Operation[Vectors]):
 
     factors: np.ndarray
     center: np.ndarray | None = None
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         (column,), factors = columns, self.factors
@@ -177,6 +178,7 @@ class Rescale(Operation[Vectors]):
     low: float
     high: float
     spark_version: tuple[int, ...]
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         given = as_dense(matrix_of(columns[0], len(self.least)))
@@ -237,6 +239,7 @@ class Normalize(Operation[Vectors]):
     """Divides the values that each row stores by its p-norm, unless that is 0."""
 
     p: float
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         (column,) = columns

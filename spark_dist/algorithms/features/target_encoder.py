@@ -167,6 +167,7 @@ class Encode(Operation[Numbers]):
     encodings: np.ndarray
     keeps_unseen: bool
     kind = "number"
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Numbers) -> Numbers:
         column, positions = columns[0], self._positions(*columns)

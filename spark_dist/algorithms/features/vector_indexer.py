@@ -115,6 +115,7 @@ class IndexCategories(Skipping[Vectors]):
     values: np.ndarray
     handle_invalid: str
     describes_unseen: bool
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         column = self._as_read(columns[0])

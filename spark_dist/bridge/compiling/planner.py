@@ -49,7 +49,8 @@ class Layout:
     Attributes:
         inputs: For each scorer, the positions of the columns that it reads, and their casts.
         filter: The scorer that says whether a row stays, if any may be dropped.
-        columns: Each one's field, and then its scorer and output unless it is the frame's own.
+        columns: Each one's field, and unless it is the frame's own, its scorer, its output, and
+            whether it sorts as equal in rows whose inputs do.
         fragile: The scorers that the optimizer must not copy to the other side of a join.
     """
 

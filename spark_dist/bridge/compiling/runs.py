@@ -16,6 +16,7 @@ from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Planner, 
 from spark_dist.cluster.data.columns import is_case_sensitive
 from spark_dist.compiler import Program
 from spark_dist.compiler.statements import type_of
+from spark_dist.compiler.ties import keeping_ties
 from spark_dist.engines.tables import Stored
 from spark_dist.stages import Attributes, Field, Kind, Params, Source
 from spark_dist.stages.columns import LabelPiece
@@ -86,9 +87,9 @@ class Run:
             return self._frame
         compiled = self._program.compiled(one.step for one in self._columns if one.step)
         inputs = [[(one.number, self._cast(one)) for one in own] for own in compiled.inputs]
-        columns = [
-            (one.number, *(compiled.outputs[one.step] if one.step else ())) for one in self._columns
-        ]
+        tying = keeping_ties(compiled.outputs)
+        places = {step: (*place, step in tying) for step, place in compiled.outputs.items()}
+        columns = [(one.number, *(places[one.step] if one.step else ())) for one in self._columns]
         fragile = [at for at in compiled.refusing if len(inputs[at]) <= _MOST_JOIN_KEYS]
         try:
             layout = Layout(inputs, compiled.filter, columns, fragile)

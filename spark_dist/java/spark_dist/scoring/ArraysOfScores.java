@@ -22,15 +22,17 @@ final class ArraysOfScores extends Rule {
     "org.apache.spark.ml.functions$", "org.apache.spark.sql.ml.InternalFunctionRegistration$"
   };
 
+  /** Adds it, and the rule for splits, unless the session has them. */
   static void addTo(ExperimentalMethods session) {
     synchronized (session) {
       scala.collection.Seq rules = session.extraOptimizations();
-      Object[] all = new Object[rules.size() + 1];
+      Object[] all = new Object[rules.size() + 2];
       for (int at = 0; at < rules.size(); at++) {
         all[at] = rules.apply(at);
         if (all[at] instanceof ArraysOfScores) return;
       }
       all[rules.size()] = new ArraysOfScores();
+      all[rules.size() + 1] = new ScoresAfterSplits();
       session.extraOptimizations_$eq(Node.list(all));
     }
   }

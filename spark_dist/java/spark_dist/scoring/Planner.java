@@ -114,7 +114,8 @@ public final class Planner {
     if (filter >= 0) {
       Expression row = row(program, filter, (Object[]) scorers[filter], given, rows, true);
       // Without a fence, a later filter joins this one, and may leave out a row that would fail.
-      rows = rows.filter(score(holdsFiltersBack ? -1 : -2, DataTypes.BooleanType, false, row));
+      rows = rows.filter(
+          score(new Score.Output(holdsFiltersBack ? -1 : -2, DataTypes.BooleanType, false), row));
       fencesAll = holdsFiltersBack;
       if (fencesAll) rows = fenced(rows);
     }
@@ -134,8 +135,10 @@ public final class Planner {
       StructField field = (StructField) fields.get(place[0]);
       DataType type = field.dataType();
       boolean isCast = type instanceof NumericType && !Score.isPrimitive(type);
-      Column value =
-          score(place[2], isCast ? DataTypes.DoubleType : type, field.nullable(), loaded[place[1]]);
+      Score.Output output =
+          new Score.Output(place[2], isCast ? DataTypes.DoubleType : type, field.nullable());
+      output.keepsTies = place[3] != 0;
+      Column value = score(output, loaded[place[1]]);
       columns[at] = (isCast ? value.cast(type) : value).as(field.name(), field.metadata());
     }
     return rows.select(columns);
@@ -166,10 +169,10 @@ public final class Planner {
     return new org.apache.spark.sql.catalyst.expressions.Cast(value, type, Option.apply(zone));
   }
 
-  private static Column score(int number, DataType type, boolean nullable, Expression row)
+  private static Column score(Score.Output output, Expression row)
       throws ReflectiveOperationException {
     Object[] children = {row};
-    return column(new Score(new Score.Output(number, type, nullable), Node.list(children)));
+    return column(new Score(output, Node.list(children)));
   }
 
   /**

@@ -22,6 +22,8 @@ public final class Score extends Node {
     final int number;
     final DataType type;
     final boolean nullable;
+    /** Whether it sorts as equal in rows whose inputs do. */
+    boolean keepsTies;
 
     public Output(int number, DataType type, boolean nullable) {
       this.number = number;
