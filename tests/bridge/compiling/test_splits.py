@@ -1,4 +1,4 @@
-"""`randomSplit` after compiled stages gives the rows that it gives after MLlib's, in their order."""
+"""`randomSplit` after compiled stages gives the same rows as after MLlib's, in the same order."""
 
 import datetime
 import random
