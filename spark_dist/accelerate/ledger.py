@@ -8,6 +8,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from spark_dist.cluster.reuse.repeats import REPEATS, Repeat
+
+# Advice is given only where it would save more than this.
+_LEAST_SECONDS, _MOST_ADVICE = 1.0, 3
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -41,11 +46,13 @@ class Summary:
 
     `entries` are the fits, by estimator, and `others` all else. `seconds` divides the wall-clock
     time between starting Spark, fitting, evaluating, loading and saving models, and the rest.
+    `advice` names small changes that would make the program quicker.
     """
 
     entries: tuple[Entry, ...]
     others: tuple[Entry, ...] = ()
     seconds: Mapping[str, float] = field(default_factory=dict)
+    advice: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         rows = self._rows()
@@ -54,7 +61,7 @@ class Summary:
             f"  {name:<{names}}  {count:<{counts}} {seconds:>8} s  {how}"
             for name, count, seconds, how in rows
         )
-        return "\n".join([self._title(), *lines, self._times()]).rstrip()
+        return "\n".join([self._title(), *lines, self._times(), *self.advice]).rstrip()
 
     def _repr_html_(self) -> str:
         rows = "".join(
@@ -62,7 +69,8 @@ class Summary:
             for row in self._rows()
         )
         heads = "".join(f"<th>{head}</th>" for head in ("stage", "count", "seconds", ""))
-        return f"<p>{self._title()}</p><table><tr>{heads}</tr>{rows}</table><p>{self._times()}</p>"
+        after = "".join(f"<p>{html.escape(text)}</p>" for text in (self._times(), *self.advice))
+        return f"<p>{self._title()}</p><table><tr>{heads}</tr>{rows}</table>{after}"
 
     def _title(self) -> str:
         ours = sum(entry.fits for entry in self.entries if entry.accelerated)
@@ -121,13 +129,21 @@ class Ledger:
             entries = sorted(self._entries.values(), key=lambda entry: not entry.accelerated)
             fits = tuple(entry for entry in entries if entry.kind == "fit")
             others = tuple(entry for entry in entries if entry.kind != "fit")
-            return Summary(fits, others, dict(self._seconds.most_common()))
+            advice = tuple(map(_advice, REPEATS.costing(_LEAST_SECONDS)[:_MOST_ADVICE]))
+            return Summary(fits, others, dict(self._seconds.most_common()), advice)
 
     def _count_time(self) -> None:
         now = time.perf_counter()
         activity = self._activities[0] if self._activities else "the rest of the program"
         self._seconds.update({activity: now - self._since})
         self._since = now
+
+
+def _advice(repeat: Repeat) -> str:
+    return (
+        f"{repeat.loads} loads for fits and evaluations took {repeat.seconds:.1f} s, and each ran "
+        f"{repeat.name} again. To run it once, call cache() on the frame that has its result."
+    )
 
 
 LEDGER = Ledger()

@@ -20,6 +20,7 @@ from spark_dist.cluster.backends.classic.jvm import (
 from spark_dist.cluster.backends.classic.schemas import bare_schema
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import Finder
+from spark_dist.cluster.reuse.repeats import REPEATS, Work
 from spark_dist.cluster.settings import Settings
 from spark_dist.utils.column_names import name_parts
 
@@ -87,7 +88,10 @@ def key_of(frame: DataFrame, names: Iterable[str] | None = None) -> Hashable | N
         by_name = dict(zip(bare_schema(frame).names, columns, strict=True))
         paths = [name_parts(finder.find(name).quoted) for name in names]
         columns = [by_name[path[0]] for path in paths]
-    if reason := next((line[1:] for line in (rows, *columns) if line.startswith("!")), None):
+    refusal = next((line[1:] for line in (rows, *columns) if line.startswith("!")), "")
+    reason, _, work_id = refusal.partition("\t")
+    REPEATS.note(frame, Work(reason, work_id) if work_id else None)
+    if refusal:
         _log.info("These rows will not be reused, because of %s", reason)
         return None
     return rows, tuple(columns), tuple(tuple(path[1:]) for path in paths)

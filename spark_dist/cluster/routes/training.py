@@ -42,6 +42,7 @@ from spark_dist.cluster.planning.route import (
 )
 from spark_dist.cluster.planning.training_executors import Demand
 from spark_dist.cluster.report import FitReport, RankReport, Stopwatch
+from spark_dist.cluster.reuse.repeats import REPEATS
 from spark_dist.cluster.routes.device_faults import known_faults
 from spark_dist.cluster.routes.executors import ExecutorChoice
 from spark_dist.cluster.routes.on_driver import as_a_rank, fit_on_driver
@@ -132,6 +133,8 @@ class _Training:
                 data = self._pack(store)
             choose, follow = partial(self._choose_now, data), partial(self._follow, store)
             choice, trained = self._or_on_cpus(lambda: first_that_starts(choose, follow))
+        seconds = self._stopwatch.seconds
+        REPEATS.add_load(self._frame, seconds["pack"] + seconds.get("sum", 0.0))
         return trained.result, FitReport(
             route=choice.route,
             reason="; ".join(filter(None, [choice.reason, *trained.remarks])),
@@ -139,7 +142,7 @@ class _Training:
             backend=trained.backend,
             packer=store.packer,
             reused=store.is_reused,
-            seconds=self._stopwatch.seconds,
+            seconds=seconds,
             ranks=trained.reports,
             attempts=trained.attempts,
             rounds=trained.rounds,

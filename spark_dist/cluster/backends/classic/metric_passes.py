@@ -6,6 +6,7 @@ The Java package `metrics` defines each pass and its summary.
 import contextlib
 import math
 import re
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -19,6 +20,7 @@ from pyspark.sql import Column, DataFrame
 from spark_dist.cluster.backends.classic.jvm import java_names, shipped
 from spark_dist.cluster.reuse.evaluations import over_kept_input, remembered
 from spark_dist.cluster.reuse.lineage import key_of
+from spark_dist.cluster.reuse.repeats import REPEATS
 from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import DataError, UnsupportedError
 
@@ -74,7 +76,9 @@ class MetricPasses:
             stored = over_kept_input(self._frame, self._selected, self._classes)
             query = cleanup.enter_context(stored) if self._key else None
             self._items = (query or self._selected._jdf.queryExecution()).toRdd().toJavaRDD()
+            start = time.perf_counter()
             yield
+            REPEATS.add_load(self._selected, time.perf_counter() - start)
 
     def summaries(self, summarize: JavaObject, most_bytes: int = 0) -> list[np.ndarray]:
         """One job, which gives a summary for each partition that has rows.

@@ -28,7 +28,8 @@ public final class Lineage {
   /**
    * A line with the digest of the frame's rows, and one with that of each of its columns.
    *
-   * <p>The line of whatever may have changed is instead an exclamation mark and the reason.
+   * <p>The line of whatever may have changed is instead an exclamation mark and the reason, with
+   * a tab before any id of it.
    */
   public String of(Dataset frame) {
     SparkSession session = frame.sparkSession();
@@ -100,6 +101,7 @@ public final class Lineage {
   }
 
   private static String lineOf(Unrepeatable refusal) {
-    return "!" + refusal.getMessage().replace('\n', ' ');
+    String id = refusal.id == null ? "" : "\t" + refusal.id;
+    return "!" + refusal.getMessage().replace('\n', ' ').replace('\t', ' ') + id;
   }
 }

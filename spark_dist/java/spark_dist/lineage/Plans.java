@@ -39,7 +39,8 @@ final class Plans {
     if (name.equals("Project")) return projected((Project) plan);
     if (name.equals("Union")) return united(plan);
     if (KEEP_ORDER.contains(name) || REORDER.contains(name)) return operated(plan, name);
-    throw new Unrepeatable("the operator " + name);
+    boolean runsPython = name.matches(".*In(Pandas|Arrow)|PythonMapInArrow");
+    throw new Unrepeatable("the operator " + name, runsPython ? idOf(plan) : null);
   }
 
   static LogicalPlan child(LogicalPlan plan, int at) {
@@ -50,6 +51,12 @@ final class Plans {
     ArrayList<Object> all = new ArrayList<Object>();
     for (Iterator each = plan.output().iterator(); each.hasNext(); ) all.add(each.next());
     return (Attribute[]) all.toArray(new Attribute[0]);
+  }
+
+  /** For a node that makes its columns. Their ids are unique to it, and derived frames keep them. */
+  static Object idOf(LogicalPlan plan) {
+    Attribute[] output = outputOf(plan);
+    return output.length == 0 ? null : Long.valueOf(output[0].exprId().id());
   }
 
   private Rows projected(Project plan) {

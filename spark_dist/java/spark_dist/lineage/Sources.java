@@ -52,7 +52,7 @@ final class Sources {
       }
       isOrdered = files.bucketSpec().isEmpty(); // a scan keeps buckets only if they are of use
     } else if (!(leaf instanceof OneRowRelation)) {
-      throw new Unrepeatable("the source " + leaf.nodeName());
+      throw new Unrepeatable(readOf(leaf), Plans.idOf(leaf));
     }
     Rows rows = new Rows();
     rows.digest = digest.finish();
@@ -63,6 +63,15 @@ final class Sources {
       rows.columns.put(output[at].exprId(), new Digest().add(rows.digest + at).finish());
     }
     return rows;
+  }
+
+  /** It names no table or address, which may hold a password. */
+  private static String readOf(LogicalPlan leaf) {
+    if (leaf instanceof LogicalRDD) return "the computation of an RDD";
+    Object source = leaf instanceof LogicalRelation ? (Object) ((LogicalRelation) leaf).relation() : leaf;
+    String name = source.getClass().getName();
+    name = name.substring(name.lastIndexOf('.') + 1);
+    return name.equals("JDBCRelation") ? "a JDBC read" : "a read of a " + name;
   }
 
   /** Whatever is under a cache is evaluated once, if the cache never drops a block. */

@@ -14,6 +14,7 @@ import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.Cast;
 import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.PythonUDF;
 import org.apache.spark.sql.catalyst.expressions.ScalaUDF;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.types.DataType;
@@ -89,6 +90,9 @@ final class Terms {
       addClosure(((ScalaUDF) value).function());
       add(value.dataType());
       add(value.children());
+    } else if (value instanceof PythonUDF) {
+      PythonUDF udf = (PythonUDF) value;
+      throw new Unrepeatable("the Python UDF " + udf.name(), Long.valueOf(udf.resultId().id()));
     } else if (isCompiled(value)) {
       addCompiled(value);
     } else if (name.equals("Rand") || name.equals("Randn")) {
