@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import spark_dist
 from spark_dist.benchmark import boosters, collectives, fits, floors, traffic
 from spark_dist.benchmark.datasets import public
 from spark_dist.benchmark.datasets.synthetic import Shape
 from spark_dist.benchmark.fits.cases import all_cases
-from spark_dist.benchmark.jobs import programs
+from spark_dist.benchmark.jobs import JOBS, programs, tutorials
 from spark_dist.cli import main
 from tests.support.cgroups import cgroup_or_skip
 
@@ -104,6 +105,21 @@ def few_flights(monkeypatch):
     records = pd.DataFrame(numbers | categories).eval("arr_delay = 15 + arr_delay + dep_delay")
     monkeypatch.setattr(public, "flight_records", lambda: records)
     return records
+
+
+@pytest.mark.slow
+def test_the_tutorials_programs(spark, few_flights, tmp_path):
+    JOBS["elbow"].write_data(tmp_path / "data", None)
+    job = tutorials.Job(spark.read.parquet(str(tmp_path / "data")), tmp_path)
+    assert (job.numbers, job.categories) == (programs.NUMBERS, programs.CATEGORIES)
+    spark_dist.install(summary=False)
+    try:
+        for program in tutorials.PROGRAMS.values():
+            program(job)
+    finally:
+        spark_dist.uninstall()
+    assert job.quality["logistic AUC"] > 0.7 and 0 < job.quality["silhouette, k=8"] < 1
+    assert job.quality["RMSE"] == pytest.approx(few_flights["dep_delay"].clip(0).std(), rel=0.3)
 
 
 @pytest.mark.slow

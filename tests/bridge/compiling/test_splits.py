@@ -137,6 +137,10 @@ CASES = {
     ),
     "score first": (lambda: [*chain(), selecting("features", "unit", "n")], "features n"),
     "one key left": (lambda: [indexer(), selecting("kind", "index")], "kind"),
+    "one key left, without a prefix": (
+        lambda: [selecting("decimal(n) d"), assembler("d")],
+        "d d",
+    ),
     "split at zero": (lambda: [buckets(0.0), assembler("bucket"), last], "n kind x bucket last"),
     "split at zero within": (
         lambda: [
@@ -207,3 +211,4 @@ def test_the_sorts_prefix_changes_no_order(request, session, first):
     found, expected = splits(frame, [assembler("c0"), selecting(f"c{first}", *others, "features")])
     assert_same_split(found.select("row"), expected.select("row"))
     assert ("sort_prefix" in plan_of(found)) != columns[f"c{first}"][0].startswith("decimal")
+    assert plan_of(found).count("Project") < 10  # the optimizer came to rest

@@ -18,7 +18,6 @@ import org.apache.spark.sql.catalyst.plans.logical.Sample;
 import org.apache.spark.sql.catalyst.plans.logical.Sort;
 import org.apache.spark.sql.catalyst.rules.Rule;
 import org.apache.spark.sql.catalyst.trees.TreeNode;
-import org.apache.spark.sql.catalyst.trees.TreeNodeTag;
 import org.apache.spark.sql.catalyst.trees.TreePattern;
 import scala.Function1;
 import scala.Option;
@@ -32,7 +31,6 @@ import scala.runtime.AbstractPartialFunction;
  */
 @SuppressWarnings({"rawtypes", "unchecked", "cast"}) // Janino infers no type arguments
 final class ScoresAfterSplits extends Rule {
-  private static final TreeNodeTag DONE = new TreeNodeTag("spark_dist_split");
   private static final int MOST_PREFIX_KEYS = 8;
 
   public TreeNode apply(TreeNode plan) {
@@ -71,7 +69,7 @@ final class ScoresAfterSplits extends Rule {
     final Ties ties = new Ties();
     final HashSet<Object> readBefore = new HashSet<Object>(), readAfter = new HashSet<Object>();
     final HashSet<Object> moved = new HashSet<Object>();
-    boolean hasScores, reusesIds;
+    boolean hasScores, hasPrefix, reusesIds;
 
     Split(Sort sort) {
       this.sort = sort;
@@ -83,6 +81,7 @@ final class ScoresAfterSplits extends Rule {
         for (int at = 0; at < columns.length; at++) {
           if (!(columns[at] instanceof Alias)) continue;
           reusesIds |= !ties.define((Alias) columns[at]);
+          hasPrefix |= ((Alias) columns[at]).child() instanceof LeadingBits;
           hasScores |= Ties.isScore(((Alias) columns[at]).child());
         }
       }
@@ -100,7 +99,7 @@ final class ScoresAfterSplits extends Rule {
       }
       // Spark may sort a single key by radix, which leaves its ties in another order.
       if (sort.global() || orders.length < 2) return false;
-      return hasScores && !reusesIds && sort.getTagValue(DONE).isEmpty();
+      return hasScores && !reusesIds && !hasPrefix;
     }
 
     LogicalPlan rewritten(Sample sample, Object[] columns) {
@@ -111,6 +110,9 @@ final class ScoresAfterSplits extends Rule {
         keys.add(key);
         readBefore.add(key.exprId());
       }
+      boolean getsPrefix = LeadingBits.encodes(((Attribute) keys.get(0)).dataType());
+      if (!getsPrefix && keys.size() == 1) keys.add(keys.get(0)); // lest it be sorted by radix
+      if (!getsPrefix && keys.size() == orders.length) return sample; // nothing would change
       Object[] layers = new Object[chain.size()];
       for (int at = 0; at < layers.length; at++) layers[at] = scoresToMove((LogicalPlan) chain.get(at));
       LogicalPlan plan = withChild(sample, sorted(withoutMovedScores(), keys));
@@ -175,7 +177,6 @@ final class ScoresAfterSplits extends Rule {
         rows = adding(prefix, rows);
         keys.add(0, ((Alias) prefix.get(0)).toAttribute());
       }
-      if (keys.size() == 1) keys.add(keys.get(0)); // so that it is not sorted by radix
       Object[] order = new Object[keys.size()];
       for (int at = 0; at < order.length; at++) {
         order[at] = new SortOrder((Expression) keys.get(at), Ascending$.MODULE$, NullsFirst$.MODULE$,
@@ -184,9 +185,7 @@ final class ScoresAfterSplits extends Rule {
       Object[] arguments = new Object[sort.productArity()]; // Spark 4 has one more
       for (int at = 0; at < arguments.length; at++) arguments[at] = sort.productElement(at);
       arguments[0] = Node.list(order);
-      LogicalPlan made = withChild((LogicalPlan) sort.makeCopy(arguments), rows);
-      made.setTagValue(DONE, Boolean.TRUE);
-      return made;
+      return withChild((LogicalPlan) sort.makeCopy(arguments), rows);
     }
   }
 
