@@ -61,9 +61,9 @@ final class Ties {
       return ((Integer) known.get(id)).intValue();
     }
     if (value instanceof Cast) {
-      Expression given = ((Cast) value).child();
-      boolean widens = value.dataType().equals(DataTypes.DoubleType) || value.dataType().equals(DOUBLES);
-      return through(levelOf(given), widens);
+      DataType type = value.dataType();
+      boolean widens = type.equals(DataTypes.DoubleType) || type.equals(DOUBLES);
+      return through(levelOf(((Cast) value).child()), widens);
     }
     if (!(value instanceof Score)) return UNKNOWN;
     Score score = (Score) value;
