@@ -138,7 +138,7 @@ CASES = {
     "score first": (lambda: [*chain(), selecting("features", "unit", "n")], "features n"),
     "one key left": (lambda: [indexer(), selecting("kind", "index")], "kind"),
     "one key left, without a prefix": (
-        lambda: [selecting("decimal(n) d"), lambda rows: rows.localCheckpoint(), assembler("d")],
+        lambda: [selecting("decimal(n) d"), assembler("d"), chain()[-1]],
         "d d",
     ),
     "split at zero": (lambda: [buckets(0.0), assembler("bucket"), last], "n kind x bucket last"),
