@@ -7,6 +7,7 @@ import contextlib
 import functools
 import math
 import re
+import time
 from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,6 +21,7 @@ from pyspark.sql import Column, DataFrame
 from spark_dist.cluster.backends.classic.jvm import java_names, shipped
 from spark_dist.cluster.reuse.evaluations import over_kept_input
 from spark_dist.cluster.reuse.lineage import key_of
+from spark_dist.cluster.reuse.repeats import REPEATS
 from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import DataError, UnsupportedError
 
@@ -80,7 +82,9 @@ class MetricPasses:
         with stored if self.key else contextlib.nullcontext() as query:
             if query:
                 self._items = query.toRdd().toJavaRDD()
+            start = time.perf_counter()
             yield
+            REPEATS.add_load(self._selected, time.perf_counter() - start)
 
     def summaries(self, summarize: JavaObject, most_bytes: int = 0) -> list[np.ndarray]:
         """One job, which gives a summary for each partition that has rows.
