@@ -103,6 +103,7 @@ def _wait(process: subprocess.Popen[bytes], cgroup: Cgroup | None) -> tuple[int,
                 process.wait()
                 return None
             family = cgroup.processes() if cgroup else [root, *root.children(recursive=True)]
+            family = [one for one in family if one.status() != psutil.STATUS_ZOMBIE]
             workers = [one for one in family if "pyspark.daemon" in one.cmdline()]
             python = max(python, sum(resident_bytes(False, one) for one in workers))
             held = cgroup.held_bytes() if cgroup else sum(one.memory_info().rss for one in family)

@@ -90,6 +90,7 @@ def elbow(job: Job) -> None:
         with job.step("silhouettes"):
             silhouette = ClusteringEvaluator().evaluate(model.transform(rows))
         job.quality[f"silhouette, k={k}"] = silhouette
+        job.quality[f"cost, k={k}"] = model.summary.trainingCost
     with job.step("bisecting"):
         tree = BisectingKMeans(seed=1).fit(rows)
     with job.step("sizes"):
