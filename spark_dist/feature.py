@@ -40,6 +40,7 @@ __all__ = [
     "OneHotEncoder",
     "PCAModel",
     "QuantileDiscretizer",
+    "RFormula",
     "RobustScaler",
     "StandardScaler",
     "StringIndexer",
@@ -183,6 +184,10 @@ class OneHotEncoder(FeatureEstimator, mllib.OneHotEncoder):
 
 class QuantileDiscretizer(FeatureEstimator, mllib.QuantileDiscretizer):
     """`pyspark.ml.feature.QuantileDiscretizer`, fitted by spark_dist."""
+
+
+class RFormula(FeatureEstimator, mllib.RFormula):
+    """`pyspark.ml.feature.RFormula`, fitted by spark_dist."""
 
 
 class RobustScaler(FeatureEstimator, mllib.RobustScaler):

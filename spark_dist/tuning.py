@@ -36,6 +36,9 @@ class _Tuner(SavedAsOurs, NoneIsDefault):
     pyspark's own tuner runs if the last estimator is not ours, or a user overrides a hook.
     """
 
+    _adopt: Adopt = staticmethod(lambda stage: stage)
+    """`spark_dist.Pipeline` replaces it in a tuner of pyspark's that it takes over."""
+
     @abstractmethod
     def _folds(self, dataset: DataFrame) -> tuple[DataFrame, Splits]:
         """The frame with its rows' fold numbers, drawn as pyspark draws them."""
@@ -45,7 +48,9 @@ class _Tuner(SavedAsOurs, NoneIsDefault):
 
     def _fit(self, dataset: DataFrame) -> Any:
         model = together_or_singly(
-            dataset, lambda: self._fit_together(dataset), lambda: self._fit_singly(dataset)
+            dataset,
+            lambda: self._fit_together(dataset, self._adopt),
+            lambda: self._fit_singly(dataset),
         )
         return record_schema(model, dataset)
 
@@ -57,21 +62,25 @@ class _Tuner(SavedAsOurs, NoneIsDefault):
         tuned = Tuning(self, dataset, *self._folds(dataset)).run_singly()
         return self._copyValues(self._model(tuned))
 
-    def _fit_together(
-        self: Any, dataset: DataFrame, adopt: Adopt = lambda stage: stage
-    ) -> Model | None:
+    def _fit_together(self: Any, dataset: DataFrame, adopt: Adopt) -> Model | None:
         """None if the fits cannot share a load."""
+        if not (recipes := self._recipes(adopt)):
+            return None
+        return self._finished(Tuning(self, dataset, *self._folds(dataset)).run(recipes))
+
+    def _recipes(self: Any, adopt: Adopt) -> list[Recipe]:
+        """One for each grid point, or none if the fits cannot share a load."""
         if not self.getEstimatorParamMaps():
             raise SettingError("estimatorParamMaps is empty: there is nothing to choose from")
         if self.getParallelism() < 1:
             raise SettingError(f"parallelism must be at least 1, not {self.getParallelism()}")
         if overrides(self, FOLD_HOOKS):
-            return None
+            return []
         grid = self.getEstimatorParamMaps()
         recipes = [one for point in grid if (one := Recipe.of(self.getEstimator(), point, adopt))]
-        if len(recipes) < len(grid):
-            return None
-        tuned = Tuning(self, dataset, *self._folds(dataset)).run(recipes)
+        return recipes if len(recipes) == len(grid) else []
+
+    def _finished(self: Any, tuned: Tuned) -> Model:
         model = self._copyValues(self._model(tuned))
         model.fitReport = tuned.report
         give_stock_classifiers(model)

@@ -13,6 +13,7 @@ from spark_dist.algorithms.base import ColumnMetadata
 from spark_dist.cluster.data.columns import Finder
 from spark_dist.cluster.settings import is_remote
 from spark_dist.errors import DataError
+from spark_dist.stages.arities import BINARY
 
 MAX_CLASSES = 100_000
 
@@ -32,7 +33,7 @@ def attributes_in(field: T.StructField) -> dict[int, Attribute]:
 
 def arity_of(attribute: Attribute) -> int | None:
     if attribute.get("type") == "binary":
-        return 2
+        return BINARY
     return attribute.get("num_vals") or len(attribute.get("vals", ())) or None
 
 

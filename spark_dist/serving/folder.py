@@ -114,6 +114,12 @@ class SavedStage(Tables):
             raise self.damaged(part)
         return fitted, params
 
+    def stage(self, path: str) -> tuple[Params, Tables]:
+        if not (inner := self.part(path)).is_trusted:
+            raise self.damaged(path)
+        inner.check_metadata()
+        return inner.params, inner
+
     def _unwrapped(self) -> "SavedStage":
         """MLlib's model, if this is the Python stage in which spark_dist saved it."""
         public = ("classification", "clustering", "feature", "recommendation", "regression")

@@ -102,7 +102,8 @@ def link(
         if not earlier:
             # SQL needs the exact type, and not the widest of its kind.
             others = (recorded,) if stage.keeps else (recorded, remembered)
-            return schema.typed(field, stage.saved.name, declared, others)
+            field = schema.typed(field, stage.saved.name, declared, others)
+            return replace(field, attributes=Attributes()) if field.kind == "number" else field
         reread.add(earlier.step)
         if kind == "scalar" and earlier.step.kind in ("scalar", "vector", "tokens", "array"):
             return earlier.step
@@ -123,6 +124,7 @@ def link(
                 )
             except NeedsSpark as why:
                 raise stage.saved.unsupported(str(why)) from None
+        made = [(n, s) for n, s in made if not (s.operation.is_optional and fold(n) in written)]
         for obstacle in filter(None, (step.operation.needs_spark for _, step in made)):
             raise stage.saved.unsupported(obstacle)
         if keeps := stage.keeps:

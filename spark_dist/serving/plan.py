@@ -38,7 +38,7 @@ class Plan:
         self.optional = {
             step: [one for one in needed([step]) if isinstance(one, Field)]
             for step in self.steps
-            if _is_optional(step, pipeline) and (wanted is None or step not in results)
+            if _is_optional(step, pipeline, read) and (wanted is None or step not in results)
         }
         """The inputs of each step that may be skipped, since nothing needs its output."""
         if all(step in self.optional for step in results):
@@ -116,8 +116,8 @@ class Plan:
         return {position: np.unique(np.concatenate(some)) for position, some in met.items()}
 
 
-def _is_optional(step: Step, pipeline: Pipeline) -> bool:
-    is_unread = step.operation.is_optional and step not in pipeline.reread
+def _is_optional(step: Step, pipeline: Pipeline, read: Collection[Source]) -> bool:
+    is_unread = step.operation.is_optional and step not in pipeline.reread and step not in read
     return (is_unread and isinstance(step.inputs[0], Field)) or step in pipeline.labels
 
 

@@ -5,6 +5,20 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 
+class _Binary(int):
+    """The type of `BINARY`."""
+
+
+BINARY = _Binary(2)
+"""The arity of what MLlib calls a binary feature. Only `nominal` tells it from two categories."""
+
+
+def nominal(arities: Mapping[int, int]) -> dict[int, int]:
+    """Those of the features that are not binary."""
+    runs = (run for run in Arities._runs_of(arities) if not isinstance(run[1], _Binary))
+    return {position: arity for positions, arity in runs for position in positions}
+
+
 class Arities(Mapping[int, int]):
     """Each categorical feature's number of values, by position, held as runs of equal numbers.
 

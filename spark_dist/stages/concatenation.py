@@ -55,7 +55,7 @@ class Concatenate(Skipping[_Input]):
         runs: list[sparse.csr_matrix] = []
         for is_sparse, alike in itertools.groupby(parts, sparse.issparse):
             run = list(alike)
-            runs += run if is_sparse else [_with_explicit_zeros(np.hstack(run))]
+            runs += run if is_sparse else [with_explicit_zeros(np.hstack(run))]
         whole = sparse.hstack(runs, "csr")
         whole.eliminate_zeros()
         return Vectors.compressed(whole, self.spark_version)
@@ -123,7 +123,7 @@ def _as_matrix(column: _Input, width: int) -> HostMatrix:
     return sparse.csr_matrix(column.matrix) + nans.sorted_indices()
 
 
-def _with_explicit_zeros(dense: np.ndarray) -> sparse.csr_matrix:
+def with_explicit_zeros(dense: np.ndarray) -> sparse.csr_matrix:
     """Far quicker than SciPy's conversion, which goes through coordinates."""
     height, width = dense.shape
     indices = np.tile(np.arange(width, dtype=np.int32), height)

@@ -124,6 +124,11 @@ class FeatureStage(Fitted):
         """Every rank calls it, with the inputs that it declared, and gets the same numbers."""
         return cls()
 
+    @classmethod
+    def of_parts(cls, params: Params, parts: Sequence[tuple[Fitted, Params]]) -> Fitted:
+        """For a stage that the ranks fit as several others, the whole."""
+        raise NotImplementedError
+
     def operation(self, params: Params, at: int, source: Source) -> Operation:
         """The operation that makes the output of its input number `at`."""
         raise NotImplementedError

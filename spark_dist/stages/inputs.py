@@ -35,6 +35,9 @@ class Schema(Protocol):
     def has_size(self, name: str) -> bool:
         """Whether its metadata gives its vectors' size."""
 
+    def has_attributes(self, name: str) -> bool:
+        """Whether its metadata describes each element of its vectors. A stage's output may not."""
+
     def is_continuous(self, name: str) -> bool:
         """Whether its metadata says so."""
 

@@ -54,6 +54,23 @@ class OfWidth(Operation[Vectors]):
 
 
 @dataclass(frozen=True, eq=False)
+class Described(Operation[Numbers | Vectors]):
+    """Passes a column on as it is, with other `attributes`."""
+
+    attributes: Attributes
+    kind: Kind = "vector"
+
+    def apply(self, *columns: Numbers | Vectors) -> Numbers | Vectors:
+        return columns[0]
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return inputs[0]
+
+    def describe(self, *inputs: Attributes) -> Attributes:
+        return self.attributes
+
+
+@dataclass(frozen=True, eq=False)
 class Affine(Operation[Vectors]):
     """rows @ weights + constants. A vector of weights gives a number, and a matrix a vector.
 

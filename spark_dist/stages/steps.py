@@ -83,7 +83,10 @@ class Operation(ABC, Generic[Given]):
     keeps_type: ClassVar[bool] = False
     """Whether the output has its input's type. Other numbers are as their `kind` says."""
     is_optional: ClassVar[bool] = False
-    """Whether serving skips it for rows that lack its input, unless a stage reads its output."""
+    """Whether serving skips it for rows that lack its input, unless a stage reads its output.
+
+    Nor does it ever replace a column.
+    """
     reads_null_as_nan: ClassVar[bool] = False
     """Whether its Java takes an array that holds a null."""
 

@@ -80,6 +80,10 @@ class Tables:
         """The model that is saved in a part."""
         raise self.damaged(part)
 
+    def stage(self, path: str) -> "tuple[Params, Tables]":
+        """The stage of MLlib's that is saved in a folder of this one."""
+        raise self.damaged(path)
+
     def damaged(self, part: str) -> SparkDistError:
         return SparkDistError(f"the model's '{part}' part is damaged")
 

@@ -10,6 +10,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.matrix import as_dense, by_density
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Input, InvalidValue, Operation, Schema, Source, Step, edges, register
+from spark_dist.stages.arities import BINARY
 from spark_dist.stages.columns import Attributes, Kind
 from spark_dist.stages.fitted import FeatureStage, Read
 from spark_dist.stages.java import Code, compressed, literal
@@ -187,7 +188,7 @@ class Binarize(Operation[Numbers | Vectors]):
         return compressed(ones, self.spark_version)
 
     def describe(self, *inputs: Attributes) -> Attributes:
-        return Attributes(arities={0: 2}) if self.kind == "number" else Attributes(self.width)
+        return Attributes(arities={0: BINARY}) if self.kind == "number" else Attributes(self.width)
 
     @property
     def dense_width(self) -> int:

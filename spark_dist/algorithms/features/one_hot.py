@@ -9,7 +9,7 @@ from scipy import sparse
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Attributes, FeatureStage, Params, Tables, register, tables
-from spark_dist.stages.arities import Arities
+from spark_dist.stages.arities import BINARY, Arities
 from spark_dist.stages.inputs import Input, Schema, for_each
 from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import require
@@ -117,4 +117,4 @@ class OneHot(Operation[Numbers]):
         return indices, (indices < self.width) & ~column.is_null
 
     def describe(self, *inputs: Attributes) -> Attributes:
-        return Attributes(self.width, Arities([(range(self.width), 2)]))
+        return Attributes(self.width, Arities([(range(self.width), BINARY)]))

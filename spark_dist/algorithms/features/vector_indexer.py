@@ -14,6 +14,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Attributes, FeatureStage, Input, Params, Tables, edges, register
+from spark_dist.stages.arities import BINARY
 from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import HANDLINGS
 from spark_dist.stages.steps import SKIP_OR_KEEP, Cells, Skipping, Source, matrix_of, refuse
@@ -145,6 +146,7 @@ class IndexCategories(Skipping[Vectors]):
     def describe(self, *inputs: Attributes) -> Attributes:
         extra = self.handle_invalid == "keep" and self.describes_unseen
         own = {int(at): int(self._arities[at]) + extra for at in np.flatnonzero(self._arities)}
+        own |= {at: BINARY for at, arity in own.items() if arity == 2 and not extra}
         return Attributes(self.width, {**inputs[0].arities, **own}, inputs[0].names)
 
     def valid_rows(self, *columns: Vectors) -> np.ndarray:

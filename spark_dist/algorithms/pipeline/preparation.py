@@ -1,24 +1,40 @@
 """The description of a pipeline that the driver sends to the ranks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from spark_dist.engines import HostBlock
-from spark_dist.stages import FeatureStage, Field, Params
+from spark_dist.stages import FeatureStage, Field, Fitted, Params
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A feature stage before its fit, with the columns that it has declared."""
+    """A feature stage before its fit, with the columns that it has declared.
+
+    The ranks fit one that has `parts` as those stages, whose messages name their `owner`.
+    """
 
     fitted_class: type[FeatureStage]
     params: Params
     inputs: tuple[Field, ...]
     outputs: tuple[Field, ...]
+    parts: tuple["Stage", ...] = ()
+    owner: str = ""
 
     @property
     def name(self) -> str:
-        return self.params.class_name
+        return self.owner or self.params.class_name
+
+    @property
+    def leaves(self) -> tuple["Stage", ...]:
+        return self.parts or (self,)
+
+    def joined(self, leaves: Sequence[Fitted]) -> Fitted:
+        """The fitted stage, given each of its `leaves`."""
+        if not self.parts:
+            return leaves[0]
+        parts = zip(leaves, (part.params for part in self.parts), strict=True)
+        return self.fitted_class.of_parts(self.params, list(parts))
 
 
 @dataclass(frozen=True)

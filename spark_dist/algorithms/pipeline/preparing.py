@@ -63,12 +63,17 @@ class PreparedTable:
         self._fit_nanoseconds: list[int] = []
 
     def fit(
-        self, group: Group, progress: Progress = silent, snapshots: Snapshots = NO_SNAPSHOTS
+        self,
+        group: Group,
+        progress: Progress = silent,
+        snapshots: Snapshots = NO_SNAPSHOTS,
+        given: Sequence[Fitted] = (),
     ) -> None:
+        """The first stages may be `given`, already fitted."""
         for number, stage in self._stages():
             progress(stage.name, number + 1, None)
             start, applying = time.perf_counter_ns(), self._lazy.nanoseconds.total()
-            saved = snapshots.get(f"stage {number}")
+            saved = given[number] if number < len(given) else snapshots.get(f"stage {number}")
             fitted = saved or self._fit_stage(stage, group)
             outputs = self._add(number, stage, fitted)
             # A snapshot is held whole, so state that may spill is learned again instead.

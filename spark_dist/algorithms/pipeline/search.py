@@ -6,7 +6,7 @@ validation rows, so nothing leaks between them.
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ from spark_dist.algorithms.selection.metrics import Metric
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Batch, Numbers, Table
 from spark_dist.errors import DataError
-from spark_dist.stages import Field
+from spark_dist.stages import Field, Fitted
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
 _VALIDATION, _TRAINING = 0, 1
@@ -43,6 +43,7 @@ class Options:
     """The grid and the splits. `fold` numbers each row's fold, out of `folds`.
 
     The other fields are as in `selection.search.Options`. All points have a metric, or none has.
+    The first `shared` stages are the same in all preparations, and are fitted once on all rows.
     """
 
     preparations: tuple[Preparation, ...]
@@ -52,6 +53,7 @@ class Options:
     splits: tuple[int, ...]
     keeps: bool = False
     refits: bool = False
+    shared: int = 0
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def fit(
 ) -> Result:
     snapshots, widths = snapshots.keeping(), agree_on_widths(table, group)
     _check_folds(table, group, options)
+    shared = _fit_shared(table, group, options, widths, progress, snapshots)
     shape = len(options.splits), len(options.points)
     done, scores = snapshots.get("known") or (0, np.full(shape, np.nan))
     results = snapshots.get("results") or {}
@@ -84,7 +87,7 @@ def fit(
 
         places = [at for at, point in enumerate(options.points) if point.preparation == number]
         found, kept = _search_split(
-            _Split(table, options, options.splits[split], widths),
+            _Split(table, options, options.splits[split], widths, shared),
             group,
             [options.points[at] for at in places],
             report,
@@ -102,8 +105,25 @@ def fit(
     whole = training.Options(
         options.preparations[point.preparation], point.learner, point.summarizes
     )
-    refitted = training.fit(table, group, whole, progress, snapshots.part("best"))
+    refitted = training.fit(table, group, whole, progress, snapshots.part("best"), shared)
     return Result(scores, results, best, refitted)
+
+
+def _fit_shared(
+    table: Table,
+    group: Group,
+    options: Options,
+    widths: Mapping[Field, int],
+    progress: Progress,
+    snapshots: Snapshots,
+) -> Sequence[Fitted]:
+    if not options.shared:
+        return ()
+    first = options.preparations[0]
+    start = Preparation(first.raw, first.stages[: options.shared])
+    prepared = PreparedTable(table.copy(), start, widths)
+    prepared.fit(group, progress, snapshots)
+    return prepared.fitted().stages
 
 
 @dataclass(frozen=True)
@@ -114,6 +134,7 @@ class _Split:
     options: Options
     fold: int
     widths: Mapping[Field, int]
+    shared: Sequence[Fitted]
 
     def part(self, preparation: Preparation, *, validation: bool) -> PreparedTable:
         def keep(batch: Batch) -> np.ndarray:
@@ -135,7 +156,7 @@ def _search_split(
     assert preparation.target
     metrics = tuple(point.metric for point in points if point.metric)
     trained = split.part(preparation, validation=False)
-    trained.fit(group, progress, snapshots)
+    trained.fit(group, progress, snapshots, split.shared)
     metadata, width = training.describe_target(trained, preparation.target)
     shared, stages = trained.materialize_target(), trained.fitted()
     blocks = trained.drain_blocks(_TRAINING)

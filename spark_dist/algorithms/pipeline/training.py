@@ -1,6 +1,7 @@
 """The fit of a whole pipeline: its feature stages, and then any last estimator."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from spark_dist.algorithms.base import ColumnMetadata
@@ -13,6 +14,7 @@ from spark_dist.algorithms.selection.training_scores import TrainingScores, trai
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Table
 from spark_dist.errors import UnsupportedError
+from spark_dist.stages import Fitted
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
 MAX_WIDTH = 1 << 26
@@ -47,10 +49,11 @@ def fit(
     options: Options,
     progress: Progress = silent,
     snapshots: Snapshots = NO_SNAPSHOTS,
+    given: Sequence[Fitted] = (),
 ) -> Result:
-    """Uses the table up."""
+    """Uses the table up. The first stages may be `given`, already fitted."""
     prepared = PreparedTable(table, options.preparation, agree_on_widths(table, group))
-    prepared.fit(group, progress, snapshots)
+    prepared.fit(group, progress, snapshots, given)
     target = options.preparation.target
     if not (target and options.learner):
         return Result(prepared.fitted())

@@ -134,6 +134,12 @@ def _from_getters(cls: type[Fitted], model: JavaObject, params: Params) -> Fitte
     return from_attributes(cls, params, partial(_get, model))
 
 
+def _formula(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
+    from spark_dist.bridge.formulas import jvm_model
+
+    return jvm_model.read(model, _from_getters)
+
+
 def _hashing(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
     if has_old_hash(model):
         raise NotCompilable("it was saved by Spark 2, whose hash differs")
@@ -193,6 +199,7 @@ _READERS: dict[str, Callable[[type[Fitted], JavaObject, Params], Fitted]] = {
     "HashingTF": _hashing,
     "ImputerModel": _imputer,
     "KMeansModel": _kmeans,
+    "RFormulaModel": _formula,
     "TargetEncoderModel": contents.target_stats,
     "TopicModel": contents.topics,
     "Word2VecModel": contents.word_vectors,

@@ -25,7 +25,8 @@ _STORAGES: dict[str, Storage] = {
 class PlannedColumn:
     """A field that a planner holds under this `number`.
 
-    Either a `step` makes it, or it is the frame's own and its number is its position.
+    Either a `step` makes it, or it is the frame's own and its number is its position. `nominal` has
+    the position of each nominal feature, and then its number of categories.
     """
 
     number: int
@@ -33,7 +34,12 @@ class PlannedColumn:
     type: str
     width: int
     has_labels: bool
+    nominal: Sequence[int] = ()
     step: Step | None = None
+
+    @property
+    def arities(self) -> dict[int, int]:
+        return dict(zip(self.nominal[::2], self.nominal[1::2], strict=True))
 
     @property
     def storage(self) -> Storage | None:

@@ -13,6 +13,7 @@ from pyspark.ml import Transformer
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Planner, Transform
+from spark_dist.bridge.formulas.resolving import formula_columns
 from spark_dist.cluster.data.columns import is_case_sensitive
 from spark_dist.compiler import Program
 from spark_dist.compiler.statements import type_of
@@ -20,6 +21,7 @@ from spark_dist.engines.tables import Stored
 from spark_dist.stages import Attributes, Field, Kind, Params, Source
 from spark_dist.stages.columns import LabelPiece
 from spark_dist.stages.java import NotCompilable
+from spark_dist.stages.operations import Described
 from spark_dist.stages.steps import needed, published
 
 _ARRAYS = ("array<double>", "array<float>")
@@ -49,11 +51,18 @@ class Run:
         `transform` is the stage's uncompiled one.
         """
         params = self._planner.params(stage)
-        named = {self._fold(name) for name in _strings(params)} & self._places.keys()
+        named = {
+            *map(self._fold, (*_strings(params), *formula_columns(stage)))
+        } & self._places.keys()
         places = sorted(place for name in named for place in self._places[name])
         fields = self._probe(stage, transform, places)
         fitted = self._planner.fitted(stage, params)
         steps = dict(published(params.class_name, fitted.outputs(params, self._read)))
+        for column, field in zip((self._columns[place] for place in places), fields, strict=False):
+            if column.name in steps and steps[column.name].operation.is_optional:
+                del steps[column.name]
+            if column.name not in steps and column.width != field.width:  # a formula notes its size
+                steps[column.name] = Described(Attributes()).of(self._read(column.name, "vector"))
         before = [self._fold(self._columns[place].name) for place in places]
         after = [self._fold(one.name) for one in fields]
         made = {
@@ -71,7 +80,9 @@ class Run:
             if isinstance(source, Field) and source.number == _ABSENT:
                 raise NotCompilable(f"the frame has no column '{source.name}'")
         self._program.add(outputs)
-        for at, column in made.items():
+        for (at, column), step in zip(made.items(), outputs, strict=True):
+            width = column.width or step.attributes.width  # as MLlib describes it to later stages
+            step.attributes = replace(step.attributes, width=width, arities=column.arities)
             if at < len(places):
                 self._columns[places[at]] = column
             else:
@@ -134,7 +145,7 @@ class Run:
         if not suits[type_of(wanted)]:
             raise NotCompilable(f"column '{name}' has the type {column.type}")
         pieces = [Stored(partial(self._labels, column), 0)] * column.has_labels
-        attributes = Attributes(column.width if kind == "vector" else 1, labels=pieces)
+        attributes = Attributes(column.width if kind == "vector" else 1, column.arities, {}, pieces)
         kind = "number" if kind == "typed number" else kind
         return Field(column.name, kind, (), None, column.storage, column.number, attributes)
 

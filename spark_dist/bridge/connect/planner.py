@@ -12,6 +12,7 @@ from pyspark.ml.wrapper import JavaTransformer
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_dist.bridge import metadata
 from spark_dist.bridge.compiling.fitted import fitted_of
 from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Transform
 from spark_dist.bridge.params import extras_of, plain_params
@@ -126,7 +127,10 @@ class ConnectPlanner:
         for number, field in enumerate(fields, len(self._fields)):
             known, kind = field.metadata.get(_ATTRIBUTES, {}), field.dataType.simpleString()
             width = known.get("num_attrs", 0)
-            columns.append(PlannedColumn(number, field.name, kind, width, "vals" in known))
+            own = metadata.attributes_in(field) if "attrs" in known else {0: known}
+            each = ((at, one) for at, one in own.items() if one.get("type") == "nominal")
+            nominal = [n for at, one in each for n in (at, metadata.arity_of(one) or 0)]
+            columns.append(PlannedColumn(number, field.name, kind, width, "vals" in known, nominal))
             self._latest[field.name] = field
         self._fields += fields
         return columns

@@ -136,6 +136,13 @@ def _word2vec(_: Folder, fitted: Fitted | None) -> list[object]:
     return [java.spark_package().mllib.feature.Word2VecModel(by_word)]
 
 
+def _formula(folder: Folder, fitted: Fitted | None) -> list[object]:
+    from spark_dist.bridge.formulas import jvm_model
+
+    assert isinstance(fitted, jvm_model.RFormulaModel)
+    return jvm_model.arguments(fitted, folder.params.uid)
+
+
 def _kmeans(folder: Folder, fitted: Fitted | None) -> list[object]:
     from spark_dist.algorithms.kmeans import KMeansModel
 
@@ -183,6 +190,7 @@ _ARGUMENTS: dict[str, Callable[[Folder, Fitted | None], list[object]]] = {
     "IDFModel": _idf,
     "ImputerModel": _imputer,
     "KMeansModel": _kmeans,
+    "RFormulaModel": _formula,
     "VectorIndexerModel": _vector_indexer,
     "Word2VecModel": _word2vec,
     **{

@@ -10,7 +10,7 @@ from py4j.java_gateway import JavaObject
 
 from spark_dist.bridge.models import java
 from spark_dist.errors import SparkDistError
-from spark_dist.stages import Tables
+from spark_dist.stages import Params, Tables
 from spark_dist.stages.params import NEWEST_SPARK
 from spark_dist.stages.saved import OLDEST_SPARK, open_parquet, saved_params, table_of
 
@@ -64,6 +64,10 @@ class Folder(Tables):
     def part(self, path: str) -> "Folder":
         """The stage that is saved in a folder of this one."""
         return Folder(self.session, self._conf, posixpath.join(self.path, path))
+
+    def stage(self, path: str) -> tuple[Params, Tables]:
+        inner = self.part(path)
+        return inner.params, inner
 
     def table(self, part: str = "data") -> pa.Table:
         if part not in self.tables:

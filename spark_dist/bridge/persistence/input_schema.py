@@ -15,6 +15,7 @@ from pyspark.ml.wrapper import JavaParams
 from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
+from spark_dist.bridge.formulas.resolving import formula_columns
 from spark_dist.bridge.persistence.conversions import in_comment
 from spark_dist.cluster.backends.classic.schemas import bare_schema
 from spark_dist.cluster.data.columns import is_case_sensitive
@@ -131,7 +132,7 @@ def _sql_conf(dataset: DataFrame) -> dict[str, str]:
 
 def _column_names(stage: Params) -> Iterator[str]:
     converted = [column for column, _ in in_comment(stage, CONVERSIONS_MARK).values()]
-    for value in (*stage.extractParamMap().values(), converted):
+    for value in (*stage.extractParamMap().values(), converted, formula_columns(stage)):
         for name in value if isinstance(value, list | tuple) else [value]:
             if isinstance(name, str):
                 yield from (name, *name_parts(name)[:1])

@@ -17,9 +17,11 @@ from spark_dist.bridge.native.base import NativeEstimator
 from spark_dist.bridge.overrides import FIT_HOOKS
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.fused import fit_segment
+from spark_dist.bridge.pipeline.nesting import Nesting
 from spark_dist.bridge.pipeline.segment import Segment, plan_segment
 from spark_dist.bridge.pipeline.stages import fusable_base, stock_type_of
 from spark_dist.bridge.trainable import Trainable
+from spark_dist.bridge.tuning.as_stage import TuningAsStage, is_our_tuner
 from spark_dist.cluster.planning.route import NeedsRanks
 from spark_dist.cluster.report import FitReport, StageReport, combine_reports
 from spark_dist.errors import FallbackWarning, UnsupportedError
@@ -29,18 +31,23 @@ FitAlone = Callable[[Estimator, DataFrame], Transformer]
 
 
 def fit_adopted(estimator: Estimator, frame: DataFrame) -> Transformer:
-    return adopted(estimator).fit(frame)
+    ours = adopted(estimator)
+    if is_our_tuner(ours) and ours is not estimator:
+        vars(ours)["_adopt"] = adopted
+    return ours.fit(frame)
 
 
 def fit_pipeline(stages: Sequence[Any], dataset: DataFrame, fit_alone: FitAlone) -> PipelineModel:
     """What `Pipeline(stages=stages).fit(dataset)` gives, with a `fitReport`."""
+    nesting = Nesting.of(stages)
+    stages = nesting.stages
     for stage in stages:
         if not isinstance(stage, Estimator | Transformer):
             raise TypeError(f"Cannot recognize a pipeline stage of type {type(stage)}.")
     end = max((at + 1 for at, one in enumerate(stages) if isinstance(one, Estimator)), default=0)
     fit = _PipelineFit(stages[:end], dataset, fit_alone)
     fit.run()
-    model = pipeline_model([*fit.models, *stages[end:]])
+    model = pipeline_model(nesting.nested([*fit.models, *stages[end:]]))
     give_stock_classifiers(model)
     vars(model)["fitReport"] = fit.report()
     return record_schema(model, dataset)
@@ -52,7 +59,7 @@ def _why_apart(stage: Estimator | Transformer) -> str | None:
         return "it is a subclass, which may change what the stage does"
     if isinstance(stage, Trainable) and stage._shares_load():
         return "it has no earlier estimator to share a load with"
-    if isinstance(stage, Trainable | NativeEstimator):
+    if isinstance(stage, Trainable | NativeEstimator) or is_our_tuner(stage):
         return "spark_dist fits it, on a load of its own"
     if isinstance(stage, Estimator):
         return reason_for_mllib(stage, FIT_HOOKS)
@@ -77,13 +84,14 @@ class _PipelineFit:
                 self._one_by_one(1, reason)
                 reason = ""
                 continue
-            segment = self._plan(rest)
-            count = len(segment.stages) + bool(segment.last)
-            if len(segment.estimators) + bool(segment.last) < 2:
+            segment, search = self._plan(rest)
+            has_last = bool(segment.last or search)
+            count = len(segment.stages) + has_last
+            if len(segment.estimators) + has_last < 2:
                 self._one_by_one(max(count, 1), "" if count else segment.obstacle)
-            elif refusal := self._fit_together(segment):
+            elif refusal := self._fit_together(segment, search):
                 self._one_by_one(count, refusal)
-            reason = segment.obstacle if count and not segment.last else ""
+            reason = segment.obstacle if count and not has_last else ""
 
     def report(self) -> FitReport:
         """The last load's, with the time of the whole fit."""
@@ -91,7 +99,8 @@ class _PipelineFit:
         whole = combine_reports(loads, time.perf_counter() - self._start)
         return replace(whole, stages=tuple(self._places))
 
-    def _plan(self, rest: Sequence[Any]) -> Segment:
+    def _plan(self, rest: Sequence[Any]) -> tuple[Segment, TuningAsStage | None]:
+        """The next segment, and the search of a tuner that follows it on the same load."""
         # As a segment's last estimator, LDA has checkpoints and reports its progress.
         ends_with_lda = isinstance(rest[-1], clustering.LDA)
         segment = plan_segment(rest[:-1] if ends_with_lda else rest, self._input())
@@ -99,23 +108,28 @@ class _PipelineFit:
         if following and not stock_type_of(following[0]):
             segment = replace(segment, obstacle=_why_apart(following[0]) or segment.obstacle)
         if not segment.estimators:
-            return segment  # the scan applies them, and the next estimator keeps all its routes
-        if following and isinstance(following[0], Trainable) and following[0]._shares_load():
-            try:
-                return segment.with_last(following[0])
-            except UnsupportedError as refusal:  # its own fit will deal with it
-                segment = replace(segment, obstacle=str(refusal))
+            return (
+                segment,
+                None,
+            )  # the scan applies them, and the next estimator keeps all its routes
+        try:
+            if isinstance(last := next(iter(following), None), Trainable) and last._shares_load():
+                return segment.with_last(last), None
+            if is_our_tuner(last):
+                return segment, TuningAsStage(segment, last, self._input())
+        except UnsupportedError as refusal:  # its own fit will deal with it
+            segment = replace(segment, obstacle=str(refusal))
         count = 1 + max(at for at, one in enumerate(segment.stages) if isinstance(one, Estimator))
         if count == len(segment.stages):
-            return segment
-        return plan_segment(rest[:count], self._input())
+            return segment, None
+        return plan_segment(rest[:count], self._input()), None
 
-    def _fit_together(self, segment: Segment) -> str:
+    def _fit_together(self, segment: Segment, search: TuningAsStage | None) -> str:
         """Returns why it could not, or else nothing."""
 
         def fit() -> tuple[list[Transformer], FitReport] | NeedsRanks:
             try:
-                return fit_segment(segment, self._input())
+                return search.fit() if search else fit_segment(segment, self._input())
             except NeedsRanks as refusal:  # not a fallback: the last estimator has other routes
                 return refusal
 

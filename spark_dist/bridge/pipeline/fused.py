@@ -127,9 +127,10 @@ def summarizes(segment: Segment) -> bool:
 def build_models(segment: Segment, result: training.Result, frame: DataFrame) -> list[Transformer]:
     """`frame` has the training rows, as the segment's first stage gets them."""
     models = list(segment.stages)
-    for (position, fused), fitted in zip(segment.fused.items(), result.stages.stages, strict=False):
+    for position, leaves in segment.by_position(result.stages.stages).items():
         if isinstance(stage := segment.stages[position], Estimator):
-            model = feature_model(stage, fitted, fused.params, frame.sparkSession)
+            fused = segment.fused[position]
+            model = feature_model(stage, fused.joined(leaves), fused.params, frame.sparkSession)
             models[position] = record_schema(model, frame)
     if not segment.last:
         return models
@@ -160,7 +161,9 @@ def _check_metadata(segment: Segment, result: training.Result, frame: DataFrame)
 
 
 def stage_reports(segment: Segment, result: training.Result) -> tuple[StageReport, ...]:
-    seconds = dict(zip(segment.fused, result.stages.seconds, strict=False))
+    seconds = {
+        at: sum(own) for at, own in segment.by_position(result.stages.seconds).items() if own
+    }
     reports = [
         StageReport(
             name=type(stage).__name__,

@@ -8,6 +8,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import types as T
 
 from spark_dist.algorithms.features.buckets import QuantileBuckets
+from spark_dist.algorithms.features.formulas.model import RFormulaModel
 from spark_dist.algorithms.features.imputer import ImputerModel
 from spark_dist.algorithms.features.one_hot import OneHotEncoderModel
 from spark_dist.algorithms.features.scalers import Scaler
@@ -16,6 +17,7 @@ from spark_dist.algorithms.features.text.term_counts import CountVectorizerModel
 from spark_dist.algorithms.features.vector_indexer import VectorIndexerModel
 from spark_dist.bridge.adoption import adopted
 from spark_dist.bridge.compiling.fitted import remember_fitted
+from spark_dist.bridge.formulas import jvm_model
 from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import has_jvm, java_twin
 from spark_dist.bridge.persistence.direct import remember_saved_form
@@ -31,6 +33,7 @@ _BUILT = (
     ImputerModel,
     OneHotEncoderModel,
     QuantileBuckets,
+    RFormulaModel,
     Scaler,
     StringIndexerModel,
     VectorIndexerModel,
@@ -90,6 +93,8 @@ def _arguments(fitted: Fitted, params: Params, spark: SparkSession) -> list[obje
             return java.saved_values(fitted.to_tables(params), fitted.saved_as)
         case StringIndexerModel():
             return [helper.nested([java.strings(one.strings) for one in fitted.labels])]
+        case RFormulaModel():
+            return jvm_model.arguments(fitted, params.uid)
         case OneHotEncoderModel():
             return [helper.ints(java.doubles(fitted.sizes))]
         case VectorIndexerModel():

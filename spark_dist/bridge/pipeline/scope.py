@@ -1,6 +1,7 @@
 """The columns that a stage can read: the scanned frame's, and earlier stages' outputs."""
 
 import copy
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
@@ -9,12 +10,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from spark_dist.algorithms.pipeline.preparation import Stage
 from spark_dist.bridge import metadata
 from spark_dist.cluster.data.columns import Finder, Found, is_vector, matching
 from spark_dist.cluster.data.table_format import ColumnKind, RawColumn, RawColumns
 from spark_dist.engines.tables.stored import in_memory
 from spark_dist.errors import UnsupportedError
-from spark_dist.stages import Attributes, Field
+from spark_dist.stages import Attributes, FeatureStage, Field, Params
 from spark_dist.stages.columns import LabelPiece, Storage
 from spark_dist.stages.inputs import TableKind
 from spark_dist.utils.column_names import is_plain, quote
@@ -51,8 +53,11 @@ class Scope:
     other names in ways that differ between stages and releases.
     """
 
-    def __init__(self, frame: DataFrame) -> None:
+    def __init__(self, frame: DataFrame, added: Collection[str] = ()) -> None:
+        """The `added` columns are ours, and not the user's."""
         self.raw: dict[Field, Raw] = {}
+        self._added = added
+        self._names: tuple[str, ...] = ()
         self._derived: dict[str, _Derived] = {}
         self._outputs = 0
         self.scan(frame)
@@ -61,6 +66,7 @@ class Scope:
         """Reads this frame from now on. It has all the columns of the one before."""
         self.frame = frame
         self._fields = {field.name: field for field in frame.schema}
+        self._names = tuple(dict.fromkeys((*self._names, *self._fields)))
         self._spellings: dict[str, list[str]] = {}
         for field in frame.schema:
             self._spellings.setdefault(field.name.lower(), []).append(field.name)
@@ -69,6 +75,19 @@ class Scope:
         copied = copy.copy(self)
         copied.raw, copied._derived = dict(self.raw), dict(self._derived)
         return copied
+
+    def with_outputs(self, inside: "Scope", names: Sequence[str]) -> "Scope":
+        """After stages that led to the scope `inside`, and whose other outputs are temporary."""
+        after = inside.copy()
+        kept = {name: inside._derived[name] for name in names if name in inside._derived}
+        after._derived = self._derived | kept
+        after._names = tuple(dict.fromkeys((*self._names, *kept)))
+        return after
+
+    def users_fields(self) -> list[T.StructField]:
+        """In the order that they would have after the stages' own `transform`."""
+        fields = self._fields | {name: one.field for name, one in self._derived.items()}
+        return [fields[name] for name in self._names if name not in self._added]
 
     def is_derived(self, name: str) -> bool:
         """Whether Spark might take the name for a stage's output, or for a part of one."""
@@ -127,6 +146,7 @@ class Scope:
         if self.is_taken(name) and not (replaces and self.field(name)):
             raise Unfusable(f"its output column '{name}' already exists")
         key = self.new_field(name)
+        self._names += () if self.is_taken(name) else (name,)
         self._derived[name] = _Derived(key, T.StructField(name, data_type), has_labels)
         return key
 
@@ -173,6 +193,11 @@ class Declaration:
         self.inputs: list[Field] = []
         self.outputs: list[Field] = []
 
+    def of(self, fitted_class: type[FeatureStage], params: Params) -> tuple[Stage, Scope]:
+        """Has the stage declare itself. Returns it with the scope after it."""
+        fitted_class.declare(params, self)
+        return Stage(fitted_class, params, tuple(self.inputs), tuple(self.outputs)), self.after
+
     def storage(self, name: str) -> Storage | None:
         return _storage_of(self._before.field(name).dataType)
 
@@ -189,6 +214,10 @@ class Declaration:
         return self._before.is_derived(name) or bool(
             metadata.attribute_of(self._before.field(name))
         )
+
+    def has_attributes(self, name: str) -> bool:
+        field = self._before.field(name)
+        return self._before.is_derived(name) or "attrs" in metadata.attribute_of(field)
 
     def is_continuous(self, name: str) -> bool:
         attribute = metadata.attribute_of(self._before.field(name))

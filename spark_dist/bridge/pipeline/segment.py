@@ -1,8 +1,9 @@
 """Plans a segment: a run of a pipeline's stages that one load of the rows can serve."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from pyspark.ml import Estimator, Transformer
 from pyspark.sql import DataFrame
@@ -14,6 +15,8 @@ from spark_dist.bridge.pipeline.scope import Scope, Unfusable
 from spark_dist.bridge.pipeline.stages import translate
 from spark_dist.bridge.pipeline.targets import target_of
 from spark_dist.bridge.tuning.searching import Candidate
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -42,8 +45,13 @@ class Segment:
         return [stage for stage in self.stages if isinstance(stage, Estimator)]
 
     def preparation(self) -> Preparation:
-        stages = (*self.fused.values(), *self.last_stages)
-        return Preparation(tuple(self.scope.raw), stages, self.target)
+        leaves = (leaf for stage in self.fused.values() for leaf in stage.leaves)
+        return Preparation(tuple(self.scope.raw), (*leaves, *self.last_stages), self.target)
+
+    def by_position(self, values: Sequence[T]) -> dict[int, list[T]]:
+        """Each fused stage's share of some values for the stages of the `preparation`."""
+        left = iter(values)
+        return {at: list(islice(left, len(stage.leaves))) for at, stage in self.fused.items()}
 
     def with_last(self, estimator: Any) -> "Segment":
         """Raises `UnsupportedError` if this accelerated estimator cannot be fitted here."""
@@ -57,19 +65,22 @@ class Segment:
         return replace(self, scope=scope, last=last, target=target, last_stages=stages)
 
 
-def plan_segment(stages: Sequence[Any], frame: DataFrame) -> Segment:
-    """The longest run of these feature stages, from the first, that can share a load."""
-    segment = _plan(stages, frame, scan_first=False)
+def plan_segment(stages: Sequence[Any], frame: DataFrame, added: Collection[str] = ()) -> Segment:
+    """The longest run of these feature stages, from the first, that can share a load.
+
+    A formula's dot does not stand for the `added` columns.
+    """
+    segment = _plan(stages, Scope(frame, added), scan_first=False)
     rest = stages[len(segment.stages) :]
     if not (rest and is_row_wise(rest[0])):
         return segment
     # A transformer that the ranks lack may read the output of one that the scan can do too.
-    other = _plan(stages, frame, scan_first=True)
+    other = _plan(stages, Scope(frame, added), scan_first=True)
     return other if len(other.stages) > len(segment.stages) else segment
 
 
-def _plan(stages: Sequence[Any], frame: DataFrame, *, scan_first: bool) -> Segment:
-    scope, drops_rows = Scope(frame), False
+def _plan(stages: Sequence[Any], scope: Scope, *, scan_first: bool) -> Segment:
+    drops_rows = False
     fused: dict[int, Stage] = {}
     for position, stage in enumerate(stages):
         in_scan = is_row_wise(stage) and (

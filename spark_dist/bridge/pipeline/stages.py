@@ -8,6 +8,7 @@ from spark_dist.bridge.adoption import reason_in_instance
 from spark_dist.bridge.compiling.fitted import has_old_hash
 from spark_dist.bridge.overrides import FIT_HOOKS, TRANSFORM_HOOKS
 from spark_dist.bridge.params import has_jvm, is_users_param, plain_params
+from spark_dist.bridge.pipeline.formulas import declare_formula
 from spark_dist.bridge.pipeline.scope import Declaration, Scope, Unfusable
 from spark_dist.stages import InvalidParam, registry
 
@@ -42,10 +43,12 @@ def translate(
     fitted_class = registry.feature_stage(stock.__name__)
     assert fitted_class
     params = plain_params(stage, scope.frame.sparkSession, stock.__name__)
-    schema = Declaration(scope)
     try:
         fitted_class.check(params)
-        fitted_class.declare(params, schema)
+        if stock is feature.RFormula:
+            declared = declare_formula(params, scope)
+        else:
+            declared = Declaration(scope).of(fitted_class, params)
     except InvalidParam as invalid:
         raise Unfusable(str(invalid)) from None
     known = params.read.union(fitted_class.honoured)
@@ -54,7 +57,7 @@ def translate(
         raise Unfusable(f"{', '.join(sorted(unread))} cannot be used here")
     if _has_old_hash(stage):
         raise Unfusable("it was saved by Spark 2, whose hash differs")
-    return Stage(fitted_class, params, tuple(schema.inputs), tuple(schema.outputs)), schema.after
+    return declared
 
 
 def _has_old_hash(stage: Params) -> bool:

@@ -22,7 +22,7 @@ class FusedPoint:
 
 
 def search_pipelines(
-    points: Sequence[FusedPoint], splits: Splits, *, keeps: bool, refits: bool
+    points: Sequence[FusedPoint], splits: Splits, *, keeps: bool, refits: bool, shared: int
 ) -> tuple[search.Result, FitReport]:
     """Runs the points on one load. They must have the same scan, and train in the same place."""
     first = points[0].segment
@@ -49,6 +49,7 @@ def search_pipelines(
         splits=splits.validated,
         keeps=keeps,
         refits=refits,
+        shared=shared,
     )
     name = f"Pipeline x {len(points) * len(splits.validated)}"
     return run_on_table(first, scope.raw, partial(search.fit, options=options), name)

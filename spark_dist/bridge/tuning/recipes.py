@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark.ml import Estimator, Model, Pipeline, Transformer
+from pyspark.ml import Estimator, Model, Transformer
 from pyspark.ml.feature import IndexToString
 from pyspark.ml.util import MetaAlgorithmReadWrite
 
 from spark_dist.bridge.adoption import adopted
 from spark_dist.bridge.compiling.pipelines import pipeline_model
-from spark_dist.bridge.overrides import FIT_HOOKS, overrides
 from spark_dist.bridge.params import converted
+from spark_dist.bridge.pipeline.nesting import Nesting, is_plain_pipeline
 from spark_dist.bridge.pipeline.segment import is_row_wise
 from spark_dist.bridge.trainable import Trainable
 
@@ -21,26 +21,26 @@ Adopt = Callable[[Estimator], Estimator]
 
 @dataclass(frozen=True)
 class Recipe:
-    """One grid point: the last estimator, and if it is in a `pipeline`, the stages around it.
+    """One grid point: the last estimator, and if it is in a pipeline, the stages around it.
 
-    `preparation` has an entry for each stage `before`. Equal entries mean equal stages.
+    Those are laid out flat, and the pipeline has a `nesting`. `preparation` has an entry for each
+    stage `before`. Equal entries mean equal stages.
     """
 
     params: dict
     before: list
     last: Any
     after: list[Transformer]
-    pipeline: bool
+    nesting: Nesting | None
     preparation: list[object]
 
     @classmethod
     def of(cls, estimator: Any, params: dict, adopt: Adopt = lambda one: one) -> "Recipe | None":
         """None unless the last estimator is accelerated."""
         set_up = estimator.copy(params)
-        is_ours = type(set_up).__module__ == "spark_dist.pipeline"
-        pipeline = (is_ours or type(set_up) is Pipeline) and not overrides(set_up, FIT_HOOKS)
-        adopt = adopted if is_ours else adopt
-        stages = set_up.getStages() if pipeline else [set_up]
+        nesting = Nesting.of(set_up.getStages()) if is_plain_pipeline(set_up) else None
+        adopt = adopted if type(set_up).__module__ == "spark_dist.pipeline" else adopt
+        stages = nesting.stages if nesting else [set_up]
         at = max(
             (i for i, stage in enumerate(stages) if isinstance(stage, Estimator)), default=None
         )
@@ -48,13 +48,13 @@ class Recipe:
         if at is None or not (isinstance(last, Trainable) and last._shares_load()):
             return None
         # Copies of a stage share its uid however they differ, so the originals tell them apart.
-        originals = params.get(estimator.stages) or estimator.getStages() if pipeline else []
+        originals = Nesting.of([estimator], params).stages if nesting else []
         preparation: list[object] = []
         for original, stage in zip(originals, stages[:at], strict=False):
             uids = {one.uid for one in MetaAlgorithmReadWrite.getAllNestedStages(stage)}
             given = {p: converted(p, value) for p, value in params.items() if p.parent in uids}
             preparation.append((id(original), given))
-        return cls(params, stages[:at], last, stages[at + 1 :], pipeline, preparation)
+        return cls(params, stages[:at], last, stages[at + 1 :], nesting, preparation)
 
     @property
     def ends_with_predictions(self) -> bool:
@@ -62,7 +62,9 @@ class Recipe:
         return all(type(stage) is IndexToString and is_row_wise(stage) for stage in self.after)
 
     def model(self, before: list[Transformer], last: Any) -> Model:
-        return pipeline_model([*before, last, *self.after]) if self.pipeline else last
+        if not self.nesting:
+            return last
+        return pipeline_model(self.nesting.nested([*before, last, *self.after]))
 
 
 def grouped(keys: Sequence[object]) -> Iterator[list[int]]:

@@ -67,14 +67,13 @@ class Tuning:
         self._fold = Finder(folded).number(splits.column or "").column
         self._start = time.perf_counter()
         self._best: Model | None = None
-        self._may_refit = True
+        self._added = set(folded.columns) - set(dataset.columns)
+        self._may_refit, self._shared = True, 0
         self._cleanup = contextlib.ExitStack()
         self._reports: list[FitReport] = []
 
     def run(self, recipes: Sequence[Recipe]) -> Tuned:
-        rounds = len(self._splits.validated)
-        self._recipes, self._scores = recipes, np.full((rounds, len(recipes)), np.nan)
-        self._models: list[list[Any]] = [[None] * len(recipes) for _ in range(rounds)]
+        self._prepare(recipes)
         with self._cleanup:
             self._draw_folds_as_pyspark()
             alike = list(grouped([recipe.preparation for recipe in recipes]))
@@ -87,9 +86,17 @@ class Tuning:
                         self._on_one_load(numbers, before)
                     else:
                         self._split_by_split(numbers, before)
+        return self._tuned()
+
+    def _prepare(self, recipes: Sequence[Recipe]) -> None:
+        rounds = len(self._splits.validated)
+        self._recipes, self._scores = recipes, np.full((rounds, len(recipes)), np.nan)
+        self._models: list[list[Any]] = [[None] * len(recipes) for _ in range(rounds)]
+
+    def _tuned(self) -> Tuned:
         if self._best is None:
             best = best_of(self._scores, self._evaluator.isLargerBetter())
-            self._best = self._tuner.getEstimator().fit(self._dataset, recipes[best].params)
+            self._best = self._tuner.getEstimator().fit(self._dataset, self._recipes[best].params)
         report = combine_reports(self._reports, time.perf_counter() - self._start)
         return Tuned(self._best, self._scores, self._models, report)
 
@@ -123,15 +130,20 @@ class Tuning:
             self._pin()
         self._may_refit = not dependence.rows
 
-    def _search_fused(self, alike: list[list[int]]) -> list[list[int]]:
-        """Searches the groups of recipes that the ranks can fit whole. Returns the others."""
+    def _fused_segments(self, alike: list[list[int]]) -> dict[int, Segment]:
+        """Those of the recipes that the ranks can fit whole."""
         segments: dict[int, Segment] = {}
         for numbers in alike:
             before = self._recipes[numbers[0]].before
-            features = plan_segment(before, self._folded)
+            features = plan_segment(before, self._folded, self._added)
             if len(features.stages) == len(before):
                 with contextlib.suppress(Unfusable):
                     segments |= {n: features.with_last(self._recipes[n].last) for n in numbers}
+        return segments
+
+    def _search_fused(self, alike: list[list[int]]) -> list[list[int]]:
+        """Searches the groups of recipes that the ranks can fit whole. Returns the others."""
+        segments = self._fused_segments(alike)
         planned, done = sorted(segments), set()  # in the grid's order, which breaks ties
         for places in grouped([self._load_of(number, segments[number]) for number in planned]):
             sharing = {planned[place]: segments[planned[place]] for place in places}
@@ -165,14 +177,15 @@ class Tuning:
             self._splits,
             keeps=collects or not judged_by,
             refits=self._may_refit and len(numbers) == len(self._recipes),
+            shared=self._shared,
         )
         self._scores[:, numbers] = found.scores
 
         def model(place: int, result: Result, data: DataFrame) -> Model:
             segment = points[place].segment
-            *before, last = models = fused.build_models(segment, result, data)
+            models = fused.build_models(segment, result, data)
             own = replace(report, stages=fused.stage_reports(segment, result))
-            pipeline = recipes[place].model(before, last)
+            pipeline = self._model_of(recipes[place], models)
             vars(pipeline)["fitReport"] = fused.add_reports(segment, models, own, self._start)
             return pipeline
 
@@ -187,6 +200,9 @@ class Tuning:
             self._best = model(found.best, found.refitted, self._dataset)
             report = replace(report, stages=vars(self._best)["fitReport"].stages)
         self._reports.append(report)
+
+    def _model_of(self, recipe: Recipe, models: list[Transformer]) -> Model:
+        return recipe.model(models[:-1], models[-1])
 
     def _metrics(self, recipes: list[Recipe], candidates: list[Candidate]) -> list[Metric]:
         """One for each, or none if the evaluator must score the models in Spark."""
@@ -279,11 +295,10 @@ class Tuning:
 
     def _parts(self, fold: int) -> tuple[DataFrame, DataFrame]:
         """Without a column of our own making, which a formula such as `y ~ .` would pick up."""
-        added = set(self._folded.columns) - set(self._dataset.columns)
         training, validation = map(self._folded.where, (self._fold != fold, self._fold == fold))
-        if not added:
+        if not self._added:
             return training, validation
-        return training.drop(*added), validation.drop(*added)
+        return training.drop(*self._added), validation.drop(*self._added)
 
     def _pin(self) -> None:
         """Caches all the columns, as pyspark does, so that each row is in its fold on any read."""

@@ -71,6 +71,7 @@ public final class Planner {
           .putString("type", type.simpleString())
           .putLong("width", known.contains("num_attrs") ? known.getLong("num_attrs") : 0L)
           .putBoolean("has_labels", known.contains("vals"))
+          .putLongArray("nominal", nominal(known))
           .build().json());
       fields.add(own[at]);
     }
@@ -213,6 +214,21 @@ public final class Planner {
   private static Metadata attributes(StructField field) {
     Metadata all = field.metadata();
     return all.contains(ATTRIBUTES) ? all.getMetadata(ATTRIBUTES) : Metadata.empty();
+  }
+
+  /** Each nominal feature's position, and then its number of categories. */
+  private static long[] nominal(Metadata known) {
+    Metadata groups = known.contains("attrs") ? known.getMetadata("attrs") : Metadata.empty();
+    Metadata[] each = groups.contains("nominal") ? groups.getMetadataArray("nominal") : new Metadata[0];
+    if (known.contains("type") && known.getString("type").equals("nominal")) each = new Metadata[] {known};
+    long[] found = new long[2 * each.length];
+    for (int at = 0; at < each.length; at++) {
+      Metadata one = each[at];
+      found[2 * at] = one == known ? 0L : one.getLong("idx");
+      if (one.contains("vals")) found[2 * at + 1] = (long) one.getStringArray("vals").length;
+      if (one.contains("num_vals")) found[2 * at + 1] = one.getLong("num_vals");
+    }
+    return found;
   }
 
   private static void append(StringBuilder json, Param param, Option value) {

@@ -1,0 +1,1 @@
+"""`RFormula`, and the `Interaction` that it builds on."""
