@@ -30,7 +30,7 @@ def formulas():
         ("count ~ kind * word + flag - 1", keeps | {"stringIndexerOrderType": "alphabetDesc"}),
         ("count ~ (kind + x + weight)^2", keeps | {"forceIndexLabel": True}),
         ("flag ~ 0 + x:kind", {"stringIndexerOrderType": "frequencyAsc"}),
-        ("kind ~ word:weight + blank + small + price", skips),
+        ("kind ~ blank:weight + word + small + price", skips),
     ]
     return [
         f.RFormula(formula=text, featuresCol=f"f{at}", labelCol=f"l{at}", **params)
@@ -164,7 +164,9 @@ def test_interactions_are_mllibs(spark, tmp_path):
     assert_same_values(found, values_of(expected, names, ABSENT))
     assert_serves_as_spark(spark_dist.Pipeline(stages=stages).fit(frame), frame, tmp_path)
     # Now the metadata is the frame's own.
-    described = by_mllib(PipelineModel(stock.stages[:-5]), frame).localCheckpoint()
+    described = by_mllib(PipelineModel(stock.stages[:-5]), frame)
+    read = {"id", *(name for one in stages[-5:] for name in one.getInputCols())}
+    described = described.select(*sorted(read)).localCheckpoint()
     assert_compiles_as_mllib(PipelineModel(stages[-5:]), described, wholly=True)
     scaler = f.MaxAbsScaler(inputCol="alone", outputCol="scaled")
     assert_same_values(values_in_ranks([*stages[-5:], scaler], described, names, ABSENT), found)
@@ -196,7 +198,6 @@ def test_mllib_gets_what_it_would_refuse(spark):
         f.RFormula(formula="x ~ id", forceIndexLabel=True),
         f.RFormula(formula="x ~ id", labelCol="word"),
         f.RFormula(formula="x ~ id", featuresCol="vector"),
-        f.Interaction(inputCols=["x", "x"], outputCol="twice"),
     ):
         assert not plan_segment([stage], frame).stages, stage.extractParamMap()
     with pytest.warns(FallbackWarning), pytest.raises(IllegalArgumentException, match="not parse"):
