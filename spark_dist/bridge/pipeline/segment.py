@@ -70,12 +70,12 @@ def plan_segment(stages: Sequence[Any], frame: DataFrame, added: Collection[str]
 
     A formula's dot does not stand for the `added` columns.
     """
-    segment = _plan(stages, Scope(frame, added), scan_first=False)
+    segment = _plan(stages, Scope(frame, added=added), scan_first=False)
     rest = stages[len(segment.stages) :]
     if not (rest and is_row_wise(rest[0])):
         return segment
     # A transformer that the ranks lack may read the output of one that the scan can do too.
-    other = _plan(stages, Scope(frame, added), scan_first=True)
+    other = _plan(stages, Scope(frame, added=added), scan_first=True)
     return other if len(other.stages) > len(segment.stages) else segment
 
 
