@@ -1,1 +1,1 @@
-"""`RFormula` on the driver: its formula, its JVM model, and its fit outside a pipeline."""
+"""`RFormula` on the driver: its formula, and its JVM model."""

@@ -11,7 +11,7 @@ from pyspark.ml import Estimator, Transformer, feature
 from pyspark.sql import DataFrame
 
 from spark_dist.bridge.params import value_of
-from spark_dist.bridge.passes import numbers, quantiles, strings, vectors
+from spark_dist.bridge.passes import formulas, numbers, quantiles, strings, vectors
 from spark_dist.bridge.passes.columns import Columns
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.models import feature_model
@@ -84,7 +84,7 @@ def passing_over(dataset: DataFrame, name: str) -> Iterator[None]:
 
 def _fit(estimator: Estimator, dataset: DataFrame) -> Transformer:
     start, fit = time.perf_counter(), _FITS.get(fusable_base(type(estimator)))
-    if not fit:
+    if not (fit or isinstance(estimator, feature.RFormula)):
         raise NotForJvm("by itself, it is as quick there")
     if is_remote(dataset.sparkSession):
         raise NotForJvm("over Spark Connect, the server is as quick")
@@ -92,11 +92,15 @@ def _fit(estimator: Estimator, dataset: DataFrame) -> Transformer:
         names = value_of(estimator, "inputCols") or [value_of(estimator, "inputCol")]
         if any(has_attribute(dataset, name) for name in names):
             raise NotForJvm(FROM_METADATA)
-    stage, scope = translate_alone(estimator, Scope(dataset, bare_schema(dataset)))
-    columns = Columns(dataset, stage.inputs, [scope.raw[one].sql for one in stage.inputs])
+    schema = bare_schema(dataset) if fit else None  # a formula reads the metadata
+    stage, scope = translate_alone(estimator, Scope(dataset, schema))
     with passing_over(dataset, type(estimator).__name__):
         try:
-            fitted = fit(stage.params, columns)
+            if fit:
+                sql = [scope.raw[one].sql for one in stage.inputs]
+                fitted = fit(stage.params, Columns(dataset, stage.inputs, sql))
+            else:
+                fitted = formulas.formula(stage, scope)
         except InvalidValue as invalid:
             raise invalid.naming(stage.params.class_name, stage.inputs) from None
     seconds = {"summarize": time.perf_counter() - start}

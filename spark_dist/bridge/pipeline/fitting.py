@@ -51,7 +51,8 @@ def fit_pipeline(stages: Sequence[Any], dataset: DataFrame, fit_alone: FitAlone)
     end = max((at + 1 for at, one in enumerate(stages) if isinstance(one, Estimator)), default=0)
     fit = _PipelineFit(stages[:end], dataset, fit_alone)
     fit.run()
-    model = pipeline_model(nesting.nested([*fit.models, *stages[end:]]))
+    after = (one for one in stages[end:] if isinstance(one, Transformer))
+    model = pipeline_model(nesting.nested([*fit.models, *after]))
     give_stock_classifiers(model)
     vars(model)["fitReport"] = fit.report()
     return record_schema(model, dataset)
@@ -79,6 +80,7 @@ class _PipelineFit:
         self._start = time.perf_counter()
         self._loads: list[FitReport] = []
         self._places: list[StageReport] = []
+        self._refusals: dict[str, str] = {}  # why an estimator, by uid, left the load before it
         self.models: list[Transformer] = []
 
     def run(self) -> None:
@@ -122,7 +124,7 @@ class _PipelineFit:
             if is_our_tuner(last):
                 return segment, TuningAsStage(segment, last, self._input())
         except UnsupportedError as refusal:  # its own fit will deal with it
-            segment = replace(segment, obstacle=str(refusal))
+            self._refusals[following[0].uid] = str(refusal)
         count = 1 + max(at for at, one in enumerate(segment.stages) if isinstance(one, Estimator))
         if count == len(segment.stages):
             return segment, None
@@ -159,7 +161,9 @@ class _PipelineFit:
             frame, start = self._input(), time.perf_counter()
             self.models.append(record_schema(self._fit_alone(stage, frame), frame))
             seconds = time.perf_counter() - start
-            self._places.append(StageReport(name, True, "alone", seconds, reason))
+            self._places.append(
+                StageReport(name, True, "alone", seconds, self._refusals.get(stage.uid, reason))
+            )
             if report := getattr(self.models[-1], "fitReport", None):
                 self._loads.append(report)
 

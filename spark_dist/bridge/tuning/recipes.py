@@ -40,7 +40,7 @@ class Recipe:
         set_up = estimator.copy(params)
         nesting = Nesting.of(set_up.getStages()) if is_plain_pipeline(set_up) else None
         adopt = adopted if type(set_up).__module__ == "spark_dist.pipeline" else adopt
-        stages = nesting.stages if nesting else [set_up]
+        stages: list = nesting.stages if nesting else [set_up]
         at = max(
             (i for i, stage in enumerate(stages) if isinstance(stage, Estimator)), default=None
         )

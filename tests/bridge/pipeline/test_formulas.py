@@ -200,6 +200,7 @@ def test_mllib_gets_what_it_would_refuse(spark):
         f.RFormula(formula="x ~ id", featuresCol="vector"),
     ):
         assert not plan_segment([stage], frame).stages, stage.extractParamMap()
+    spark.conf.set("spark.dist.fallback", "warn")
     with pytest.warns(FallbackWarning), pytest.raises(IllegalArgumentException, match="not parse"):
         feature.RFormula(formula="x ~ log(id)").fit(frame)
 
