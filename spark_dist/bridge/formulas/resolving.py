@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from py4j.java_gateway import JavaObject
+from py4j.protocol import Py4JError
 from pyspark.errors import IllegalArgumentException
 from pyspark.ml.feature import RFormulaModel
 from pyspark.ml.param import Params
@@ -21,7 +22,7 @@ def resolve(text: str, fields: Iterable[T.StructField]) -> Formula:
     spark = java.spark_package()
     try:
         parsed = spark.ml.feature.RFormulaParser.parse(text)
-    except IllegalArgumentException:
+    except (IllegalArgumentException, Py4JError):  # a platform may allow only public methods
         raise InvalidParam("its formula cannot be parsed") from None
     schema = T.StructType([T.StructField(one.name, one.dataType) for one in fields])
     return formula_of(parsed.resolve(spark.sql.types.DataType.fromJson(schema.json())))
@@ -41,6 +42,9 @@ def formula_columns(stage: Params) -> list[str]:
     if not (isinstance(stage, RFormulaModel) and has_jvm(stage)):
         return []
     if _COLUMNS not in vars(stage):
-        formula = formula_of(vars(stage)["_java_obj"].resolvedFormula())
+        try:
+            formula = formula_of(vars(stage)["_java_obj"].resolvedFormula())
+        except Py4JError:
+            return []
         vars(stage)[_COLUMNS] = [*formula.columns, *filter(None, [formula.label])]
     return vars(stage)[_COLUMNS]

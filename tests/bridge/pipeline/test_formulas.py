@@ -79,6 +79,7 @@ def stock(spark, by_stock):
     return by_stock[spark]
 
 
+@pytest.mark.slow
 def test_fused_formulas_are_mllibs(spark, stock, tmp_path):
     frame, names = messy(spark), [f"{side}{at}" for at in range(5) for side in "fl"]
     expected = by_mllib(stock, frame)
@@ -94,6 +95,7 @@ def test_fused_formulas_are_mllibs(spark, stock, tmp_path):
     assert {"l1", "l2"}.isdisjoint(predictor.predict(without_label).columns)
 
 
+@pytest.mark.slow
 def test_mllibs_own_model_is_compiled_with_or_without_its_label(spark, stock):
     assert_compiles_as_mllib(stock, messy(spark), wholly=True)
     no_label = messy(spark).drop("count")
@@ -103,6 +105,7 @@ def test_mllibs_own_model_is_compiled_with_or_without_its_label(spark, stock):
     assert_compiles_as_mllib(stock.stages[3], has_label, wholly=True)
 
 
+@pytest.mark.slow
 def test_either_side_loads_what_the_other_saved(spark, stock, tmp_path):
     frame = messy(spark)
     ours = spark_dist.Pipeline(stages=formulas()[:2]).fit(frame)
@@ -119,6 +122,7 @@ def test_either_side_loads_what_the_other_saved(spark, stock, tmp_path):
     assert served["l0"].tolist() == values_of(expected, ["l0"])["l0"]
 
 
+@pytest.mark.slow
 def test_a_lone_formula_takes_one_job(spark, stock):
     frame = messy(spark)
     for at in (1, 2, 4):
