@@ -113,11 +113,8 @@ class _PipelineFit:
         following = [adopted(stage) for stage in rest[len(segment.stages) :][:1]]
         if following and not stock_type_of(following[0]):
             segment = replace(segment, obstacle=_why_apart(following[0]) or segment.obstacle)
-        if not segment.estimators:
-            return (
-                segment,
-                None,
-            )  # the scan applies them, and the next estimator keeps all its routes
+        if not segment.estimators:  # the scan applies them, and the next one keeps all its routes
+            return segment, None
         try:
             if isinstance(last := next(iter(following), None), Trainable) and last._shares_load():
                 return segment.with_last(last), None
