@@ -129,7 +129,7 @@ def test_a_lone_formula_takes_one_job(spark, stock):
         estimator = formulas()[at]
         ours = estimator._copyValues(feature.RFormula()._resetUid(estimator.uid))
         model, jobs = jobs_of(spark, lambda ours=ours: ours.fit(frame))
-        assert jobs == 1 and type(model) is f.RFormulaModel
+        assert (jobs, model.fitReport.route) == (1, "one-pass") and type(model) is f.RFormulaModel
         assert model.extractParamMap() == estimator.extractParamMap()
         assert_same_rows(by_mllib(model, frame), by_mllib(stock.stages[at], frame))
     numeric, jobs = jobs_of(spark, lambda: feature.RFormula(formula="label ~ x").fit(frame))
