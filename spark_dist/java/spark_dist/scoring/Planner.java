@@ -223,12 +223,13 @@ public final class Planner {
   /** Each nominal feature's position, and then its number of categories. */
   private static long[] nominal(Metadata known) {
     Metadata groups = known.contains("attrs") ? known.getMetadata("attrs") : Metadata.empty();
-    Metadata[] each = groups.contains("nominal") ? groups.getMetadataArray("nominal") : new Metadata[0];
-    if (known.contains("type") && known.getString("type").equals("nominal")) each = new Metadata[] {known};
+    boolean isNominal = known.contains("type") && known.getString("type").equals("nominal");
+    Metadata[] each = isNominal ? new Metadata[] {known} : new Metadata[0];
+    if (groups.contains("nominal")) each = groups.getMetadataArray("nominal");
     long[] found = new long[2 * each.length];
     for (int at = 0; at < each.length; at++) {
       Metadata one = each[at];
-      found[2 * at] = one == known ? 0L : one.getLong("idx");
+      found[2 * at] = isNominal ? 0L : one.getLong("idx");
       if (one.contains("vals")) found[2 * at + 1] = (long) one.getStringArray("vals").length;
       if (one.contains("num_vals")) found[2 * at + 1] = one.getLong("num_vals");
     }
