@@ -33,6 +33,7 @@ _USUAL = (
     ("features",),
     ("models",),
     _PACKER,
+    ("lineage",),
     ("scoring",),
     ("metrics", "passes"),
 )
@@ -87,6 +88,14 @@ def java_session(spark: SparkSession) -> JavaObject:
 
 def scala_context(context: SparkContext) -> JavaObject:
     return context._jsc.sc()
+
+
+def is_stopped(context: SparkContext) -> bool:
+    return context._jsc is None
+
+
+def spark_setting(context: SparkContext, name: str, default: str) -> str:
+    return context._conf.get(name, default)
 
 
 def block_manager(context: JavaObject) -> JavaObject:

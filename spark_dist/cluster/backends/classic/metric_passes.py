@@ -4,9 +4,11 @@ The Java packages `metrics` and `statistics` define each pass and its summary.
 """
 
 import contextlib
+import functools
 import math
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +19,9 @@ from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import java_names, shipped
+from spark_dist.cluster.reuse.evaluations import over_kept_input
+from spark_dist.cluster.reuse.lineage import key_of
+from spark_dist.cluster.reuse.repeats import REPEATS
 from spark_dist.cluster.settings import Settings, is_remote
 from spark_dist.errors import DataError, UnsupportedError
 
@@ -53,11 +58,33 @@ class MetricPasses:
         # In a fresh session, compiling takes about as long as planning, which runs no job.
         with ThreadPoolExecutor(1, "spark-dist-compile") as pool:
             compiling = pool.submit(shipped, self._context, package, "passes")
-            query = (frame.select(*columns) if columns else frame)._jdf.queryExecution()
-            query.executedPlan()
+            self._frame, self._selected = frame, frame.select(*columns) if columns else frame
+            if not compiling.done():
+                self._selected._jdf.queryExecution().executedPlan()
         if not (classes := compiling.result()):
             raise NotForJvm("this platform does not accept jars")
-        self.new, self._items = classes.new, query.toRdd().toJavaRDD()
+        self._classes, self.new = classes, classes.new
+
+    @functools.cached_property
+    def key(self) -> Hashable | None:
+        """Equal only for passes over the same values. None if that cannot be shown."""
+        return key_of(self._selected)
+
+    @functools.cached_property
+    def _items(self) -> JavaObject:
+        """Not before it is needed: under adaptive execution, this runs the plan's shuffles."""
+        return self._selected._jdf.queryExecution().toRdd().toJavaRDD()
+
+    @contextlib.contextmanager
+    def reusing_input(self) -> Iterator[None]:
+        """Passes inside may score the stored rows that another model has scored."""
+        stored = over_kept_input(self._frame, self._selected, self._classes)
+        with stored if self.key else contextlib.nullcontext() as query:
+            if query:
+                self._items = query.toRdd().toJavaRDD()
+            start = time.perf_counter()
+            yield
+            REPEATS.add_load(self._selected, time.perf_counter() - start)
 
     def summaries(self, summarize: JavaObject, most_bytes: int = 0) -> list[np.ndarray]:
         """One job, which gives a summary for each partition that has rows.
