@@ -41,6 +41,7 @@ __all__ = [
     "OneHotEncoder",
     "PCAModel",
     "QuantileDiscretizer",
+    "RFormula",
     "RobustScaler",
     "StandardScaler",
     "StringIndexer",
@@ -190,6 +191,10 @@ class OneHotEncoder(FeatureEstimator, mllib.OneHotEncoder):
 
 class QuantileDiscretizer(FeatureEstimator, mllib.QuantileDiscretizer):
     """`pyspark.ml.feature.QuantileDiscretizer`, fitted by spark_dist."""
+
+
+class RFormula(FeatureEstimator, mllib.RFormula):
+    """`pyspark.ml.feature.RFormula`, fitted by spark_dist."""
 
 
 class RobustScaler(FeatureEstimator, mllib.RobustScaler):

@@ -1,0 +1,1 @@
+"""`RFormula` on the driver: its formula, and its JVM model."""
