@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 from py4j.java_gateway import JavaObject
 from pyspark.ml import clustering as mllib
 from pyspark.ml.linalg import DenseVector, Vector
@@ -153,6 +154,16 @@ class BisectingKMeans(AcceleratedEstimator, HasDistanceCol, mllib.BisectingKMean
             seed=self.getSeed(),
             distance=self.getDistanceMeasure().lower(),
         )
+
+    def _java_model(self, result: bisecting.BisectingKMeansModel, params: Params) -> JavaObject:
+        measure = self.getDistanceMeasure().lower()
+        facts = result.node_sizes, result.node_costs, result.heights(measure == "cosine")
+        table = java.doubles(np.column_stack([result.children, result.indices, *facts]).ravel())
+        root = java.helper("ClusterTrees").build(java.old_vectors(result.stored_centers), table, 0)
+        tree = java.spark_package().mllib.clustering.BisectingKMeansModel(
+            root, measure, result.cost
+        )
+        return java.spark_package().ml.clustering.BisectingKMeansModel(self.uid, tree)
 
 
 class GaussianMixtureModel(SummarizedModel, HasLogDensityCol, mllib.GaussianMixtureModel):

@@ -85,6 +85,12 @@ class BisectingKMeansModel(Model):
     def cost(self) -> float:
         return float(self.node_costs[self.leaves].sum())
 
+    def heights(self, cosine: bool) -> np.ndarray:
+        """Each node's distance to its farther child."""
+        centers = as_dense(self.stored_centers)
+        squares = np.max([((centers - centers[side]) ** 2).sum(1) for side in self.children.T], 0)
+        return squares / 2 if cosine else np.sqrt(squares)
+
     @classmethod
     def from_tables(cls, params: Params, saved: Tables) -> "BisectingKMeansModel":
         table, root = saved.table("data/data"), json.loads(saved.lines("data/metadata"))["rootId"]
@@ -105,7 +111,6 @@ class BisectingKMeansModel(Model):
         import pyarrow as pa
 
         centers, cosine, indices = as_dense(self.stored_centers), is_cosine(params), self.indices
-        squares = np.max([((centers - centers[side]) ** 2).sum(1) for side in self.children.T], 0)
         pairs = zip(indices, indices[self.children].tolist(), strict=True)
         below = [list(dict.fromkeys(pair)) if index < 0 else [] for index, pair in pairs]
         columns = {
@@ -114,7 +119,7 @@ class BisectingKMeansModel(Model):
             "center": tables.vectors(centers, "mllib"),
             "norm": np.linalg.norm(centers, axis=1),
             "cost": self.node_costs,
-            "height": squares / 2 if cosine else np.sqrt(squares),
+            "height": self.heights(cosine),
             "children": pa.array(below, pa.list_(pa.field("element", pa.int32(), False))),
         }
         metadata = {

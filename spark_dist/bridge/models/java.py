@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 _PACKAGES = {
     "features": ("Features",),
-    "models": ("Grids", "Summaries", "Trees"),
+    "models": ("ClusterTrees", "Grids", "Summaries", "Trees"),
     "loading": ("Folders", "Stages"),
     "contents": ("Contents",),
 }
