@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml import feature as f
+from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import Vectors
 from pyspark.ml.regression import DecisionTreeRegressor, LinearRegression
+from pyspark.sql import functions as F
 
 import spark_dist
 from spark_dist import serving
+from spark_dist.clustering import KMeans
 from spark_dist.errors import DataError, FallbackWarning, UnsupportedError
 from tests.bridge.pipeline.test_stages import one
 from tests.support.pipelines import (
@@ -26,6 +29,10 @@ from tests.support.serving import assert_serves_as_spark, saved
 INF, NAN = float("inf"), float("nan")
 DOCUMENTS = ("pairs", "longer")
 HASHED = ["holes", "small", "count", "price", "flag", "word", "blank", "id"]
+
+
+def sized(frame, name, size):
+    return frame.withMetadata(name, {"ml_attr": {"num_attrs": size}})
 
 
 def stages():
@@ -60,7 +67,7 @@ def stages():
 
 
 def test_they_are_mllibs_in_the_ranks_compiled_and_served(spark, tmp_path):
-    frame = messy(spark, count=100)
+    frame = sized(messy(spark, count=100), "vector", 6)
     model = spark_dist.Pipeline(stages=stages()).fit(frame)
     expected = by_mllib(model, frame)
     assert is_compiled(compiled(model, frame))
@@ -91,7 +98,7 @@ def test_awkward_rows(spark, tmp_path):
     )
     expected, names = assert_compiles_as_mllib(model, frame, wholly=True), ["cubes", "sliced"]
     fused = [*model.stages, one(f.StringIndexer, "id", "index")]
-    found = values_in_ranks(fused, frame, [*names, "hashed"], absent=-9.0)
+    found = values_in_ranks(fused, sized(frame, "v", 4), [*names, "hashed"], absent=-9.0)
     assert_same_values(found, values_of(expected, [*names, "hashed"], absent=-9.0))
     path, given = saved(model, tmp_path), [row.asDict() for row in frame.collect()]
     with pytest.raises(DataError, match="'x' holds categories whose hashes depend on its type"):
@@ -114,6 +121,28 @@ def test_a_size_hint_skips_or_refuses_other_sizes(spark):
     assert [stage.place for stage in model.fitReport.stages] == ["scan", "ranks", "ranks"]
     with pytest.raises(Exception, match="VectorSizeHint: column 'v' has 3 features"):
         compiled(hint.setHandleInvalid("error"), frame.where("id > 1")).collect()
+
+
+def test_vectors_of_different_sizes_are_sliced_in_the_scan(spark):
+    ragged = array_to_vector(F.expr("array_repeat(double(id), int(2 + id % 3))"))
+    frame = spark.range(9, numPartitions=1).select(ragged.alias("v"))
+    own = [
+        one(f.VectorSlicer, "v", "some", indices=[0, 1]),
+        one(f.MaxAbsScaler, "some", "scaled"),
+        one(f.MinMaxScaler, "scaled", "ranged"),
+    ]
+    model = spark_dist.Pipeline(stages=own).fit(frame)
+    assert [stage.place for stage in model.fitReport.stages] == ["scan", "ranks", "ranks"]
+    assert model.stages[1].maxAbs == Vectors.dense(8, 8)
+
+
+def test_a_cluster_is_hashed_as_an_integer(spark, tmp_path):
+    frame, columns = messy(spark).select("id", "vector"), ["prediction"]
+    clusters = KMeans(featuresCol="vector", maxIter=1).fit(frame)
+    hasher = f.FeatureHasher(inputCols=columns, categoricalCols=columns, outputCol="hashed")
+    model = PipelineModel([clusters, hasher])
+    assert compiled(model, frame).collect() == by_mllib(model, frame).collect()
+    assert_serves_as_spark(model, frame.where("id < 20"), tmp_path)
 
 
 def first_stages():

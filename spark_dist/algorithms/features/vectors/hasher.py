@@ -32,6 +32,7 @@ from spark_dist.stages.steps import InvalidValue, Operation
 from spark_dist.utils import java_text
 
 _Input: TypeAlias = Numbers | Strings | Scalars
+_NUMBERS = ("number", "integer", "float")
 # With more places, Java may write a decimal with an exponent, and Spark's cast may not.
 _MOST_PLAIN_PLACES = 6
 
@@ -77,7 +78,7 @@ def _source(name: str, is_categorical: bool, read: Read) -> Source:
     source = read(name, "scalar")
     if source.name != name and source.name.lower() == name.lower():
         raise NeedsSpark(f"it spells column '{source.name}' otherwise")
-    if not is_categorical or source.kind != "number" or source.storage == "double":
+    if not is_categorical or source.kind not in _NUMBERS or source.storage == "double":
         return source
     if not (isinstance(source, Field) and _is_cast_as_in_java(source.storage)):
         raise NotCompilable(f"only Spark has the text of column '{name}'")

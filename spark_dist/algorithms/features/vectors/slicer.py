@@ -16,6 +16,7 @@ from spark_dist.stages import (
     NeedsSpark,
     Params,
     Read,
+    Schema,
     Source,
     Step,
     register,
@@ -38,6 +39,12 @@ class VectorSlicer(FeatureStage):
         require(indices or names, "it selects no feature")
         require(min(indices, default=0) >= 0 and all(names), "an index or a name is invalid")
         require(len({*indices, *names}) == len(indices) + len(names), "it selects a feature twice")
+
+    @classmethod
+    def declare(cls, params: Params, schema: Schema) -> None:
+        super().declare(params, schema)
+        # MLlib also slices vectors of different sizes.
+        require(schema.has_size(params.text("inputCol")), "the ranks load only vectors of one size")
 
     def outputs(self, params: Params, read: Read) -> Iterator[tuple[str, Step]]:
         self.check(params)
