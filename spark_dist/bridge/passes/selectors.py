@@ -72,6 +72,7 @@ def _contingency(columns: Columns) -> Contingency:
     entries = np.concatenate([one.numbers for one in found]).reshape(-1, 4)
     entries, width = entries[entries[:, 0].argsort()], found[0].width
     labels, firsts = np.unique(entries[:, 0], return_index=True)
+    univariate.require_few_cells(len(labels), width)
 
     def counts_of(own: np.ndarray) -> DistinctValues:
         every = DistinctValues(own[:, 1].astype(int), own[:, 2], own[:, 3].astype(np.int64))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spark_dist.algorithms.features.counting import Counts
-from spark_dist.algorithms.features.string_indexer import MAX_LABELS, StringIndexerModel
+from spark_dist.algorithms.features.string_indexer import StringIndexerModel
 from spark_dist.algorithms.features.text.term_counts import CountVectorizerModel
 from spark_dist.bridge.passes.columns import Columns, not_empty
 from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
@@ -14,7 +14,7 @@ from spark_dist.stages import Params
 
 _COLUMNS, _TERMS, _GROUPED = range(3)  # the layouts of `StringCounts`
 # Each task holds its summary in its executor's heap, a few times over.
-_MOST_BYTES, _MOST_GROUPED_BYTES = 16 << 20, 256 << 20
+_MOST_BYTES = 16 << 20
 
 
 class _Counted(NamedTuple):
@@ -36,8 +36,8 @@ def label_counts(columns: Columns) -> list[Counts]:
     if not (found := _count(columns.passes(), _COLUMNS, count)):
         pairs = columns.frame.selectExpr(f"posexplode(array({', '.join(columns.sql)}))")
         grouped = pairs.where("col IS NOT NULL").groupBy("pos", "col").count()
-        found = _count(columns.passes(grouped), _GROUPED, count, _MOST_GROUPED_BYTES)
-    if not found or max(len(one.strings) for one in found.by_column) > MAX_LABELS:
+        found = _count(columns.passes(grouped), _GROUPED, count)
+    if not found:
         raise NotForJvm("it has too many labels")
     return found.by_column
 
@@ -51,9 +51,11 @@ def count_vectorizer(params: Params, columns: Columns) -> CountVectorizerModel:
     return CountVectorizerModel.of_counts(params, counts, found.rows)
 
 
-def _count(passes: MetricPasses, layout: int, columns: int, most_bytes: int = 0) -> _Counted | None:
-    """None if a partition's counts take more than `most_bytes`, or else than its share."""
-    most_bytes = most_bytes or min(_MOST_BYTES, passes.bytes_per_partition())
+def _count(passes: MetricPasses, layout: int, columns: int) -> _Counted | None:
+    """None if a partition's counts take more than its share of the driver's memory."""
+    share = passes.bytes_per_partition()
+    # Grouped counts get more, since any other fit would collect all these labels too.
+    most_bytes = 2 * share if layout == _GROUPED else min(_MOST_BYTES, share)
     found = not_empty(passes.summaries(passes.new("StringCounts", layout, columns, most_bytes)))
     if not all(flat[0] for flat in found):
         return None

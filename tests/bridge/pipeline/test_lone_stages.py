@@ -26,6 +26,7 @@ from spark_dist.bridge.compiling.fitted import noted_fitted
 from spark_dist.bridge.passes import quantiles, strings
 from spark_dist.bridge.passes.fitting import FROM_METADATA, fit_in_jvm
 from spark_dist.cluster.backends.classic import jvm, metric_passes
+from spark_dist.cluster.backends.classic.schemas import bare_schema
 from spark_dist.errors import DataError
 from tests.support.pipelines import messy
 
@@ -121,7 +122,6 @@ def test_summaries_that_would_fill_the_driver_are_merged_first(spark, monkeypatc
     monkeypatch.setattr(metric_passes, "_MOST_COLLECTED", 100)
     frame = rows(spark)
     for estimator in (
-        several(f.StringIndexer, ["word", "holes"]),
         f.StandardScaler(inputCol="vector"),
         f.MinMaxScaler(inputCol="vector"),
         f.IDF(inputCol="hashed"),
@@ -133,8 +133,22 @@ def test_summaries_that_would_fill_the_driver_are_merged_first(spark, monkeypatc
         assert_same_model(model, estimator.fit(frame))
     assert "too many" in fit_in_jvm(f.CountVectorizer(inputCol="terms"), frame)
     assert "too many" in fit_in_jvm(f.RobustScaler(inputCol="vector"), frame)
-    monkeypatch.setattr(strings, "_MOST_GROUPED_BYTES", 1)
     assert "too many" in fit_in_jvm(f.StringIndexer(inputCol="word"), frame)
+
+
+def test_sql_sums_the_counts_of_many_labels(spark, monkeypatch):
+    monkeypatch.setattr(strings, "_MOST_BYTES", 100)
+    frame, indexer = rows(spark), several(f.StringIndexer, ["word", "holes"])
+    model, stages = stages_of(spark, lambda: fit_in_jvm(indexer, frame))
+    assert stages[0] == 1 and max(stages) > 1
+    assert_same_model(model, indexer.fit(frame))
+
+
+def test_an_encoders_metadata_is_found_where_the_jvm_hides_it(spark, monkeypatch):
+    frame = spark.range(1).withMetadata("id", {"ml_attr": {"type": "nominal", "num_vals": 2}})
+    assert bare_schema(frame).names == frame.schema.names  # which both keep
+    monkeypatch.setattr(frame, "_jdf", Mock(schema=Mock(side_effect=Py4JError)))
+    assert fit_in_jvm(f.OneHotEncoder(inputCol="id"), frame) == FROM_METADATA
 
 
 def test_counts_survive_a_task_emptying_its_maps(spark):

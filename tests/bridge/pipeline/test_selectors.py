@@ -17,7 +17,8 @@ import spark_dist
 from spark_dist import feature, serving
 from spark_dist.algorithms.features.selectors import univariate as selection
 from spark_dist.bridge.passes import selectors as passes
-from spark_dist.errors import DataError, FallbackWarning
+from spark_dist.bridge.passes.fitting import fit_in_jvm
+from spark_dist.errors import DataError, FallbackWarning, UnsupportedError
 from spark_dist.tuning import CrossValidator
 from tests.bridge.models.test_after_the_fit import jobs_of
 from tests.bridge.pipeline.test_stages import one
@@ -171,9 +172,19 @@ def test_the_ranks_fit_what_is_too_large_for_a_pass(spark, monkeypatch):
     assert "one-pass" not in {own.fitReport.route for own in found}
 
 
+def test_a_chi_square_test_of_too_many_cells_is_refused(spark, monkeypatch):
+    monkeypatch.setattr(selection, "MAX_CELLS", 29)
+    selector = feature.ChiSqSelector()
+    assert "features exceed 29" in fit_in_jvm(selector, rows(spark))
+    with pytest.raises(UnsupportedError, match="features exceed 29"):
+        selector.fit(rows(spark))
+
+
 def test_bad_input(spark):
     frame = messy(spark)
     anova = univariate(feature, "continuous", "categorical").setFeaturesCol("vector")
+    infinite = frame.selectExpr("vector", "double('inf') AS label")
+    assert "'label' holds infinity" in fit_in_jvm(anova, infinite)
     with pytest.raises(DataError, match="'constant' must have at least two classes"):
         anova.setLabelCol("constant").fit(frame)
     with pytest.raises(DataError, match="'count' holds a null"):

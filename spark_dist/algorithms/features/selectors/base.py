@@ -12,7 +12,7 @@ from spark_dist.stages.params import require
 
 @dataclass(frozen=True, eq=False)
 class Selector(FeatureStage):
-    """The `selected` features, in the order in which MLlib lists them. It outputs them sorted."""
+    """The `selected` features, in the order of `selectedFeatures`. It outputs them sorted."""
 
     selected: np.ndarray
 

@@ -22,6 +22,8 @@ Summary: TypeAlias = Contingency | ClassSums | Spread
 
 MODES = {"numTopFeatures": 50, "percentile": 0.1, "fpr": 0.05, "fdr": 0.05, "fwe": 0.05}
 """The ways to select, with their default thresholds."""
+MAX_CELLS = 1 << 23
+"""The most classes times features of a chi-square test, which counts each pair's zeros."""
 _SUMMARIES: dict[tuple[str, str], type[Summary]] = {
     ("categorical", "categorical"): Contingency,
     ("continuous", "categorical"): ClassSums,
@@ -36,6 +38,11 @@ def summary_class(params: Params) -> type[Summary]:
     types = params.text("featureType"), params.text("labelType")
     require(types in _SUMMARIES, "no test suits its featureType and labelType")
     return _SUMMARIES[types]
+
+
+def require_few_cells(classes: int, width: int) -> None:
+    if classes * width > MAX_CELLS:
+        raise UnsupportedError(f"the classes times the features exceed {MAX_CELLS:,}")
 
 
 def select(p_values: np.ndarray, mode: str, threshold: float) -> np.ndarray:
@@ -77,9 +84,10 @@ class _Supervised(Selector):
             if kind is ClassSums:
                 return ClassSums.of(matrix, label.values)
             _require_categories(arrays_of(matrix)[0])
+            require_few_cells(len(np.unique(label.values)), matrix.shape[1])
             return Contingency.of(matrix, label.values, names)
 
-        merge: Callable[..., Summary] = kind.merge
+        merge: Callable[..., Summary] = _merge_counts if kind is Contingency else kind.merge
         return cls.of_summary(
             params, reduce_over_ranks(inputs[0], group, summarize, merge, inputs[1])
         )
@@ -128,6 +136,11 @@ def _check_threshold(params: Params, name: str, mode: str) -> None:
         require(params.number(name, 1, 2**31 - 1).is_integer(), f"{name} is not a whole number")
     else:
         params.number(name, 0, 1)
+
+
+def _merge_counts(one: Contingency, other: Contingency) -> Contingency:
+    require_few_cells(len(one.by_label.keys() | other.by_label.keys()), one.width)
+    return one.merge(other)
 
 
 def _require_categories(values: np.ndarray) -> None:

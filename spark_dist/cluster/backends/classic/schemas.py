@@ -34,7 +34,10 @@ def has_attribute(frame: DataFrame, name: str) -> bool:
     """Whether the frame has a column of this name that MLlib's metadata describes."""
     if name not in bare_schema(frame).names:
         return False
-    return bool(frame._jdf.schema().apply(name).metadata().contains("ml_attr"))
+    try:
+        return bool(frame._jdf.schema().apply(name).metadata().contains("ml_attr"))
+    except Py4JError:  # a platform that allows only Spark's public methods
+        return "ml_attr" in frame.schema[name].metadata
 
 
 def declared_width(frame: DataFrame, name: str) -> int | None:

@@ -1,6 +1,7 @@
 package spark_dist.statistics;
 
 import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.HashMap;
 
 /**
@@ -72,7 +73,7 @@ public final class LabelSums extends LabelledPass {
   double[] finish() {
     moments.rows = rows;
     double[] first = moments.finish();
-    double[] summary = java.util.Arrays.copyOf(first, first.length + width + classes.size() * (2 + width));
+    double[] summary = Arrays.copyOf(first, first.length + width + classes.size() * (2 + width));
     int at = first.length;
     for (int j = 0; j < width; j++) summary[at++] = sums[j] - first[HEADER + j] * offsets;
     for (int k = 0; k < classes.size(); k++, at += 2 + width) {

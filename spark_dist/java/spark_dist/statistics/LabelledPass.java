@@ -13,6 +13,7 @@ public abstract class LabelledPass extends VectorPass {
     if (row.isNullAt(1)) throw new BadValue(1, "a null");
     double label = row.getDouble(1);
     if (label != label) throw new BadValue(1, "NaN");
+    if (Double.isInfinite(label)) throw new BadValue(1, "infinity");
     return label + 0.0; // for -0.0
   }
 
