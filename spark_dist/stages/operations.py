@@ -41,6 +41,7 @@ class OfWidth(Operation[Vectors]):
     """Passes on vectors of this width, and refuses others and nulls."""
 
     width: int
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         matrix_of(columns[0], self.width)
@@ -54,6 +55,23 @@ class OfWidth(Operation[Vectors]):
 
 
 @dataclass(frozen=True, eq=False)
+class Described(Operation[Numbers | Vectors]):
+    """Passes a column on as it is, with other `attributes`."""
+
+    attributes: Attributes
+    kind: Kind = "vector"
+
+    def apply(self, *columns: Numbers | Vectors) -> Numbers | Vectors:
+        return columns[0]
+
+    def java(self, code: Code, *inputs: str) -> str:
+        return inputs[0]
+
+    def describe(self, *inputs: Attributes) -> Attributes:
+        return self.attributes
+
+
+@dataclass(frozen=True, eq=False)
 class Affine(Operation[Vectors]):
     """rows @ weights + constants. A vector of weights gives a number, and a matrix a vector.
 
@@ -63,6 +81,7 @@ class Affine(Operation[Vectors]):
     weights: np.ndarray
     constants: np.ndarray | float = 0.0
     is_sparse: bool = False
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Scores:
         rows = columns[0].matrix

@@ -10,6 +10,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.matrix import as_dense, by_density
 from spark_dist.engines.tables import Numbers, Vectors
 from spark_dist.stages import Input, InvalidValue, Operation, Schema, Source, Step, edges, register
+from spark_dist.stages.arities import BINARY
 from spark_dist.stages.columns import Attributes, Kind
 from spark_dist.stages.fitted import FeatureStage, Read
 from spark_dist.stages.java import Code, compressed, literal
@@ -126,6 +127,10 @@ class Bucketize(Skipping[Numbers]):
         kernel = code.kernel("Buckets", self.splits, self.handle_invalid == "keep")
         return f"{kernel}.apply({inputs[0]})"
 
+    @property
+    def ignores_sign_of_zero(self) -> bool:
+        return 0 not in self.splits
+
     def java_valid(self, code: Code, *inputs: str) -> str:
         return f"{inputs[0]} == {inputs[0]}"
 
@@ -177,6 +182,7 @@ class Binarize(Operation[Numbers | Vectors]):
     width: int
     spark_version: tuple[int, ...]
     kind: Kind = "number"
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Numbers | Vectors) -> Numbers | Vectors:
         (column,) = columns
@@ -196,7 +202,7 @@ class Binarize(Operation[Numbers | Vectors]):
         return compressed(ones, self.spark_version)
 
     def describe(self, *inputs: Attributes) -> Attributes:
-        return Attributes(arities={0: 2}) if self.kind == "number" else Attributes(self.width)
+        return Attributes(arities={0: BINARY}) if self.kind == "number" else Attributes(self.width)
 
     @property
     def dense_width(self) -> int:

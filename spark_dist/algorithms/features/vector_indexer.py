@@ -14,6 +14,7 @@ from spark_dist.collective import Group
 from spark_dist.engines.matrix import HostMatrix
 from spark_dist.engines.tables import Vectors
 from spark_dist.stages import Attributes, FeatureStage, Input, Params, Tables, edges, register
+from spark_dist.stages.arities import BINARY
 from spark_dist.stages.java import Code, literal
 from spark_dist.stages.params import HANDLINGS
 from spark_dist.stages.steps import SKIP_OR_KEEP, Cells, Skipping, Source, matrix_of, refuse
@@ -119,6 +120,7 @@ class IndexCategories(Skipping[Vectors]):
     values: np.ndarray
     handle_invalid: str
     describes_unseen: bool
+    ignores_sign_of_zero = True
 
     def apply(self, *columns: Vectors) -> Vectors:
         column = self._as_read(columns[0])
@@ -149,6 +151,7 @@ class IndexCategories(Skipping[Vectors]):
     def describe(self, *inputs: Attributes) -> Attributes:
         extra = self.handle_invalid == "keep" and self.describes_unseen
         own = {int(at): int(self._arities[at]) + extra for at in np.flatnonzero(self._arities)}
+        own |= {at: BINARY for at, arity in own.items() if arity == 2 and not extra}
         return Attributes(self.width, {**inputs[0].arities, **own}, inputs[0].names)
 
     def valid_rows(self, *columns: Vectors) -> np.ndarray:

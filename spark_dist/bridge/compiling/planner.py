@@ -26,7 +26,8 @@ _STORAGES: dict[str, Storage] = {
 class PlannedColumn:
     """A field that a planner holds under this `number`.
 
-    Either a `step` makes it, or it is the frame's own and its number is its position.
+    Either a `step` makes it, or it is the frame's own and its number is its position. `nominal` has
+    the position of each nominal feature, and then its number of categories.
     """
 
     number: int
@@ -34,7 +35,12 @@ class PlannedColumn:
     type: str
     width: int
     has_labels: bool
+    nominal: Sequence[int] = ()
     step: Step | None = None
+
+    @property
+    def arities(self) -> dict[int, int]:
+        return dict(zip(self.nominal[::2], self.nominal[1::2], strict=True))
 
     @property
     def storage(self) -> Storage | None:
@@ -50,7 +56,8 @@ class Layout:
     Attributes:
         inputs: For each scorer, the positions of the columns that it reads, and their casts.
         filter: The scorer that says whether a row stays, if any may be dropped.
-        columns: Each one's field, and then its scorer and output unless it is the frame's own.
+        columns: Each one's field, and unless it is the frame's own, its scorer, its output, and
+            whether it sorts as equal in rows whose inputs do.
         fragile: The scorers that the optimizer must not copy to the other side of a join.
     """
 

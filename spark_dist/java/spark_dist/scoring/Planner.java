@@ -71,6 +71,7 @@ public final class Planner {
           .putString("type", type.simpleString())
           .putLong("width", known.contains("num_attrs") ? known.getLong("num_attrs") : 0L)
           .putBoolean("has_labels", known.contains("vals"))
+          .putLongArray("nominal", nominal(known))
           .build().json());
       fields.add(own[at]);
     }
@@ -118,7 +119,8 @@ public final class Planner {
     if (filter >= 0) {
       Expression row = row(program, filter, (Object[]) scorers[filter], given, rows, true);
       // Without a fence, a later filter joins this one, and may leave out a row that would fail.
-      rows = rows.filter(score(holdsFiltersBack ? -1 : -2, DataTypes.BooleanType, false, row));
+      rows = rows.filter(
+          score(new Score.Output(holdsFiltersBack ? -1 : -2, DataTypes.BooleanType, false), row));
       fencesAll = holdsFiltersBack;
       if (fencesAll) rows = fenced(rows);
     }
@@ -138,8 +140,10 @@ public final class Planner {
       StructField field = (StructField) fields.get(place[0]);
       DataType type = field.dataType();
       boolean isCast = type instanceof NumericType && !Score.isPrimitive(type);
-      Column value =
-          score(place[2], isCast ? DataTypes.DoubleType : type, field.nullable(), loaded[place[1]]);
+      Score.Output output =
+          new Score.Output(place[2], isCast ? DataTypes.DoubleType : type, field.nullable());
+      output.keepsTies = place[3] != 0;
+      Column value = score(output, loaded[place[1]]);
       columns[at] = (isCast ? value.cast(type) : value).as(field.name(), field.metadata());
     }
     return rows.select(columns);
@@ -170,10 +174,10 @@ public final class Planner {
     return new org.apache.spark.sql.catalyst.expressions.Cast(value, type, Option.apply(zone));
   }
 
-  private static Column score(int number, DataType type, boolean nullable, Expression row)
+  private static Column score(Score.Output output, Expression row)
       throws ReflectiveOperationException {
     Object[] children = {row};
-    return column(new Score(new Score.Output(number, type, nullable), Node.list(children)));
+    return column(new Score(output, Node.list(children)));
   }
 
   /**
@@ -217,6 +221,22 @@ public final class Planner {
   private static Metadata attributes(StructField field) {
     Metadata all = field.metadata();
     return all.contains(ATTRIBUTES) ? all.getMetadata(ATTRIBUTES) : Metadata.empty();
+  }
+
+  /** Each nominal feature's position, and then its number of categories. */
+  private static long[] nominal(Metadata known) {
+    Metadata groups = known.contains("attrs") ? known.getMetadata("attrs") : Metadata.empty();
+    boolean isNominal = known.contains("type") && known.getString("type").equals("nominal");
+    Metadata[] each = isNominal ? new Metadata[] {known} : new Metadata[0];
+    if (groups.contains("nominal")) each = groups.getMetadataArray("nominal");
+    long[] found = new long[2 * each.length];
+    for (int at = 0; at < each.length; at++) {
+      Metadata one = each[at];
+      found[2 * at] = isNominal ? 0L : one.getLong("idx");
+      if (one.contains("vals")) found[2 * at + 1] = (long) one.getStringArray("vals").length;
+      if (one.contains("num_vals")) found[2 * at + 1] = one.getLong("num_vals");
+    }
+    return found;
   }
 
   private static void append(StringBuilder json, Param param, Option value) {
