@@ -40,6 +40,7 @@ _USUAL = (
 
 _log = logging.getLogger("spark_dist")
 _lock = threading.RLock()
+_compiling: dict[tuple[str, ...], threading.Lock] = {}  # so that none waits for other packages
 _Jars: TypeAlias = "dict[tuple[str, ...], Helpers | None]"
 _loaded: "weakref.WeakKeyDictionary[SparkContext, _Jars | Exception]" = weakref.WeakKeyDictionary()
 """Each context's jars by their packages, or why it can have none."""
@@ -186,7 +187,7 @@ class Helpers:
 
 def compiled_classes(*packages: str) -> Helpers:
     """Each JVM loads them once: py4j's threads remember methods by their classes' names."""
-    with _lock:
+    with _compiling.setdefault(packages, threading.Lock()):
         return _compiled_in(_gateway(), packages)
 
 
