@@ -38,8 +38,13 @@ def test_each_change_of_the_rows_gives_another_key_and_a_rebuilt_frame_the_same(
         expressions = ["x + 1", "x + 2", "x - 1", "1 - x", "x + 0d", "x + -0d", "float(x)", "g"]
         expressions += ["if(g > 0, x, null)", "if(g > 1, x, null)", "rand(1)", "rand(2)"]
         expressions += ["nvl(x, 1)", "x >= 1 AND x <= 2", "g IN (1, 2)", "g IN (1, 3)", "log(x)"]
+        drawn = rows.selectExpr("*", "rand(1) AS r")
         return [
             rows,
+            rows.selectExpr("if(g > 0, rand(1), 0) AS x"),
+            drawn.selectExpr("if(g > 0, r, 0) AS x"),
+            rows.where("g > 0 AND rand(1) < 0.5"),
+            drawn.where("g > 0 AND r < 0.5"),
             *(rows.selectExpr(f"{text} AS x") for text in expressions),
             *(rows.where(text) for text in ("g = 1", "g = 2", "id = 1")),
             *rows.randomSplit([1.0, 2.0], 1),
@@ -87,6 +92,7 @@ def test_what_may_change_has_no_key(spark):
         "current_date()",
         "unix_timestamp()",
         "timestamp(concat('n', 'ow'))",
+        "to_timestamp('now')",
         "reflect('java.lang.System', 'nanoTime')",
         "input_file_name()",
         "(SELECT 1)",

@@ -14,6 +14,7 @@ import org.apache.spark.sql.catalyst.expressions.Attribute;
 import org.apache.spark.sql.catalyst.expressions.Cast;
 import org.apache.spark.sql.catalyst.expressions.ExprId;
 import org.apache.spark.sql.catalyst.expressions.Expression;
+import org.apache.spark.sql.catalyst.expressions.ParseToTimestamp;
 import org.apache.spark.sql.catalyst.expressions.PythonUDF;
 import org.apache.spark.sql.catalyst.expressions.ScalaUDF;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
@@ -110,8 +111,8 @@ final class Terms {
 
   /** The optimizer reads a cast of this word as the current time. */
   private static boolean isNow(Expression value) {
-    if (!(value instanceof Cast)) return false;
-    Expression text = ((Cast) value).child();
+    if (!(value instanceof Cast || value instanceof ParseToTimestamp)) return false;
+    Expression text = (Expression) value.children().head();
     return text.dataType() instanceof StringType && text.foldable()
         && String.valueOf(text.eval((InternalRow) null)).toLowerCase(Locale.ROOT).contains("now");
   }
@@ -163,6 +164,8 @@ final class Terms {
   private void add(Object value) {
     if (value instanceof Expression) {
       digest.add(ofColumn((Expression) value, rows));
+      // A column draws for every row, but a draw within an expression only where it is reached.
+      if (!((Expression) value).deterministic()) digest.add("within");
     } else if (value == null || value instanceof LogicalPlan || value instanceof ExprId) {
       digest.add("");
     } else if (value instanceof String || value instanceof Number || value instanceof Boolean
