@@ -173,6 +173,27 @@ def test_scores_are_computed_after_the_sample_and_only_if_read(generated):
     assert found.count() == expected.count()
 
 
+def test_a_filter_of_partitioned_files_skips_files_only_where_it_does_in_mllib(spark, tmp_path):
+    """The files that are left would be dealt into other partitions."""
+    rows = spark.range(0, 600, 1, 2).selectExpr("id", "double(id % 7) x", "int(id % 4) day")
+    rows.write.partitionBy("day").parquet(str(tmp_path / "rows"))
+    files, days = spark.read.parquet(str(tmp_path / "rows")), lambda rows: rows.where("day < 2")
+    cases = {
+        "at once": (files, [assembler("x"), days]),
+        "after a filter": (files.where("x > 0"), [assembler("x"), days]),
+        "skipping": (files, [assembler("x", invalid="skip"), days]),
+        "not held back": (files, [buckets(1.0), days]),
+    }
+    ids = {
+        name: [[row.id for row in one.collect()] for one in splits(*case)]
+        for name, case in cases.items()
+    }
+    assert [name for name, (found, expected) in ids.items() if found != expected] == []
+    found, expected = splits(files, [days, assembler("x", invalid="skip")])
+    assert_same_split(found, expected)
+    assert sort_keys(found) == "id x day"
+
+
 def test_strings_that_a_collation_takes_for_equal(spark):
     if spark.version < "4":
         pytest.skip("collations came with Spark 4")

@@ -30,6 +30,7 @@ from spark_dist.tuning import CrossValidator
 from tests.bridge.test_evaluating import with_jobs
 from tests.cluster.reuse.test_lineage import write
 from tests.support.frames import dataset
+from tests.support.scoring import compiled
 
 
 @pytest.fixture
@@ -134,6 +135,24 @@ def test_a_split_of_a_cached_frame_is_scored_as_it_is(spark, rows):
     found = evaluation.MulticlassClassificationEvaluator(labelCol="y").evaluate(scored)
     rows.unpersist()
     assert found == pytest.approx(expected) and len(kept(spark)) == 2
+
+
+def test_pipelines_that_hold_filters_back_share_the_rows_of_partitioned_files(spark, tmp_path):
+    days = spark.range(0, 60, 1, 1).selectExpr("double(id % 7) x", "id label", "id % 2 day")
+    days.write.partitionBy("day").parquet(str(tmp_path / "days"))
+    for file in tmp_path.glob("days/*/*.parquet"):
+        os.utime(file, (1e9, 1e9))
+    files, reads = spark.read.parquet(str(tmp_path / "days")), []
+    for penalty in (0.0, 5.0, 50.0):
+        assembler = VectorAssembler(inputCols=["x"], outputCol="features")
+        model = Pipeline(stages=[assembler, LinearRegression(regParam=penalty)]).fit(files)
+        scored = compiled(model, files)
+        found, has_read = rows_read(
+            spark, lambda s=scored: evaluation.RegressionEvaluator().evaluate(s)
+        )
+        assert found == pytest.approx(mllib.RegressionEvaluator().evaluate(scored), rel=1e-9)
+        reads.append(has_read)
+    assert reads == [True, True, False]
 
 
 def test_pipelines_tuners_and_fits_of_one_pass(spark, rows):

@@ -114,7 +114,7 @@ public final class Planner {
     ArraysOfScores.addTo(frame.sparkSession().experimental());
     Expression[] given = attributesOf(frame);
     int[] fragile = (int[]) parts[3];
-    boolean fencesAll = holdsFiltersBack && !keepsAllRows(analyzed(frame));
+    boolean fencesAll = holdsFiltersBack && !letsFiltersSink(analyzed(frame));
     Dataset rows = fencesAll || holdsFiltersBack && fragile.length > 0 ? fenced(frame) : frame;
     if (filter >= 0) {
       Expression row = row(program, filter, (Object[]) scorers[filter], given, rows, true);
@@ -189,10 +189,11 @@ public final class Planner {
     return rows.select(columns);
   }
 
-  private static boolean keepsAllRows(LogicalPlan plan) {
-    if (plan.children().isEmpty()) return true;
+  /** Whether it leaves out no row, and a filter would not change its scan's partitions. */
+  private static boolean letsFiltersSink(LogicalPlan plan) {
+    if (plan.children().isEmpty()) return !Scans.maySkipFiles(plan);
     return (plan instanceof Project || plan instanceof SubqueryAlias || plan instanceof View)
-        && keepsAllRows((LogicalPlan) plan.children().head());
+        && letsFiltersSink((LogicalPlan) plan.children().head());
   }
 
   private static LogicalPlan analyzed(Dataset rows) {

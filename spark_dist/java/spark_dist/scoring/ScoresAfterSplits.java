@@ -70,14 +70,20 @@ final class ScoresAfterSplits extends Rule {
     final HashSet<Object> readBefore = new HashSet<Object>(), readAfter = new HashSet<Object>();
     final HashSet<Object> moved = new HashSet<Object>();
     boolean hasScores, hasPrefix, reusesIds;
+    /** Whether a filter would change the scan's partitions, once a moved score's fence is pruned. */
+    boolean needsFence;
 
     Split(Sort sort) {
       this.sort = sort;
       orders = array(sort.order());
       LogicalPlan plan = sort.child();
+      boolean isFiltered = false;
       for (; plan instanceof Project || plan instanceof Filter; plan = childOf(plan)) {
         chain.add(plan);
         Object[] columns = columnsOf(plan);
+        // A stage's own filter reads its fence, which therefore stays.
+        isFiltered |= plan instanceof Filter && !(((Filter) plan).condition() instanceof Score);
+        needsFence |= isFiltered && !areDeterministic(columns);
         for (int at = 0; at < columns.length; at++) {
           if (!(columns[at] instanceof Alias)) continue;
           reusesIds |= !ties.define((Alias) columns[at]);
@@ -85,6 +91,7 @@ final class ScoresAfterSplits extends Rule {
           hasScores |= Ties.isScore(((Alias) columns[at]).child());
         }
       }
+      needsFence &= Scans.maySkipFiles(plan);
       Object[] given = array(plan.output());
       for (int at = 0; at < given.length; at++) reusesIds |= ties.isDefined((Attribute) given[at]);
     }
@@ -99,7 +106,7 @@ final class ScoresAfterSplits extends Rule {
       }
       // Spark may sort a single key by radix, which leaves its ties in another order.
       if (sort.global() || orders.length < 2) return false;
-      return hasScores && !reusesIds && !hasPrefix;
+      return hasScores && !reusesIds && !hasPrefix && !needsFence;
     }
 
     LogicalPlan rewritten(Sample sample, Object[] columns) {
