@@ -54,11 +54,15 @@ def _counts(stage: Stage, indexers: Sequence[Stage], scope: Scope) -> list[Count
         return label_counts(Columns(scope.frame, fields, sql))
     drops: list[str] = []
     masked: list[str] = []
+    vectors = {
+        part.outputs[0]: part.inputs[0] for part in stage.parts if part.fitted_class is VectorSize
+    }
     for part in stage.parts:
         if part.fitted_class is StringIndexerModel:
             masked.append(f"IF(dropped_by BETWEEN 1 AND {len(drops)}, NULL, c{len(masked)})")
-        if part.fitted_class is VectorSize or part.params.values.get("handleInvalid") == "skip":
-            drops += (_is_invalid(one, scope) for one in part.inputs if one in scope.raw)
+        if part.params.values.get("handleInvalid") == "skip":
+            inputs = (vectors.get(one, one) for one in part.inputs)
+            drops += (_is_invalid(one, scope) for one in inputs if one in scope.raw)
     first = f"array_position(array({', '.join(drops)}), true) AS dropped_by"
     rows = scope.frame.selectExpr(*(f"{one} AS c{at}" for at, one in enumerate(sql)), first)
     return label_counts(Columns(rows, fields, masked))

@@ -139,6 +139,16 @@ def test_a_lone_formula_takes_one_job(spark, stock):
     assert_same_rows(found, by_mllib(stock.stages[0], frame))
 
 
+def test_a_row_skipped_for_its_vector_counts_for_the_levels_but_not_the_label(spark):
+    frame = messy(spark).selectExpr(
+        "id", "IF(id % 3 = 1, NULL, vector) AS early", "string(id % 3) kind", "string(id % 6) word"
+    )
+    params = {"formula": "word ~ early + kind", "handleInvalid": "skip"}
+    found, expected = (c(**params).fit(frame) for c in (feature.RFormula, f.RFormula))
+    assert found.fitReport.route == "one-pass"
+    assert_same_rows(by_mllib(found, frame), by_mllib(expected, frame))
+
+
 def test_a_dot_stands_for_the_columns_so_far(spark):
     frame = messy(spark).select("id", "kind", "terms", "x", "label")
     stages = [
