@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.ml import Estimator, classification
 from pyspark.ml.wrapper import JavaEstimator
 
-from spark_dist.bridge.overrides import FIT_HOOKS, overrides
+from spark_dist.bridge.overrides import FIT_HOOKS, FOLD_HOOKS, overrides
 from spark_dist.bridge.params import java_twin, set_only_in_jvm
 from spark_dist.bridge.registry import estimators
 from spark_dist.bridge.stock_type import stock_class
@@ -21,6 +21,7 @@ DRIVER_BYTES = 1 << 20
 Starting Python on the executors would take longer than MLlib takes for so few rows.
 """
 
+_ALL_HOOKS = (*FIT_HOOKS, *FOLD_HOOKS)
 _CONTAINERS = {
     "classification": ("OneVsRest",),
     "pipeline": ("Pipeline",),
@@ -58,7 +59,7 @@ def _of_mllib() -> dict[type, type]:
     return {stock_class(cls): cls for cls in (*estimators().values(), *containers)}
 
 
-def adopted(stock: Any, skipped: tuple[str, ...] = FIT_HOOKS) -> Any:
+def adopted(stock: Any, skipped: tuple[str, ...] = _ALL_HOOKS) -> Any:
     """Our estimator with the same uid and Params, or `stock` itself if there is none.
 
     `skipped` are the methods of `stock` that ours would not call.
@@ -74,7 +75,7 @@ def adopted(stock: Any, skipped: tuple[str, ...] = FIT_HOOKS) -> Any:
     return ours
 
 
-def reason_for_mllib(stock: Estimator, skipped: tuple[str, ...]) -> str | None:
+def reason_for_mllib(stock: Estimator, skipped: tuple[str, ...] = _ALL_HOOKS) -> str | None:
     """Why this estimator is left as it is; None if one of ours can take its place."""
     if not isinstance(stock, tuple(_counterparts())):
         return "spark_dist does not have this estimator"

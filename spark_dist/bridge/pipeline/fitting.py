@@ -67,7 +67,7 @@ def _why_apart(stage: Estimator | Transformer) -> str | None:
     if isinstance(stage, Trainable | NativeEstimator) or is_our_tuner(stage):
         return "spark_dist fits it, on a load of its own"
     if isinstance(stage, Estimator):
-        return reason_for_mllib(stage, FIT_HOOKS)
+        return reason_for_mllib(stage)
     return "it is already fitted" if isinstance(stage, Model) else None
 
 

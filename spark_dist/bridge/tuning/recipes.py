@@ -1,17 +1,18 @@
 """A tuner's grid points, each as its last estimator and the stages around it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from pyspark.ml import Estimator, Model, Transformer
 from pyspark.ml.feature import IndexToString
+from pyspark.ml.param import Param
 from pyspark.ml.util import MetaAlgorithmReadWrite
 
 from spark_dist.bridge.adoption import adopted
 from spark_dist.bridge.compiling.pipelines import pipeline_model
 from spark_dist.bridge.params import converted
-from spark_dist.bridge.pipeline.nesting import Nesting, is_plain_pipeline
+from spark_dist.bridge.pipeline.nesting import Nesting, PipelineStage, is_plain_pipeline
 from spark_dist.bridge.pipeline.segment import is_row_wise
 from spark_dist.bridge.trainable import Trainable
 
@@ -49,11 +50,10 @@ class Recipe:
             return None
         # Copies of a stage share its uid however they differ, so the originals tell them apart.
         originals = Nesting.of([estimator], params).stages if nesting else []
-        preparation: list[object] = []
-        for original, stage in zip(originals, stages[:at], strict=False):
-            uids = {one.uid for one in MetaAlgorithmReadWrite.getAllNestedStages(stage)}
-            given = {p: converted(p, value) for p, value in params.items() if p.parent in uids}
-            preparation.append((id(original), given))
+        preparation: list[object] = [
+            (id(original), _given_to(stage, params))
+            for original, stage in zip(originals, stages[:at], strict=False)
+        ]
         return cls(params, stages[:at], last, stages[at + 1 :], nesting, preparation)
 
     @property
@@ -65,6 +65,15 @@ class Recipe:
         if not self.nesting:
             return last
         return pipeline_model(self.nesting.nested([*before, last, *self.after]))
+
+
+def _given_to(stage: PipelineStage, params: Mapping[Param, object]) -> dict[Param, object]:
+    """The part of a grid point that may change this stage."""
+    try:
+        uids = {one.uid for one in MetaAlgorithmReadWrite.getAllNestedStages(stage)}
+    except ValueError:  # it holds a tuner or a tuner's model, whose stages pyspark will not list
+        uids = {param.parent for param in params}
+    return {p: converted(p, value) for p, value in params.items() if p.parent in uids}
 
 
 def grouped(keys: Sequence[object]) -> Iterator[list[int]]:

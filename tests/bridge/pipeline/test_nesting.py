@@ -8,6 +8,7 @@ from pyspark.ml.regression import LinearRegression
 
 import spark_dist
 from spark_dist.bridge.pipeline.nesting import Nesting
+from spark_dist.bridge.tuning.recipes import Recipe, grouped
 from spark_dist.tuning import TrainValidationSplit
 from tests.support.pipelines import assert_same_values, counted, messy, values_of
 from tests.support.serving import assert_serves_as_spark
@@ -108,3 +109,21 @@ def test_a_tuner_after_dropped_rows_keeps_pysparks_folds(spark):
     assert found.stages[-1].validationMetrics == pytest.approx(
         expected.stages[-1].validationMetrics
     )
+
+
+def test_a_tuner_as_a_stage_keeps_folds_of_its_own(spark):
+    frame, tuner = messy(spark), search(tuning.CrossValidator, numFolds=2)
+    tuner.setEstimatorParamMaps([{}])._kFold = lambda rows: [(rows.where("id < 20"), rows)] * 2
+    stages = [*preparation(), tuner]
+    found, expected = (c(stages=stages).fit(frame) for c in (spark_dist.Pipeline, Pipeline))
+    assert "was replaced" in found.fitReport.stages[-1].reason
+    assert_allclose(found.stages[-1].avgMetrics, expected.stages[-1].avgMetrics)
+
+
+def test_a_grid_reaches_into_a_tuner_in_the_tuned_pipeline(spark):
+    first, last = LinearRegression(), LinearRegression()
+    inner = tuning.TrainValidationSplit(estimator=first)
+    pipeline = spark_dist.Pipeline(stages=[inner, last])
+    recipes = [Recipe.of(pipeline, {first.maxIter: count}) for count in (1, 2, 1)]
+    assert [one.before[0].getEstimator().getMaxIter() for one in recipes] == [1, 2, 1]
+    assert list(grouped([one.preparation for one in recipes])) == [[0, 2], [1]]
