@@ -54,9 +54,8 @@ class Run:
         `transform` is the stage's uncompiled one.
         """
         params = self._planner.params(stage)
-        named = {
-            *map(self._fold, (*_strings(params), *formula_columns(stage)))
-        } & self._places.keys()
+        names = *_strings(params), *formula_columns(stage)
+        named = self._places.keys() & map(self._fold, names)
         places = sorted(place for name in named for place in self._places[name])
         fields = self._probe(stage, transform, places)
         fitted = self._planner.fitted(stage, params)

@@ -18,7 +18,7 @@ _COLUMNS = "_formula_columns"
 
 
 def resolve(text: str, fields: Iterable[T.StructField]) -> Formula:
-    """The `fields` are those that a dot stands for."""
+    """The formula of this text, in which a dot stands for the `fields`."""
     spark = java.spark_package()
     try:
         parsed = spark.ml.feature.RFormulaParser.parse(text)
@@ -38,7 +38,7 @@ def formula_of(resolved: JavaObject) -> Formula:
 
 
 def formula_columns(stage: Params) -> list[str]:
-    """Those that an `RFormulaModel` reads, which no Param names. Other stages have none."""
+    """The columns that an `RFormulaModel` reads, which no Param names. Other stages have none."""
     if not (isinstance(stage, RFormulaModel) and has_jvm(stage)):
         return []
     if _COLUMNS not in vars(stage):

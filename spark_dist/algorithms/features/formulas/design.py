@@ -11,7 +11,7 @@ from spark_dist.stages.inputs import TableKind
 
 @dataclass(frozen=True)
 class Formula:
-    """A formula whose terms are columns. One of several is their interaction.
+    """A resolved formula. Each of its `terms` is one column, or the interaction of several.
 
     The `label` is empty if there is none.
     """
@@ -33,8 +33,8 @@ class Formula:
         return sorted(names, key=lambda name: name.encode("utf-16-be"))
 
 
-def random_looking(uid: str, *keys: object) -> str:
-    """The end of a name, as long as those that MLlib draws, and the same in every fit."""
+def name_suffix(uid: str, *keys: object) -> str:
+    """Twelve hex digits, like those that MLlib draws for a name, but the same in every fit."""
     return hashlib.sha256(repr((uid, *keys)).encode()).hexdigest()[:12]
 
 
@@ -49,7 +49,7 @@ def design_stages(
         return Params(name, defaults | values, own_uid, params.version, defaulted)
 
     def indexer(name: str, output: str, **order: str) -> Params:
-        own_uid = f"strIdx_{random_looking(uid, output)}"
+        own_uid = f"strIdx_{name_suffix(uid, output)}"
         values = {"inputCol": name, "outputCol": output, "handleInvalid": handling, **order}
         return stage("StringIndexerModel", own_uid, {"stringOrderType": "frequencyDesc"}, **values)
 
@@ -63,7 +63,7 @@ def design_stages(
 
     def temporary(role: str, *names: str) -> str:
         """Errors show it, so it holds the names of the user's columns."""
-        return f"{role}_{':'.join(names)}_{random_looking(uid, role, *names)}"
+        return f"{role}_{':'.join(names)}_{name_suffix(uid, role, *names)}"
 
     indices: dict[str, str] = {}
     for name in formula.columns:
@@ -80,7 +80,7 @@ def design_stages(
     for term in formula.terms:
         if len(term) > 1:
             assembled.append(output := temporary("interaction", *term))
-            own_uid = f"interaction_{random_looking(uid, output)}"
+            own_uid = f"interaction_{name_suffix(uid, output)}"
             inputs = [indices.get(name, name) for name in term]
             yield stage("Interaction", own_uid, {}, inputCols=inputs, outputCol=output)
         elif term[0] not in indices:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from spark_dist.algorithms.features.assembler import VectorAssembler
-from spark_dist.algorithms.features.formulas.design import Formula, random_looking
+from spark_dist.algorithms.features.formulas.design import Formula, name_suffix
 from spark_dist.algorithms.features.formulas.interaction import Interaction
 from spark_dist.algorithms.features.one_hot import OneHotEncoderModel
 from spark_dist.algorithms.features.string_indexer import ORDERS, StringIndexerModel
@@ -101,9 +101,9 @@ MEMBERS: dict[str, type[FeatureStage]] = {
 @register("RFormulaModel", estimator="RFormula")
 @dataclass(frozen=True)
 class RFormulaModel(FeatureStage):
-    """The `members` end with an assembler, and then any indexer of the label.
+    """A formula and its `members`: fitted encoders, an assembler, and any indexer of the label.
 
-    The ranks fit them as stages of their own. As in MLlib, they keep the Params of the fit.
+    The ranks fit the members as stages of their own. As in MLlib, they keep the Params of the fit.
     """
 
     formula: Formula
@@ -176,7 +176,7 @@ class RFormulaModel(FeatureStage):
         assembler, end = self.members[self._assembler][1], self._assembler + 1
         prefixes = {f"{name}_": start for name, start in shown.items()}
         rewriter = Rewriter(assembler.text("outputCol"), prefixes)
-        version, suffix = assembler.version, random_looking(uid)
+        version, suffix = assembler.version, name_suffix(uid)
         return [
             *self.members[:end],
             (rewriter, Params(REWRITER, {}, f"vectorAttrRewriter_{suffix}", version)),
