@@ -15,7 +15,7 @@ from spark_dist.bridge.evaluating import is_cosine, measure_in_jvm, scored_by
 from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.stock_files import SavedAsStock
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import NotForJvm
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.routes.aggregation import Aggregation, aggregate, summary_request

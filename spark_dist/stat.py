@@ -15,7 +15,7 @@ from spark_dist.algorithms.statistics import chi_square, correlation
 from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.models import java
 from spark_dist.cluster.backends.classic.jvm import java_session
-from spark_dist.cluster.backends.classic.metric_passes import refuse_observed
+from spark_dist.cluster.backends.classic.jvm_passes import refuse_observed
 from spark_dist.cluster.data.checks import Columns
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns

@@ -14,8 +14,8 @@ from spark_dist.bridge.params import value_of
 from spark_dist.bridge.tuning.evaluators import metric_of, scored_param
 from spark_dist.cluster.backends.classic.jobs import named_jobs
 from spark_dist.cluster.backends.classic.jvm import HelpersMissing
-from spark_dist.cluster.backends.classic.metric_passes import (
-    MetricPasses,
+from spark_dist.cluster.backends.classic.jvm_passes import (
+    JvmPasses,
     NotForJvm,
     refuse_observed,
 )
@@ -78,7 +78,7 @@ def measure_in_jvm(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
 
 def _one_pass(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
     evaluation, columns, has_vectors = scored_by(evaluator, dataset)
-    metric, passes = evaluation.metric, MetricPasses(dataset, columns, [*evaluation.names.values()])
+    metric, passes = evaluation.metric, JvmPasses(dataset, columns, [*evaluation.names.values()])
     name, *arguments = kind = _pass_for(metric, has_vectors)
 
     def summarize() -> tuple[summaries.Summary, int]:
@@ -117,7 +117,7 @@ def _silhouette(evaluator: ClusteringEvaluator, dataset: DataFrame) -> float:
     if weight := value_of(evaluator, "weightCol"):
         names.append(weight)
         columns.append(_as_double(finder, weight))
-    passes = MetricPasses(dataset, columns, names)
+    passes = JvmPasses(dataset, columns, names)
     with passes.reusing_input(), passes.packed(passes.new("ClusteredRows", has_arrays, cosine)):
         add_up = passes.new("ClusterSums", _MOST_CLUSTER_VALUES)
         found = passes.summaries(add_up, 8 * _MOST_CLUSTER_VALUES)

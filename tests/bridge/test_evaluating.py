@@ -22,7 +22,7 @@ import spark_dist
 from spark_dist import evaluation as ours
 from spark_dist.algorithms.selection import summaries
 from spark_dist.bridge import evaluating
-from spark_dist.cluster.backends.classic import jvm, metric_passes
+from spark_dist.cluster.backends.classic import jvm, jvm_passes
 from spark_dist.errors import DataError, FallbackWarning, SparkDistError
 from tests.support import sessions
 
@@ -148,7 +148,7 @@ def test_a_udf_that_lacks_a_library_fails_once(spark, installed):
 
 
 def test_a_platform_that_refuses_jars_gets_python_workers(spark, monkeypatch):
-    monkeypatch.setattr(metric_passes, "shipped", lambda *_: None)
+    monkeypatch.setattr(jvm_passes, "shipped", lambda *_: None)
     frame = scored(spark)
     expected = mllib.RegressionEvaluator().evaluate(frame)
     assert ours.RegressionEvaluator().evaluate(frame) == pytest.approx(expected, rel=1e-12)
@@ -256,7 +256,7 @@ def test_a_curve_of_millions_of_points_in_one_partition(spark):
 def test_executors_merge_the_summaries_of_many_partitions(spark, name, monkeypatch):
     frame = scored(spark, 2000, partitions=9).where("id NOT BETWEEN 400 AND 900")
     expected = getattr(mllib, name)().evaluate(frame)
-    monkeypatch.setattr(metric_passes, "_MOST_COLLECTED", 1)
+    monkeypatch.setattr(jvm_passes, "_MOST_COLLECTED", 1)
     evaluator = getattr(ours, name)()
     found, jobs = with_jobs(spark, lambda: evaluator.evaluate(frame))
     assert (found, jobs) == (pytest.approx(expected, rel=1e-9), JOBS[name])
@@ -269,7 +269,7 @@ def test_executors_merge_the_summaries_of_many_partitions(spark, name, monkeypat
 def test_clusters_too_large_for_the_heap(spark, installed, monkeypatch, partitions):
     frame = scored(spark, partitions=partitions).withColumn("prediction", F.expr("int(id DIV 200)"))
     monkeypatch.setattr(evaluating, "_MOST_CLUSTER_VALUES", 8)
-    monkeypatch.setattr(metric_passes, "_MOST_COLLECTED", 200)
+    monkeypatch.setattr(jvm_passes, "_MOST_COLLECTED", 200)
     expected = mllib.ClusteringEvaluator().evaluate(frame)
     assert "more than 8 numbers" in last_evaluation(CLUSTERING).reason
     assert ours.ClusteringEvaluator().evaluate(frame) == pytest.approx(expected, rel=1e-9)

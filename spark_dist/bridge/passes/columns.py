@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pyspark.sql import DataFrame
 
-from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import JvmPasses, NotForJvm
 from spark_dist.stages import Field
 
 
@@ -18,10 +18,10 @@ class Columns:
     fields: Sequence[Field]
     sql: Sequence[str]
 
-    def passes(self, rows: DataFrame | None = None) -> MetricPasses:
+    def passes(self, rows: DataFrame | None = None) -> JvmPasses:
         """Over these columns, or over other `rows` that were made of them."""
         rows = self.frame.selectExpr(*self.sql) if rows is None else rows
-        return MetricPasses(rows, (), [one.name for one in self.fields], "statistics")
+        return JvmPasses(rows, (), [one.name for one in self.fields], "statistics")
 
 
 def not_empty(summaries: list[np.ndarray]) -> list[np.ndarray]:

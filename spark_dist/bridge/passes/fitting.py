@@ -19,7 +19,7 @@ from spark_dist.bridge.pipeline.scope import Scope
 from spark_dist.bridge.pipeline.stages import fusable_base, translate_alone
 from spark_dist.bridge.trainable import with_report
 from spark_dist.cluster.backends.classic.jobs import named_jobs
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm, refuse_observed
+from spark_dist.cluster.backends.classic.jvm_passes import NotForJvm, refuse_observed
 from spark_dist.cluster.backends.classic.schemas import bare_schema, has_attribute
 from spark_dist.cluster.report import FitReport
 from spark_dist.cluster.settings import Settings, is_remote

@@ -10,7 +10,7 @@ from spark_dist.algorithms.pipeline.preparation import Stage
 from spark_dist.bridge.passes.columns import Columns
 from spark_dist.bridge.passes.strings import label_counts
 from spark_dist.bridge.pipeline.scope import Scope
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import NotForJvm
 from spark_dist.cluster.backends.classic.schemas import declared_width
 from spark_dist.stages import Field, Fitted
 

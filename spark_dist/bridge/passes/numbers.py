@@ -7,7 +7,7 @@ import numpy as np
 from spark_dist.algorithms.features.imputer import ImputerModel
 from spark_dist.algorithms.features.one_hot import MAX_CATEGORIES, OneHotEncoderModel
 from spark_dist.bridge.passes.columns import Columns, not_empty
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import NotForJvm
 from spark_dist.stages import Params
 
 

@@ -10,7 +10,7 @@ from spark_dist.algorithms.statistics.chi_square import Contingency
 from spark_dist.algorithms.statistics.f_tests import ClassSums, Spread
 from spark_dist.bridge.passes.columns import Columns
 from spark_dist.bridge.passes.vectors import Summary, run_pass, summaries
-from spark_dist.cluster.backends.classic.metric_passes import NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import NotForJvm
 from spark_dist.engines.tables.table import merge_pairwise
 from spark_dist.stages import Params
 

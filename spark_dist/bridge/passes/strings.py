@@ -8,7 +8,7 @@ from spark_dist.algorithms.features.counting import Counts
 from spark_dist.algorithms.features.string_indexer import StringIndexerModel
 from spark_dist.algorithms.features.text.term_counts import CountVectorizerModel
 from spark_dist.bridge.passes.columns import Columns, not_empty
-from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import JvmPasses, NotForJvm
 from spark_dist.engines.tables import arrow
 from spark_dist.stages import Params
 
@@ -51,7 +51,7 @@ def count_vectorizer(params: Params, columns: Columns) -> CountVectorizerModel:
     return CountVectorizerModel.of_counts(params, counts, found.rows)
 
 
-def _count(passes: MetricPasses, layout: int, columns: int) -> _Counted | None:
+def _count(passes: JvmPasses, layout: int, columns: int) -> _Counted | None:
     """None if a partition's counts take more than its share of the driver's memory."""
     share = passes.bytes_per_partition()
     # Grouped counts get more, since any other fit would collect all these labels too.

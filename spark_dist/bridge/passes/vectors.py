@@ -16,7 +16,7 @@ from spark_dist.algorithms.features.text.term_counts import IDFModel
 from spark_dist.algorithms.features.vector_indexer import VectorIndexerModel
 from spark_dist.algorithms.moments import Moments
 from spark_dist.bridge.passes.columns import Columns, not_empty
-from spark_dist.cluster.backends.classic.metric_passes import MetricPasses, NotForJvm
+from spark_dist.cluster.backends.classic.jvm_passes import JvmPasses, NotForJvm
 from spark_dist.cluster.backends.classic.schemas import declared_width
 from spark_dist.engines.tables.table import merge_pairwise
 from spark_dist.stages import Params
@@ -36,7 +36,7 @@ class Summary(NamedTuple):
 
 
 def run_pass(
-    columns: Columns, passes: MetricPasses, summarize: JavaObject, most_bytes: int = 0
+    columns: Columns, passes: JvmPasses, summarize: JavaObject, most_bytes: int = 0
 ) -> list[Summary]:
     """One job of a `VectorPass`. A summary of no rows is from a task that had too little room."""
     flat = not_empty(passes.summaries(summarize, most_bytes))

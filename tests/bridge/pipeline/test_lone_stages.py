@@ -25,7 +25,7 @@ from spark_dist.algorithms.features.string_indexer import ORDERS
 from spark_dist.bridge.compiling.fitted import noted_fitted
 from spark_dist.bridge.passes import quantiles, strings
 from spark_dist.bridge.passes.fitting import FROM_METADATA, fit_in_jvm
-from spark_dist.cluster.backends.classic import jvm, metric_passes
+from spark_dist.cluster.backends.classic import jvm, jvm_passes
 from spark_dist.cluster.backends.classic.schemas import bare_schema
 from spark_dist.errors import DataError
 from tests.support.pipelines import messy
@@ -119,7 +119,7 @@ def test_one_job_without_a_shuffle_gives_mllibs_model(spark):
 
 
 def test_summaries_that_would_fill_the_driver_are_merged_first(spark, monkeypatch):
-    monkeypatch.setattr(metric_passes, "_MOST_COLLECTED", 100)
+    monkeypatch.setattr(jvm_passes, "_MOST_COLLECTED", 100)
     frame = rows(spark)
     for estimator in (
         f.StandardScaler(inputCol="vector"),
@@ -213,9 +213,9 @@ def test_what_a_pass_refuses(spark, monkeypatch):
         several(feature.OneHotEncoder, ["weight"]).fit(frame)
     monkeypatch.setattr(quantiles, "LEAST_BYTES_FOR_RANKS", 0)
     assert "too many" in fit_in_jvm(f.RobustScaler(inputCol="vector"), frame)
-    monkeypatch.setattr(metric_passes.MetricPasses, "summaries", Mock(side_effect=Py4JError))
+    monkeypatch.setattr(jvm_passes.JvmPasses, "summaries", Mock(side_effect=Py4JError))
     assert "private methods" in fit_in_jvm(f.IDF(inputCol="vector"), frame)
-    monkeypatch.setattr(metric_passes, "shipped", lambda *_: None)
+    monkeypatch.setattr(jvm_passes, "shipped", lambda *_: None)
     assert "does not accept jars" in fit_in_jvm(f.IDF(inputCol="vector"), frame)
 
 

@@ -43,7 +43,7 @@ def refuse_observed(frame: DataFrame) -> None:
             raise UnsupportedError("its DataFrame has observed metrics")
 
 
-class MetricPasses:
+class JvmPasses:
     """A Java `package`'s passes over a frame's columns, or all. Errors call them by `names`."""
 
     def __init__(
