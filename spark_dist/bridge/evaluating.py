@@ -90,7 +90,8 @@ def _one_pass(evaluator: JavaEvaluator, dataset: DataFrame) -> float:
             nbytes, evaluation.summary_bytes or nbytes
         )
 
-    return evaluation.finish(remembered(passes.key and (passes.key, kind), summarize))
+    key = passes.key and (passes.key, kind)
+    return evaluation.finish(remembered(key, summarize, passes.commits))
 
 
 def _pass_for(metric: metrics.Metric, has_vectors: bool) -> tuple[Hashable, ...]:

@@ -12,6 +12,7 @@ from py4j.protocol import Py4JError
 from pyspark.sql import DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import Helpers, java_frame, java_names
+from spark_dist.cluster.reuse.commits import Commits
 from spark_dist.cluster.reuse.keeping import Claim, Kept
 from spark_dist.cluster.reuse.lineage import lineage_helper
 
@@ -33,12 +34,14 @@ def scored_from(given: DataFrame, scored: DataFrame) -> DataFrame:
     return scored
 
 
-def remembered(key: Hashable | None, summarize: Callable[[], tuple[Summary, int]]) -> Summary:
+def remembered(
+    key: Hashable | None, summarize: Callable[[], tuple[Summary, int]], commits: Commits
+) -> Summary:
     """The summary that this key had lately, or else a new one. `summarize` gives its bytes too."""
     if (found := _summaries.get(key)) is not None:
         return cast(Summary, found)
     summary, nbytes = summarize()
-    if key and nbytes <= _MOST_SUMMARY_BYTES:
+    if key and nbytes <= _MOST_SUMMARY_BYTES and not commits.have_landed():
         with _lock:
             _summaries[key] = summary
             if len(_summaries) > _MOST_RECENT:
@@ -54,7 +57,7 @@ def forget_evaluations() -> None:
 
 @contextlib.contextmanager
 def over_kept_input(
-    frame: DataFrame, selected: DataFrame, classes: Helpers
+    frame: DataFrame, selected: DataFrame, classes: Helpers, commits: Commits
 ) -> Iterator[JavaObject | None]:
     """A query that gives `selected`, some repeatable columns of `frame`, by scoring stored rows.
 
@@ -72,7 +75,7 @@ def over_kept_input(
         yield None
         return
     key, given = cut.key(), _inputs.get(frame)
-    claim = Claim(key, given() if given else frame)
+    claim = Claim(key, given() if given else frame, commits)
     is_seen = any(seen == key and by() is not frame for seen, by in _seen_inputs.copy())
     if not (claim.kept or is_seen or cut.isSampled()):
         _seen_inputs.append((key, weakref.ref(frame)))

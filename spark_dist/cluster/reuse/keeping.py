@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import Helpers, is_stopped, spark_setting
 from spark_dist.cluster.reuse.cache import CACHE, Entry
+from spark_dist.cluster.reuse.commits import Commits
 from spark_dist.cluster.reuse.lineage import Block, stored_blocks
 
 _BYTES_PER_CORE = 2 << 30
@@ -39,7 +40,8 @@ class Kept:
 class Claim:
     """One fit's or evaluation's hold on the rows with this key. `kept` is None if none are kept."""
 
-    def __init__(self, key: Hashable, owner: DataFrame | None) -> None:
+    def __init__(self, key: Hashable, owner: DataFrame | None, commits: Commits) -> None:
+        self._commits = commits
         self._key, self._owner, self._entry = key, owner, CACHE.take(key)
         self.kept = cast(Kept, self._entry.value) if self._entry else None
         # Programs free memory by unpersisting every RDD.
@@ -47,6 +49,9 @@ class Claim:
             self.kept = self._entry = None
 
     def keep(self, kept: Kept) -> None:
+        if not self._entry and self._commits.have_landed():
+            kept.release()
+            return
         context = kept.context
         entry = self._entry or Entry(self._key, kept, kept.release, _idle_seconds(context))
         entry.nbytes = sum(block.nbytes for block in kept.blocks())

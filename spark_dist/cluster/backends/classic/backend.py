@@ -35,6 +35,7 @@ from spark_dist.cluster.planning.hardware import check_address_space
 from spark_dist.cluster.planning.plan import Cluster
 from spark_dist.cluster.planning.shape import Shape
 from spark_dist.cluster.planning.training_executors import check_yarn_grants
+from spark_dist.cluster.reuse.commits import Commits, unplanned
 from spark_dist.cluster.reuse.keeping import Claim, Kept, evicted_first, room
 from spark_dist.cluster.reuse.lineage import key_of_source
 from spark_dist.cluster.settings import Settings
@@ -155,7 +156,8 @@ class ClassicBackend:
 
         def pack(source: Source) -> JavaObject:
             if isinstance(source.columns, RawColumns):
-                return pack_table(source.frame, source.columns, helpers, size)
+                frame = unplanned(source.frame) if yielding else source.frame
+                return pack_table(frame, source.columns, helpers, size)
             if source.columns:
                 selected = select_for_packing(source.frame, source.columns)
                 return pack_features(selected, helpers, size)
@@ -182,6 +184,7 @@ def _claim(
     sources: Sequence[Source], size: block_format.BlockSize, level: StorageLevel | None
 ) -> Claim | None:
     """The blocks' size is in the key, so that earlier fits change no bit of a later one's model."""
+    commits = Commits(*(source.frame for source in sources))
     keys = tuple(map(key_of_source, sources))
     storage = repr(level or StorageLevel.MEMORY_AND_DISK_DESER)
-    return Claim((keys, size, storage), sources[0].frame) if all(keys) else None
+    return Claim((keys, size, storage), sources[0].frame, commits) if all(keys) else None

@@ -19,6 +19,7 @@ from pyspark.serializers import NoOpSerializer
 from pyspark.sql import Column, DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import java_names, shipped
+from spark_dist.cluster.reuse.commits import Commits, unplanned
 from spark_dist.cluster.reuse.evaluations import over_kept_input
 from spark_dist.cluster.reuse.lineage import key_of
 from spark_dist.cluster.reuse.repeats import REPEATS
@@ -64,10 +65,12 @@ class MetricPasses:
         if not (classes := compiling.result()):
             raise NotForJvm("this platform does not accept jars")
         self._classes, self.new = classes, classes.new
+        self.commits = Commits()
 
     @functools.cached_property
     def key(self) -> Hashable | None:
         """Equal only for passes over the same values. None if that cannot be shown."""
+        self._selected, self.commits = unplanned(self._selected), Commits(self._selected)
         return key_of(self._selected)
 
     @functools.cached_property
@@ -78,8 +81,9 @@ class MetricPasses:
     @contextlib.contextmanager
     def reusing_input(self) -> Iterator[None]:
         """Passes inside may score the stored rows that another model has scored."""
-        stored = over_kept_input(self._frame, self._selected, self._classes)
-        with stored if self.key else contextlib.nullcontext() as query:
+        key = self.key
+        stored = over_kept_input(self._frame, self._selected, self._classes, self.commits)
+        with stored if key else contextlib.nullcontext() as query:
             if query:
                 self._items = query.toRdd().toJavaRDD()
             start = time.perf_counter()

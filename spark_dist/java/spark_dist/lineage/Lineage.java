@@ -61,6 +61,15 @@ public final class Lineage {
     }
   }
 
+  public boolean readsTables(Dataset frame) {
+    return TableSnapshot.isAnyIn(frame.queryExecution().commandExecuted());
+  }
+
+  /** It changes with each commit to a table that the frame reads other than through a cache. */
+  public String commits(Dataset frame) {
+    return TableSnapshot.commitsOf(withCaches(frame), frame.sparkSession());
+  }
+
   /** A line of "partition bytes executor" for each stored block of an RDD. */
   public String blocks(int rddId) {
     StringBuilder lines = new StringBuilder();

@@ -16,7 +16,7 @@ import org.apache.spark.sql.execution.datasources.HadoopFsRelation;
 import org.apache.spark.sql.execution.datasources.LogicalRelation;
 import scala.collection.Iterator;
 
-/** The allow-list of a plan's leaves: local rows, checkpoints, cached frames and files. */
+/** The allow-list of a plan's leaves: local rows, checkpoints, cached frames, tables and files. */
 @SuppressWarnings({"rawtypes", "unchecked", "cast"}) // Janino infers no type arguments
 final class Sources {
   /** The classes whose functions `createDataFrame` applies to local rows. */
@@ -30,6 +30,7 @@ final class Sources {
   static Rows rowsOf(LogicalPlan leaf, SparkSession session) {
     Digest digest = new Digest().add(leaf.getClass().getName());
     boolean isOrdered = true;
+    String layout = "";
     if (leaf instanceof LocalRelation) {
       // Each query has a copy of the list, but of none of its rows, which were made for this one.
       scala.collection.Seq data = ((LocalRelation) leaf).data();
@@ -42,6 +43,11 @@ final class Sources {
       digest.addIdentity(lasting(((InMemoryRelation) leaf).cacheBuilder()));
     } else if (leaf instanceof LogicalRDD && isFixed(((LogicalRDD) leaf).rdd())) {
       digest.addIdentity(((LogicalRDD) leaf).rdd());
+    } else if (TableSnapshot.isTable(leaf)) {
+      TableSnapshot table = TableSnapshot.of(leaf, session);
+      digest.add(leaf.schema().json()).add(table.digest);
+      layout = table.layout;
+      isOrdered = layout != null;
     } else if (leaf instanceof LogicalRelation
         && ((LogicalRelation) leaf).relation() instanceof HadoopFsRelation) {
       HadoopFsRelation files = (HadoopFsRelation) ((LogicalRelation) leaf).relation();
@@ -57,7 +63,7 @@ final class Sources {
     Rows rows = new Rows();
     rows.digest = digest.finish();
     // Files and local rows are split by the number of cores.
-    if (isOrdered) rows.order = "" + session.sparkContext().defaultParallelism();
+    if (isOrdered) rows.order = layout + session.sparkContext().defaultParallelism();
     Attribute[] output = Plans.outputOf(leaf);
     for (int at = 0; at < output.length; at++) {
       rows.columns.put(output[at].exprId(), new Digest().add(rows.digest + at).finish());
