@@ -105,6 +105,7 @@ public final class Lineage {
       Tuple2 pair = (Tuple2) each.next();
       if (!((String) pair._1()).startsWith("spark.dist.")) settings.put(pair._1(), pair._2());
     }
+    settings.remove("spark.databricks.delta.lastCommitVersionInSession"); // each write sets it
     String zone = conf.sessionLocalTimeZone();
     Digest digest = new Digest().add(rows.digest).addIdentity(session).add(settings).add(zone);
     return digest.add(LocalDate.now(DateTimeUtils.getZoneId(zone))).finish();

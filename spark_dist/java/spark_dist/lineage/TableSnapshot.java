@@ -17,7 +17,7 @@ import scala.collection.Iterator;
 final class TableSnapshot {
   private static final String DELTA = "org.apache.spark.sql.delta.", ICEBERG = "org.apache.iceberg.";
   /** The releases of Spark on which ci/table-formats has checked how the libraries plan a scan. */
-  private static final String TESTED = "3\\.5\\..*";
+  private static final String TESTED = "(3\\.5|4\\.0)\\..*";
 
   final String digest;
   /** What else decides the order of the files. It is null if that may vary. */
