@@ -61,6 +61,15 @@ public final class Lineage {
     }
   }
 
+  public boolean readsTables(Dataset frame) {
+    return TableSnapshot.isAnyIn(frame.queryExecution().commandExecuted());
+  }
+
+  /** It changes with each commit to a table that the frame reads other than through a cache. */
+  public String commits(Dataset frame) {
+    return TableSnapshot.commitsOf(withCaches(frame), frame.sparkSession());
+  }
+
   /** A line of "partition bytes executor" for each stored block of an RDD. */
   public String blocks(int rddId) {
     StringBuilder lines = new StringBuilder();
@@ -96,6 +105,7 @@ public final class Lineage {
       Tuple2 pair = (Tuple2) each.next();
       if (!((String) pair._1()).startsWith("spark.dist.")) settings.put(pair._1(), pair._2());
     }
+    settings.remove("spark.databricks.delta.lastCommitVersionInSession"); // each write sets it
     String zone = conf.sessionLocalTimeZone();
     Digest digest = new Digest().add(rows.digest).addIdentity(session).add(settings).add(zone);
     return digest.add(LocalDate.now(DateTimeUtils.getZoneId(zone))).finish();
