@@ -7,7 +7,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import functions as F
 
 from spark_dist.cluster.backends.base import Source
-from spark_dist.cluster.backends.classic import backend, metric_passes
+from spark_dist.cluster.backends.classic import backend, jvm_passes
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.reuse import cache, evaluations
 from spark_dist.cluster.reuse.lineage import key_of
@@ -137,7 +137,7 @@ def test_an_evaluation_keeps_neither_summary_nor_rows_across_a_commit(table, mon
 
 
 def test_a_query_that_was_planned_before_a_commit_is_planned_again(spark, table, monkeypatch):
-    planned, make = table.read().select("x"), metric_passes.MetricPasses.__init__
+    planned, make = table.read().select("x"), jvm_passes.JvmPasses.__init__
     planned._jdf.queryExecution().toRdd().getNumPartitions()
 
     def plan_and_commit(passes, *arguments):
@@ -145,7 +145,7 @@ def test_a_query_that_was_planned_before_a_commit_is_planned_again(spark, table,
         passes._selected._jdf.queryExecution().toRdd().getNumPartitions()
         table.append(8)
 
-    monkeypatch.setattr(metric_passes.MetricPasses, "__init__", plan_and_commit)
+    monkeypatch.setattr(jvm_passes.JvmPasses, "__init__", plan_and_commit)
     assert evaluated(table.read()) == 4
     source = Source(planned, RawColumns((RawColumn("x", "x", "number"),)))
     with backend.ClassicBackend(spark).store([source]) as store:
