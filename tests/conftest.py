@@ -9,6 +9,8 @@ from tests.support import class_archive, sessions
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+# Test processes outnumber the cores, so idle threads must not spin.
+os.environ |= {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"}
 os.environ["SPARK_SUBMIT_OPTS"] = class_archive.JAVA_OPTIONS
 os.environ["PYTHONPATH"] = os.pathsep.join(  # executors import tests.support
     filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])

@@ -142,6 +142,7 @@ print(spilled >> 20, (capped, 0) == fit(120))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the cap")
+@pytest.mark.slow
 def test_240_mb_of_rows_under_a_real_cap_of_120(tmp_path, monkeypatch):
     monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
     spilled, same = subprocess.check_output([sys.executable, "-c", CAPPED], text=True).split()

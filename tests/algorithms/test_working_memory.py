@@ -131,6 +131,7 @@ def run(case, budget=None):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_estimates_hold_against_the_measured_peak(case, monkeypatch):
     def cap_at(limit):
         def room():

@@ -17,6 +17,7 @@ from spark_dist.cli import main
 from tests.support.cgroups import cgroup_or_skip
 
 
+@pytest.mark.slow
 def test_fits(spark, monkeypatch):
     monkeypatch.setattr(fits, "_MOST_WARM_UPS", 0)
     monkeypatch.setattr(fits, "xgboost_like", lambda *_: None)
@@ -49,6 +50,7 @@ def test_text_cases(spark, monkeypatch, name):
     assert found["measure"] in fits.describe(results)
 
 
+@pytest.mark.slow
 def test_sparse_rows_from_parquet(spark, monkeypatch, tmp_path):
     monkeypatch.setattr(fits, "_MOST_WARM_UPS", 0)
     shape = Shape(2000, 2**12, "hashed")
@@ -78,6 +80,7 @@ def test_a_ranks_traffic_hardly_grows_with_the_ranks(monkeypatch):
     assert "32 ranks" in traffic.describe(results)
 
 
+@pytest.mark.slow
 def test_kernels(engine, tmp_path, capsys):
     sizes = ["--rows", "500", "--features", "8", "--repeats", "1"]
     assert main(["bench-kernels", "--engine", engine, *sizes, "--json", str(tmp_path / "r")]) == 0

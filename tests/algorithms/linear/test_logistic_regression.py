@@ -151,6 +151,7 @@ def test_bounds_match_scipy(either_solver, bound_intercept):
     assert_allclose(np.r_[found.coefficients[0], found.intercepts], best.x, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_wide_sparse_rows(engine):
     x = sparse.random(2000, 30_000, 0.001, "csr", random_state=0)
     y = x @ np.random.default_rng(0).normal(size=30_000) > 0

@@ -193,6 +193,7 @@ def test_labels_and_names_stay_data(generated):
     assert_compiles_as_mllib(model, frame, wholly=True)
 
 
+@pytest.mark.slow
 def test_thousands_of_columns(generated):
     names = [f"c{at}" for at in range(1500)]
     frame = generated.range(3).selectExpr(*(f"id * {at % 3} AS c{at}" for at in range(len(names))))

@@ -75,6 +75,7 @@ def test_a_constant_column_and_a_constant_label(spark):
     assert (flat.coefficients.numNonzeros(), flat.intercept) == (0, pytest.approx(0.7))
 
 
+@pytest.mark.slow
 def test_wide_sparse_rows_stay_sparse(spark):
     draws, width = np.random.default_rng(0), 300_000
     columns = [np.unique(draws.zipf(1.3, 20) % width) for _ in range(2000)]

@@ -65,6 +65,7 @@ def kill_at(patch, step):
 
 
 @pytest.mark.parametrize("is_atomic", [True, False], ids=["disk", "object store"])
+@pytest.mark.slow
 def test_a_killed_save_leaves_the_old_model_or_the_new(spark, tmp_path, monkeypatch, is_atomic):
     monkeypatch.setattr(HadoopStorage, "renames_atomically", is_atomic)
     frame = plain_iris(spark)

@@ -212,6 +212,7 @@ def test_ranks_without_rows_and_frames_without_rows(spark):
 
 
 @pytest.mark.parametrize("name", [name for name in estimators() if name != "ALS"])
+@pytest.mark.slow
 def test_every_estimator_ends_a_pipeline_and_is_saved_without_a_job(spark, name, tmp_path):
     case = cases.CASES[name]
     frame = dataset(spark, case.data)
@@ -260,6 +261,7 @@ def test_saving_keeps_later_changes_and_spares_an_existing_folder(spark, tmp_pat
 
 
 @pytest.mark.parametrize("cls", [CrossValidator, TrainValidationSplit])
+@pytest.mark.slow
 def test_a_tuned_pipeline_is_saved_as_mllib_saves_it(spark, cls, tmp_path):
     frame, stages = messy(spark), [*features(), DecisionTreeClassifier()]
     model = cls(

@@ -52,6 +52,7 @@ def assert_ends(pid):
         ("KMeans", 0, faults.vanish),
     ],
 )
+@pytest.mark.slow
 def test_a_fit_resumes_after_a_lost_worker(spark, tmp_path, name, rank, action):
     spark.conf.set("spark.dist.silenceTimeout", "2")
     frame, log = dataset(spark, CASES[name].data), tmp_path / "iterations"

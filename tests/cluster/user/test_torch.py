@@ -33,6 +33,7 @@ def train(batches, wrap=lambda model: model):
     return [parameter.detach() for parameter in model.parameters()]
 
 
+@pytest.mark.slow
 def test_ddp_gives_the_single_process_result_and_leaves_nothing(spark):
     def work(ctx):
         assert not dist.is_initialized()

@@ -248,6 +248,7 @@ def test_a_send_that_nobody_waited_for_still_arrives():
 
 
 @pytest.mark.skipif(psutil.virtual_memory().available < 10e9, reason="needs 10 GB of memory")
+@pytest.mark.slow
 def test_past_2_gib():
     length = 2**31 + 4099
 
