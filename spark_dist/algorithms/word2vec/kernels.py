@@ -1,13 +1,21 @@
 """Word2Vec's compiled loops.
 
 A model is one float32 matrix: a row for each word, and then one for each inner node of the Huffman
-tree. Rows are padded with zeros to whole SIMD vectors.
+tree. Rows are padded with zeros to whole wide SIMD vectors.
 """
 
 import numpy as np
 
-from spark_dist.engines.cpu.jit.kernel import compiled
-from spark_dist.engines.cpu.jit.simd import LANES, load, multiply_add, splat, store, total
+from spark_dist.engines.cpu.jit.intrinsics import prefetch
+from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
+from spark_dist.engines.cpu.jit.simd import (
+    WIDE_LANES,
+    load_wide,
+    multiply_add,
+    splat_wide,
+    store,
+    totals,
+)
 from spark_dist.engines.cpu.jit.types import F32, F32_2D, I32, I64, U8
 
 MAX_LOGIT = 6.0
@@ -36,45 +44,100 @@ def skip_gram(
     path: I64,
     targets: F32,
     steps: F32,
+    moved: F32,
 ) -> None:
     """SGD over sentences: each word within a word's reach learns to predict that word's path.
 
-    `touched` marks the rows that may have changed. The last three arrays are scratch space.
+    `touched` marks the rows that may have changed. The last four arrays are scratch space.
     """
     stride, vocabulary = model.shape[1], (len(parents) + 1) // 2
-    bins = np.float32((len(sigmoids) - 1) / (2 * MAX_LOGIT))
     for sentence in range(len(starts) - 1):
         first, end = starts[sentence], starts[sentence + 1]
         for center in range(first, end):
             rate = np.float32(first_rate + rate_per_word * (center - starts[0]))
-            node, depth = words[center], 0
+            node, depth = np.uintp(words[center]), 0
             touched[node] = 1
             while node < 2 * vocabulary - 2:
-                targets[depth], node = branches[node], parents[node]
-                path[depth], touched[node] = node * stride, 1
+                targets[np.uintp(depth)], node = branches[node], np.uintp(parents[node])
+                path[np.uintp(depth)], touched[node] = np.intp(node) * stride, 1
                 depth += 1
+            for at in range(depth, depth + 3):  # nodes are taken in fours
+                path[at] = words[center] * stride
+            _prefetch_ahead(words, center, parents, model)
             for other in range(
                 max(first, center - reaches[center]), min(end, center + reaches[center] + 1)
             ):
-                if other == center:
-                    continue
-                row = words[other] * stride
-                for at in range(depth):
-                    products, inner = splat(np.float32(0)), path[at]
-                    for lane in range(0, stride, LANES):
-                        pair = load(model, row + lane), load(model, inner + lane)
-                        products = multiply_add(pair[0], pair[1], products)
-                    logit, steps[at] = total(products), 0
-                    if abs(logit) < MAX_LOGIT:
-                        chance = sigmoids[np.uint32((logit + np.float32(MAX_LOGIT)) * bins)]
-                        steps[at] = (targets[at] - chance) * rate
-                for lane in range(0, stride, LANES):
-                    before = after = load(model, row + lane)
-                    for at in range(depth):
-                        step, weights = splat(steps[at]), load(model, path[at] + lane)
-                        after = multiply_add(step, weights, after)
-                        store(model, path[at] + lane, multiply_add(step, before, weights))
-                    store(model, row + lane, after)
+                if other != center:
+                    row = words[np.uintp(other)] * stride
+                    _find_steps(model, row, path, depth, targets, sigmoids, rate, steps)
+                    _take_steps(model, row, path, depth, steps, moved)
+
+
+@subroutine
+def _prefetch_ahead(words: np.ndarray, center: int, parents: np.ndarray, model: np.ndarray) -> None:
+    """Rare words' rows, and the nodes near them, are not in the cache."""
+    stride, last = model.shape[1], len(words) - 1
+    row, parent = words[min(center + 6, last)], parents[words[min(center + 1, last)]]
+    for lane in range(0, stride, WIDE_LANES):
+        prefetch(model, row * stride + lane)
+        prefetch(model, parent * stride + lane)
+        prefetch(model, parents[parent] * stride + lane)
+
+
+@subroutine
+def _find_steps(
+    model: np.ndarray,
+    row: int,
+    path: np.ndarray,
+    depth: int,
+    targets: np.ndarray,
+    sigmoids: np.ndarray,
+    rate: np.float32,
+    steps: np.ndarray,
+) -> None:
+    """The rate times each node's error in predicting its branch from the row."""
+    bins, limit = np.float32((len(sigmoids) - 1) / (2 * MAX_LOGIT)), np.float32(MAX_LOGIT)
+    for at in range(0, depth, 4):
+        a, b, c, d = _four(path, at)
+        p = q = r = s = splat_wide(np.float32(0))
+        for lane in range(0, model.shape[1], WIDE_LANES):
+            x = load_wide(model, row + lane)
+            p = multiply_add(x, load_wide(model, a + lane), p)
+            q = multiply_add(x, load_wide(model, b + lane), q)
+            r = multiply_add(x, load_wide(model, c + lane), r)
+            s = multiply_add(x, load_wide(model, d + lane), s)
+        logits = totals(p, q, r, s)
+        for one in range(4):
+            node, logit = np.uintp(at + one), logits[one]
+            is_used = (abs(logit) < limit) & (at + one < depth)
+            chance = sigmoids[np.uint32(((logit if is_used else limit) + limit) * bins)]
+            steps[node] = (targets[node] - chance) * rate if is_used else np.float32(0)
+
+
+@subroutine
+def _take_steps(
+    model: np.ndarray, row: int, path: np.ndarray, depth: int, steps: np.ndarray, moved: np.ndarray
+) -> None:
+    """Moves each node by its step times the row, and the row by the steps times the nodes."""
+    for at in range(0, depth, 4):
+        nodes, sizes = _four(path, at), _four(steps, at)
+        for lane in range(0, model.shape[1], WIDE_LANES):
+            before = load_wide(model, row + lane)
+            after = load_wide(moved, lane) if at else before
+            for one in range(4):
+                weights = load_wide(model, nodes[one] + lane)
+                after = multiply_add(sizes[one], weights, after)
+                store(model, nodes[one] + lane, multiply_add(sizes[one], before, weights))
+            if at + 4 < depth:
+                store(moved, lane, after)
+            else:
+                store(model, row + lane, after)
+
+
+@subroutine
+def _four(values: np.ndarray, first: int) -> tuple[np.generic, ...]:
+    at = np.uintp(first)
+    return values[at], values[at + np.uintp(1)], values[at + np.uintp(2)], values[at + np.uintp(3)]
 
 
 @compiled(reorders=True)
@@ -110,8 +173,8 @@ def apply_changes(rows: I64, sums: F32_2D, base: F32_2D) -> None:
 def copy_rows(rows: I64, source: F32_2D, target: F32_2D) -> None:
     stride = source.shape[1]
     for at in range(len(rows)):
-        for lane in range(rows[at] * stride, (rows[at] + 1) * stride, LANES):
-            store(target, lane, load(source, lane))
+        for lane in range(rows[at] * stride, (rows[at] + 1) * stride, WIDE_LANES):
+            store(target, lane, load_wide(source, lane))
 
 
 @compiled()

@@ -152,12 +152,12 @@ class _Training:
         # Numba is slow to import, and a driver that only plans the fit does without it.
         from spark_dist.algorithms.word2vec import kernels
         from spark_dist.engines.cpu.jit.parallel import share_compilation
-        from spark_dist.engines.cpu.jit.simd import padded
+        from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
 
         self._read, self._engine, self._group, self._options = read, engine, group, options
         self._seed, self._size = options.seed % 2**64, len(vocabulary.strings)
         self._all_words = int(vocabulary.counts.sum())
-        self._shape = 2 * self._size - 1, padded(options.vector_size)
+        self._shape = 2 * self._size - 1, padded(options.vector_size, WIDE_LANES)
         self._threads = self._count_threads()
         merging = [kernels.add_changes, kernels.apply_changes, kernels.copy_rows]
         needed = [kernels.skip_gram, kernels.join_nodes]
@@ -245,6 +245,7 @@ class _Training:
                 np.empty(MAX_DEPTH, np.int64),
                 np.empty(MAX_DEPTH, np.float32),
                 np.empty(MAX_DEPTH, np.float32),
+                np.empty(self._shape[1], np.float32),
             )
 
         self._engine.run_threads([partial(train, thread) for thread in range(self._threads)])

@@ -94,10 +94,10 @@ def test_the_tree_is_an_optimal_prefix_code(counts):
 
 
 def test_the_kernel_is_sgd_on_the_hierarchical_softmax():
-    draws, tree = np.random.default_rng(0), HuffmanTree.of(np.array([9, 7, 4, 4, 2, 1]))
+    draws, tree = np.random.default_rng(0), HuffmanTree.of(np.array([40, 20, 9, 4, 2, 1]))
     words, starts = draws.integers(5, size=20, dtype=np.int32), np.array([0, 1, 8, 20])
     reaches = draws.integers(1, 4, 20, np.int32)
-    model = draws.normal(0, 0.8, (11, 16)).astype(np.float32)
+    model = draws.normal(0, 0.6, (11, 32)).astype(np.float32)
     first, expected, touched = model.copy(), model.astype(float), np.zeros(11, np.uint8)
     for center, word in enumerate(words):
         sentence = np.searchsorted(starts, center, "right")
@@ -109,7 +109,7 @@ def test_the_kernel_is_sgd_on_the_hierarchical_softmax():
                     step = (0.05 - 0.001 * center) * (branch - expit(logit)) * (abs(logit) < 6)
                     expected[words[other]] += step * expected[node]
                     expected[node] += step * vector
-    scratch = (np.empty(MAX_DEPTH, kind) for kind in (np.int64, np.float32, np.float32))
+    scratch = (np.empty(MAX_DEPTH, kind) for kind in (np.int64, *[np.float32] * 3))
     lookups = tree.parents, tree.branches, kernels.sigmoid_table(1 << 20)
     kernels.skip_gram(words, starts, reaches, 0.05, -0.001, *lookups, model, touched, *scratch)
     assert_allclose(model, expected, atol=1e-5)
