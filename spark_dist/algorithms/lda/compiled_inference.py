@@ -15,9 +15,7 @@ from spark_dist.algorithms.lda.inference import (
     Posterior,
     TermCounts,
 )
-from spark_dist.engines import Engine
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
-from spark_dist.engines.cpu.jit.parallel import share_compilation
 from spark_dist.engines.cpu.jit.simd import LANES, load, multiply_add, padded, splat, store, total
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, I32, I64
 
@@ -31,17 +29,6 @@ _digamma_less_log = subroutine(digamma_less_log)
 
 class CompiledInference(Inference):
     """`Inference` on the threads of an engine on the host."""
-
-    def __init__(
-        self,
-        topics: np.ndarray,
-        totals: np.ndarray,
-        alpha: np.ndarray,
-        start: np.ndarray,
-        engine: Engine,
-    ) -> None:
-        share_compilation([_infer, _fill_weights], cores=1)
-        super().__init__(topics, totals, alpha, start, engine)
 
     def posterior(self, counts: TermCounts) -> Posterior:
         starts = counts.indptr.astype(np.int64)

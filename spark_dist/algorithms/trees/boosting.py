@@ -13,7 +13,6 @@ import numpy as np
 
 from spark_dist.algorithms.distributed import Progress, silent
 from spark_dist.algorithms.trees.binned.table import Labels, Table
-from spark_dist.algorithms.trees.compilation import compile_kernels
 from spark_dist.algorithms.trees.ensemble import Ensemble
 from spark_dist.algorithms.trees.grower import FitTarget, Grower, GrownTree
 from spark_dist.algorithms.trees.labels import LabelSummary, summarize_labels
@@ -128,7 +127,6 @@ def fit(
         raise SettingError("maxIter must be at least 1: it is the number of trees")
     if options.feature_subset.lower() == "auto":
         options = replace(options, feature_subset="all")
-    compile_kernels(rows, options, regression=True)
     table = Table.of(rows, group, options, snapshots)
     labels = snapshots.once("labels", lambda: summarize_labels(table, group))
     if options.subsampling_rate < 1:

@@ -7,7 +7,6 @@ import numpy as np
 from spark_dist.algorithms.base import ColumnMetadata
 from spark_dist.algorithms.distributed import Progress, silent
 from spark_dist.algorithms.trees.binned.table import Labels, Table
-from spark_dist.algorithms.trees.compilation import compile_kernels
 from spark_dist.algorithms.trees.ensemble import Ensemble
 from spark_dist.algorithms.trees.grower import FitTarget, Grower
 from spark_dist.algorithms.trees.labels import summarize_labels
@@ -56,7 +55,6 @@ def fit(
     if options.feature_subset.lower() == "auto":
         usual = "onethird" if regression else "sqrt"
         options = replace(options, feature_subset="all" if options.trees == 1 else usual)
-    compile_kernels(rows, options, regression=regression)
     table = Table.of(rows, group, options, snapshots)
     labels = snapshots.once("labels", lambda: summarize_labels(table, group))
     classes = 0 if regression else max(int(labels.largest) + 1, options.classes or 0)

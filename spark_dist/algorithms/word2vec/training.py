@@ -151,7 +151,6 @@ class _Training:
     ) -> None:
         # Numba is slow to import, and a driver that only plans the fit does without it.
         from spark_dist.algorithms.word2vec import kernels
-        from spark_dist.engines.cpu.jit.parallel import share_compilation
         from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
 
         self._read, self._engine, self._group, self._options = read, engine, group, options
@@ -159,9 +158,6 @@ class _Training:
         self._all_words = int(vocabulary.counts.sum())
         self._shape = 2 * self._size - 1, padded(options.vector_size, WIDE_LANES)
         self._threads = self._count_threads()
-        merging = [kernels.add_changes, kernels.apply_changes, kernels.copy_rows]
-        needed = [kernels.skip_gram, kernels.join_nodes]
-        share_compilation(needed + merging * (self._threads * group.size > 1), engine.num_threads)
         self._skip_gram, self._sigmoids = kernels.skip_gram, kernels.sigmoid_table()
         self._tree = HuffmanTree.of(vocabulary.counts[0])
 

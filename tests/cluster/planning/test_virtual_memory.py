@@ -18,8 +18,6 @@ from spark_dist.cluster.planning.hardware import check_address_space
 from spark_dist.cluster.planning.route import DataSize, Setbacks, choose_route
 from spark_dist.cluster.planning.virtual_memory import virtual_limit
 from spark_dist.cluster.routes import out_of_memory
-from spark_dist.engines import Budget
-from spark_dist.engines.cpu.jit import parallel
 from spark_dist.errors import (
     DeviceUnavailable,
     OutOfMemory,
@@ -150,14 +148,13 @@ def test_the_doctor_reads_yarns_settings_and_its_remedy_suffices(tmp_path, monke
         diagnosis.of_settings(conf)
 
 
-def test_a_rank_cannot_map_more_than_its_share_and_starts_no_compiler(monkeypatch):
+def test_a_rank_cannot_map_more_than_its_share(monkeypatch):
     monkeypatch.setattr(allocators, "spare_address_space", lambda: None)
     monkeypatch.setattr(memory, "_held_by_others", lambda ranks, size_of: 100 * MEBIBYTE)
     before = resource.getrlimit(resource.RLIMIT_AS)
     share = psutil.Process().memory_info().vms + 900 * MEBIBYTE
     with memory.MemoryLimits(virtual_allowance=2 * share + 100 * MEBIBYTE).capped(2):
         assert allocators.address_space() == share
-        assert parallel.compilers_with_room(Budget(), cores=4) == 1
         with pytest.raises(MemoryError):
             bytes(1 << 30)
     assert resource.getrlimit(resource.RLIMIT_AS) == before

@@ -1,16 +1,19 @@
 """LLVM intrinsics for kernels. They take C-contiguous arrays, and unchecked flat indices."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.cpu import CPUContext
-from numba.core.typing import Context, Signature
-from numba.extending import intrinsic
+from spark_dist.engines.cpu.jit.deferred import cgutils, ir, types
+from spark_dist.engines.cpu.jit.kernel import intrinsic
 
-_Values = Sequence[ir.Value]
-_Definition = tuple[Signature, Callable[[CPUContext, ir.IRBuilder, Signature, _Values], None]]
+if TYPE_CHECKING:
+    from numba.core.cpu import CPUContext
+    from numba.core.typing import Context, Signature
+
+    _Values = Sequence[ir.Value]
+    _Definition = tuple[Signature, Callable[[CPUContext, ir.IRBuilder, Signature, _Values], object]]
 
 
 def _address(

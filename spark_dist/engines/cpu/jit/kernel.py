@@ -1,62 +1,93 @@
 """Decorators that turn Python functions into kernels: compiled code that releases the GIL."""
 
 import functools
-import itertools
-import typing
-from collections.abc import Callable
+import hashlib
+import inspect
+import logging
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar, cast
 
-import numba
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.dispatcher import Dispatcher
-
-from spark_dist.engines.cpu.jit.cache import KernelCache, Signature
+from spark_dist.engines.cpu.jit import cache, loader
+from spark_dist.engines.cpu.jit.keys import Source
+from spark_dist.engines.cpu.jit.signatures import Signature, declared, kind_of
 
 T = TypeVar("T")
 
-_SCALARS = {bool: numba.boolean, int: numba.int64, float: numba.float64}
-_REORDERED_SUMS = {"reassoc", "contract"}
+_log = logging.getLogger(__name__)
 
 
-class Kernel(Generic[T]):
-    """A function that is compiled when first needed, and then cached on disk."""
+class Kernel(Source, Generic[T]):
+    """A function whose machine code is loaded when first needed, and compiled if there is none.
 
-    def __init__(self, function: Callable[..., T], **options: object) -> None:
-        functools.update_wrapper(self, function)
-        self._function = function
-        self.cache = KernelCache(function)  # type: ignore[arg-type]
-        self.dispatcher = _njit(function, nogil=True, **options)
-        self._load_or_compile = self.dispatcher.compile
-        vars(self.dispatcher).update(_cache=self.cache, compile=self.compile)
+    It must not write to an array that is read-only, and an array that it returns is a copy.
+    """
+
+    def __init__(self, function: Callable[..., T], allocates: bool, reorders: bool) -> None:
+        super().__init__(function, allocates, reorders)
+        self.name = f"{function.__module__}.{function.__name__}"
+        self._loaded: dict[Signature, loader.Entry] = {}
+        self._usual: list[loader.Entry] = []
 
     def __call__(self, *arguments: object, **keywords: object) -> T:
-        return self.dispatcher(*arguments, **keywords)
+        for entry in () if keywords else self._usual:  # each checks the types, in machine code
+            if (result := entry(arguments)) is not NotImplemented:
+                return cast(T, result)
+        bound = inspect.signature(self.function).bind(*arguments, **keywords)
+        bound.apply_defaults()
+        signature = tuple(map(kind_of, bound.args, self.signatures[0]))
+        if signature not in self._loaded:
+            self._loaded[signature] = entry = self._load(signature)
+            if signature in self.signatures:
+                self._usual.append(entry)
+            else:
+                _log.info("%s was called with undeclared types: %s", self.name, signature)
+        if (result := self._loaded[signature](bound.args)) is NotImplemented:
+            raise TypeError(f"the arguments of {self.name} do not fit {signature}")
+        return cast(T, result)
 
+    @functools.cached_property
     def signatures(self) -> list[Signature]:
-        """Those that the annotations allow, the usual one first. Equal unions vary together."""
-        hints = typing.get_type_hints(self._function, include_extras=True)
-        del hints["return"]
-        choices = {hint: _numba_types(hint) for hint in hints.values()}
-        chosen = (
-            dict(zip(choices, one, strict=True)) for one in itertools.product(*choices.values())
-        )
-        return [tuple(types[hint] for hint in hints.values()) for types in chosen]
+        """Those that are shipped. Any other is compiled when it is called."""
+        return declared(self.function)
 
-    def is_compiled(self) -> bool:
-        """Whether the usual signature is ready, in this process or in the cache."""
-        if self.dispatcher.overloads:
-            return True
-        return self.cache.find(self.signatures()[0]) is not None
+    def file_name(self, signature: Signature, cpu: str) -> str:
+        key = hashlib.sha256(f"{self.key} {signature} {loader.PLATFORM}".encode()).hexdigest()
+        return f"{self.name.removeprefix('spark_dist.')}-{key[:32]}-{cpu}.kernel"
 
-    def compile(self, signature: Signature) -> object:
-        with global_compiler_lock, self.cache.lock(wait=True):
-            return self._load_or_compile(signature)
+    def compile(self, signature: Signature, cpus: Sequence[str]) -> list[bytes]:
+        """The code for each kind of processor."""
+        from spark_dist.engines.cpu.jit.compiler.backend import compile_kernel
 
-    def compile_unless_busy(self) -> None:
-        """Compiles the usual signature, unless another process of this host is doing so."""
-        with global_compiler_lock, self.cache.lock(wait=False) as is_free:
-            if is_free:
-                self._load_or_compile(self.signatures()[0])
+        return compile_kernel(self.function, signature, cpus, *self.options)
+
+    def _load(self, signature: Signature) -> loader.Entry:
+        names = {cpu: self.file_name(signature, cpu) for cpu in loader.host_cpus()}
+
+        def find() -> bytes | None:
+            found = filter(None, map(cache.read, names.values()))
+            return next(filter(loader.can_link, found), None)
+
+        if (code := find()) is None:
+            with cache.lock(self.name):
+                if (code := find()) is None:
+                    best = loader.host_cpus()[0]
+                    _log.info("compiling %s for %s", self.name, best)
+                    (code,) = self.compile(signature, [best])
+                    cache.keep(names[best], code)
+        return loader.load(code)
+
+
+class _Inlined(Source):
+    """A function that only kernels call."""
+
+    def __call__(self, *arguments: object) -> object:
+        raise TypeError(f"only a kernel can call {self.function.__name__}")
+
+    @functools.cached_property
+    def _numba_type_(self) -> object:
+        from spark_dist.engines.cpu.jit.compiler.frontend import function_type
+
+        return function_type(self.function, *self.options)
 
 
 def compiled(
@@ -67,26 +98,14 @@ def compiled(
     One that `allocates` may make arrays, at the price of reference counts, which slow both the
     compiler and the loops. One that `reorders` may take sums in any order, so they vectorize.
     """
-    fastmath = _REORDERED_SUMS if reorders else False
-    return lambda function: Kernel(function, _nrt=allocates, fastmath=fastmath)
+    return lambda function: Kernel(function, allocates, reorders)
 
 
 def subroutine(function: Callable[..., T]) -> Callable[..., T]:
-    """Makes a function that only kernels call. It takes its options from the first of them."""
-    return _njit(function, no_cpython_wrapper=True, forceinline=True)
+    """Makes a function that only kernels call. It is inlined, with the options of each."""
+    return cast(Callable[..., T], _Inlined(function, False))
 
 
-def _njit(function: Callable[..., object], **options: object) -> Dispatcher:
-    decorate = cast(Callable[..., Dispatcher], numba.njit)  # its type hints lack some options
-    return decorate(function, error_model="numpy", no_cfunc_wrapper=True, **options)
-
-
-def _numba_types(hint: object) -> list[numba.types.Type]:
-    if typing.get_origin(hint) is typing.Annotated:
-        return [typing.get_args(hint)[1]]
-    if typing.get_origin(hint) is typing.Union:
-        return [one for member in typing.get_args(hint) for one in _numba_types(member)]
-    if isinstance(hint, type) and issubclass(hint, tuple):
-        fields = [_SCALARS[field] for field in typing.get_type_hints(hint).values()]
-        return [numba.types.BaseTuple.from_types(fields, hint)]
-    return [_SCALARS[cast(type, hint)]]
+def intrinsic(definition: Callable[..., object]) -> Callable[..., T]:
+    """As Numba's `intrinsic`. The code that it generates must suit every processor."""
+    return cast(Callable[..., T], _Inlined(definition, True))

@@ -7,44 +7,22 @@ arithmetic, in which a number stands for a vector of it.
 Arrays are C-contiguous, and indices are flat and unchecked. The order of every sum is fixed.
 """
 
-import operator
+from __future__ import annotations
+
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.core.cpu import CPUContext
-from numba.core.datamodel import DataModelManager, models
-from numba.core.typing import Context, Signature
-from numba.extending import intrinsic, lower_builtin, register_model, type_callable
+from spark_dist.engines.cpu.jit.deferred import Vector, cgutils, ir, types
+from spark_dist.engines.cpu.jit.kernel import intrinsic
+
+if TYPE_CHECKING:
+    from numba.core.cpu import CPUContext
+    from numba.core.typing import Context, Signature
+
+    _Values = Sequence[ir.Value]
+    _Definition = tuple[Signature, Callable[[CPUContext, ir.IRBuilder, Signature, _Values], object]]
 
 LANES, WIDE_LANES = 8, 16
-
-_Values = Sequence[ir.Value]
-_Definition = tuple[Signature, Callable[[CPUContext, ir.IRBuilder, Signature, _Values], ir.Value]]
-_WORD = ir.IntType(32)
-
-
-class Vector(types.Type):
-    """The Numba type of some numbers in registers."""
-
-    def __init__(self, dtype: types.Type, lanes: int = LANES) -> None:
-        self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"Vector({dtype}, {lanes})")
-
-    if TYPE_CHECKING:
-
-        def __add__(self, other: "Vector | float") -> "Vector": ...
-
-        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
-
-
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: DataModelManager, kind: Vector) -> None:
-        element = manager.lookup(kind.dtype).get_value_type()
-        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
 
 
 def padded(length: int, lanes: int = LANES) -> int:
@@ -64,10 +42,10 @@ def _address(
 
 
 def _lanes(indices: Sequence[int]) -> ir.Constant:
-    return ir.Constant(ir.VectorType(_WORD, len(indices)), list(indices))
+    return ir.Constant(ir.VectorType(cgutils.int32_t, len(indices)), list(indices))
 
 
-def _on_vectors(
+def on_vectors(
     arguments: Sequence[types.Type],
     emit: Callable[..., ir.Value],
     result: types.Type | None = None,
@@ -83,7 +61,7 @@ def _on_vectors(
             if isinstance(value.type, ir.VectorType):
                 return value
             empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-            first = builder.insert_element(empty, value, _WORD(0))
+            first = builder.insert_element(empty, value, cgutils.int32_t(0))
             return builder.shuffle_vector(first, empty, _lanes([0] * vector.lanes))
 
         found = emit(builder, *map(spread, given))
@@ -132,17 +110,17 @@ def _store(_: Context, array: types.Array, index: types.Type, vector: Vector) ->
 
 def _splat(_: Context, value: types.Type) -> _Definition:
     """A vector with the value in every lane."""
-    return _on_vectors([value], lambda _, vector: vector, kind=Vector(value))
+    return on_vectors([value], lambda _, vector: vector, kind=Vector(value))
 
 
 def _splat_wide(_: Context, value: types.Type) -> _Definition:
     """A wide vector with the value in every lane."""
-    return _on_vectors([value], lambda _, vector: vector, kind=_wide(value))
+    return on_vectors([value], lambda _, vector: vector, kind=_wide(value))
 
 
 def _multiply_add(_: Context, left: Vector, right: Vector, addend: Vector) -> _Definition:
     """left * right + addend, fused where the processor can."""
-    return _on_vectors([left, right, addend], lambda b, *three: _call(b, "fmuladd", *three))
+    return on_vectors([left, right, addend], lambda b, *three: _call(b, "fmuladd", *three))
 
 
 def _lesser(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -151,7 +129,7 @@ def _lesser(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
 
 def _minimum(_: Context, left: Vector, right: Vector) -> _Definition:
     """The lesser of each pair of lanes, or the right one if either is NaN."""
-    return _on_vectors([left, right], _lesser)
+    return on_vectors([left, right], _lesser)
 
 
 def _where_less(
@@ -162,15 +140,15 @@ def _where_less(
     def emit(builder: ir.IRBuilder, *four: ir.Value) -> ir.Value:
         return builder.select(builder.fcmp_ordered("<", *four[:2]), *four[2:])
 
-    return _on_vectors([left, right, then, otherwise], emit)
+    return on_vectors([left, right, then, otherwise], emit)
 
 
 def _floor(_: Context, vector: Vector) -> _Definition:
-    return _on_vectors([vector], lambda builder, one: _call(builder, "floor", one))
+    return on_vectors([vector], lambda builder, one: _call(builder, "floor", one))
 
 
 def _square_root(_: Context, vector: Vector) -> _Definition:
-    return _on_vectors([vector], lambda builder, one: _call(builder, "sqrt", one))
+    return on_vectors([vector], lambda builder, one: _call(builder, "sqrt", one))
 
 
 def _power_of_two(_: Context, exponents: Vector) -> _Definition:
@@ -183,7 +161,7 @@ def _power_of_two(_: Context, exponents: Vector) -> _Definition:
         bits = builder.shl(builder.bitcast(biased, longs), ir.Constant(longs, [52] * LANES))
         return builder.bitcast(bits, given.type)
 
-    return _on_vectors([exponents], emit)
+    return on_vectors([exponents], emit)
 
 
 def _at_most(_: Context, left: Vector, right: Vector) -> _Definition:
@@ -193,7 +171,7 @@ def _at_most(_: Context, left: Vector, right: Vector) -> _Definition:
         bits = builder.bitcast(builder.fcmp_ordered("<=", *pair), ir.IntType(pair[0].type.count))
         return builder.zext(bits, ir.IntType(64))
 
-    return _on_vectors([left, right], emit, types.int64)
+    return on_vectors([left, right], emit, types.int64)
 
 
 def _first_lane(_: Context, bits: types.Type) -> _Definition:
@@ -218,14 +196,12 @@ def _reduced(
             combine(builder, *(builder.shuffle_vector(*pair, half) for half in halves))
             for pair in pairs
         ]
-    return [builder.extract_element(left[0], _WORD(at)) for at in range(len(vectors))]
+    return [builder.extract_element(left[0], cgutils.int32_t(at)) for at in range(len(vectors))]
 
 
 def _total(_: Context, vector: Vector) -> _Definition:
     """The sum of the lanes."""
-    return _on_vectors(
-        [vector], lambda b, one: _reduced(b, ir.IRBuilder.fadd, one)[0], vector.dtype
-    )
+    return on_vectors([vector], lambda b, one: _reduced(b, ir.IRBuilder.fadd, one)[0], vector.dtype)
 
 
 def _totals(_: Context, a: Vector, b: Vector, c: Vector, d: Vector) -> _Definition:
@@ -234,33 +210,13 @@ def _totals(_: Context, a: Vector, b: Vector, c: Vector, d: Vector) -> _Definiti
     def emit(builder: ir.IRBuilder, *four: ir.Value) -> list[ir.Value]:
         return _reduced(builder, ir.IRBuilder.fadd, *four)
 
-    return _on_vectors([a, b, c, d], emit, types.UniTuple(a.dtype, 4))
+    return on_vectors([a, b, c, d], emit, types.UniTuple(a.dtype, 4))
 
 
 def _least(_: Context, vector: Vector) -> _Definition:
     """The least of the lanes."""
-    return _on_vectors([vector], lambda b, one: _reduced(b, _lesser, one)[0], vector.dtype)
+    return on_vectors([vector], lambda b, one: _reduced(b, _lesser, one)[0], vector.dtype)
 
-
-def _define_operator(symbol: Callable[..., object], emit: Callable[..., ir.Value]) -> None:
-    def result(a: types.Type, b: types.Type) -> Signature | None:
-        is_ours = isinstance(a, Vector) or isinstance(b, Vector)
-        return _on_vectors([a, b], emit)[0] if is_ours else None
-
-    def generate(
-        context: CPUContext, builder: ir.IRBuilder, signature: Signature, given: _Values
-    ) -> object:
-        return _on_vectors(signature.args, emit)[1](context, builder, signature, given)
-
-    type_callable(symbol)(lambda _: result)
-    for kinds in ((Vector, Vector), (Vector, types.Float), (types.Float, Vector)):
-        lower_builtin(symbol, *kinds)(generate)
-
-
-_define_operator(operator.add, ir.IRBuilder.fadd)
-_define_operator(operator.sub, ir.IRBuilder.fsub)
-_define_operator(operator.mul, ir.IRBuilder.fmul)
-_define_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 load: Callable[..., Vector] = intrinsic(_load)
 load_wide: Callable[..., Vector] = intrinsic(_load_wide)

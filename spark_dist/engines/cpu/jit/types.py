@@ -1,13 +1,18 @@
 """The types of kernels' arrays, from which a kernel is compiled before its first call.
 
-A name gives the element type, and `2D` and so on the dimensions. All are C-contiguous. The first
-member of a union is the usual one.
+A name gives the element type, and `2D` and so on the dimensions. All are C-contiguous. Each member
+of a union adds a version of the kernel to the package's build.
 """
 
 from typing import Annotated
 
 import numpy as np
-from numba import boolean, float32, float64, int32, int64, uint8, uint16, uint32, uint64
+
+from spark_dist.engines.cpu.jit.signatures import Element
+
+boolean, float32, float64 = map(Element, ("bool", "float32", "float64"))
+int8, int16, int32, int64 = map(Element, ("int8", "int16", "int32", "int64"))
+uint8, uint16, uint32, uint64 = map(Element, ("uint8", "uint16", "uint32", "uint64"))
 
 Bool2D = Annotated[np.ndarray, boolean[:, ::1]]
 F32 = Annotated[np.ndarray, float32[::1]]
