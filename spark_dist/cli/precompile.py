@@ -12,7 +12,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def _compile(options: argparse.Namespace) -> None:
-    from spark_dist.engines.cpu.jit import build, cache  # the other commands do without NumPy
+    from spark_dist.engines.cpu.jit import build, cache, processors  # they import NumPy
 
     if cache.can_write(cache.SHIPPED):
         build.ship(folder := cache.SHIPPED)
@@ -20,4 +20,5 @@ def _compile(options: argparse.Namespace) -> None:
         build.build(folder := writable)
     else:
         raise SettingError("there is no folder to cache kernels in. Set NUMBA_CACHE_DIR to one.")
-    print(f"{len(build.all_kernels())} kernels for {' and '.join(build.CPUS)} are in {folder}")
+    cpus = " and ".join(processors.SHIPPED_CPUS)
+    print(f"{len(build.all_kernels())} kernels for {cpus} processors are in {folder}")

@@ -45,7 +45,7 @@ class Engine(ABC):
     has_exact_fp32 = True
     """Whether float32 matrix products round no more than float32 does, as error bounds assume."""
     kernels: ModuleType | None = None
-    """The compiled kernels for dense rows, once `expect` has found them worth loading."""
+    """The compiled kernels for dense rows, on the host."""
     budget: Budget = Budget()
     """The memory limits of the rank that owns the engine."""
     rank_device: Device = Device()
@@ -181,9 +181,6 @@ class Engine(ABC):
                 f"{free >> 20:,} MiB are free. Use more devices, lower spark.dist.deviceMemory, "
                 "or set device='cpu'."
             )
-
-    def expect(self, values: int) -> None:  # noqa: B027 (optional to override)
-        """Say how many values the rank holds, for engines whose best kernels are slow to load."""
 
     def use_threads(self, threads: int) -> None:  # noqa: B027 (optional to override)
         """Say how many cores the rank has, for engines that run threads of their own."""

@@ -22,8 +22,6 @@ NARROW_GRAM_WIDTH = 512
 
 _THREAD_TOTALS_BYTES = 128 << 20
 _SMALL_BYTES = 8 << 20
-# A value of a sparse row takes about as much work as this many of a dense one.
-_SPARSE_VALUE_COST = 8
 
 
 class Rows:
@@ -52,9 +50,7 @@ class Rows:
         blocks: Iterable[HostBlock],
         spill_manager: SpillManager | None = None,
     ) -> "Rows":
-        rows = Rows(engine, width, _place(engine, blocks, spill_manager))
-        engine.expect(min(rows.count * width, _SPARSE_VALUE_COST * rows.stored_values))
-        return rows
+        return Rows(engine, width, _place(engine, blocks, spill_manager))
 
     def view(self, change: Callable[[Block], Block] = lambda block: block) -> "Rows":
         """The same features, with other labels or weights if `change` gives them."""

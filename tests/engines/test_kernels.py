@@ -14,8 +14,6 @@ from tests.support.ranks import blocks_of, make_engine
 FORMS = [
     *((name, layout) for name in ("numpy", "torch") for layout in (np.asarray, sparse.csr_matrix)),
     ("cuda", np.asarray),
-    ("compiled", np.asarray),
-    ("compiled", sparse.csr_matrix),
 ]
 
 

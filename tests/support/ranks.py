@@ -40,19 +40,12 @@ def on_ranks(work, size, timeout=60, **options):
 
 
 def make_engine(name):
-    """`compiled` is the NumPy engine with the kernels of large data.
-
-    `cuda` is the torch engine with its CUDA kernels, which are emulated unless `DEVICE` is a GPU.
-    """
+    """`cuda` is the torch engine with its CUDA kernels, emulated unless `DEVICE` is a GPU."""
     if name == "cuda":
         from tests.support.cuda_emulator import emulated_engine
 
         return emulated_engine() if DEVICE == "cpu" else make_engine("torch")
-    if name != "compiled":
-        return create_engine(name, Device(DEVICE))
-    engine = create_engine("numpy")
-    engine.expect(2**40)
-    return engine
+    return create_engine("numpy" if name == "compiled" else name, Device(DEVICE))
 
 
 def blocks_of(x, y=None, w=None, layout="dense", height=97, **more):

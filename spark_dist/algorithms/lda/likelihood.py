@@ -43,7 +43,7 @@ def of_batch(model: TopicModel, batch: Batch) -> Bound:
     assert isinstance(column, Vectors)
     if column.is_null.any():
         raise DataError("a document is null")
-    make = host_inference(column.matrix.size * len(model.alpha))
+    make = host_inference()
     return Bound(documents_bound(model, column.matrix, make), float(column.matrix.sum()))
 
 

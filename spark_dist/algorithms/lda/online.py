@@ -102,7 +102,7 @@ def fit(
     scale = documents / max(1, math.ceil(options.rate * documents))
     eta = 1 / k if options.eta is None else options.eta
     batches = MiniBatches(rows, group, options.rate, np.random.default_rng([seed, 0]))
-    make = inference_on(engine, rows.stored_values * k * options.rate * options.max_iter)
+    make = inference_on(engine)
     done, updates, topics, alpha = snapshots.get("state") or _initial(options, rows.width)
 
     for iteration in range(done + 1, options.max_iter + 1):

@@ -160,7 +160,7 @@ class InferTopics(Operation[Vectors]):
 
     def apply(self, *columns: Vectors) -> Vectors:
         counts = _counts_of(columns[0])
-        make = host_inference(int(np.count_nonzero(arrays_of(counts)[0])) * self.dense_width)
+        make = host_inference()
         return Vectors.of(self.model.topic_distributions(counts, make))
 
     def java(self, code: Code, *inputs: str) -> str:

@@ -139,7 +139,7 @@ def _shares_of(model: TopicModel, indices: np.ndarray, values: np.ndarray) -> pd
     data, columns = np.concatenate(amounts), np.concatenate(terms)
     is_valid = are_counts(data) & (columns >= 0) & (columns < len(model.topics))
     documents = Documents(np.where(is_valid, data, 0), np.where(is_valid, columns, 0), starts)
-    shares = model.topic_distributions(documents, host_inference(len(data) * len(model.alpha)))
+    shares = model.topic_distributions(documents, host_inference())
     found = np.full(len(values), None)
     for at in np.flatnonzero(np.diff(np.append(0, np.cumsum(~is_valid))[starts]) == 0):
         found[rows[at]] = shares[at]

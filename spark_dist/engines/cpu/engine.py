@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import importlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,12 +13,11 @@ from threadpoolctl import ThreadpoolController
 from spark_dist.engines.base import Engine, T
 from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.engines.blocks import HostBlock, merge_blocks
+from spark_dist.engines.cpu import dense_numba
 from spark_dist.engines.cpu.sparse import SparseMatrix
 from spark_dist.engines.dense import DenseMatrix
 from spark_dist.engines.matrix import Matrix
 from spark_dist.engines.rows import NARROW_GRAM_WIDTH
-from spark_dist.engines.spill import room_under_cap
-from spark_dist.engines.working_memory import free_memory
 
 # A gradient reads each block twice, and the second read should come from the cache.
 _DENSE_BLOCK_VALUES = 256 * 1024
@@ -27,18 +25,10 @@ _MIN_BLOCK_ROWS = 192  # with fewer, a wide Gram matrix is read more often than 
 # Each sparse block costs a result as long as a row, so it should hold several times that.
 _SPARSE_BYTES_PER_COLUMN = 96
 _MAX_SPARSE_BLOCK_BYTES = 32 << 20
-# Up to this many multiplications, a dense product is faster than building a sparse matrix.
-_SMALL_PRODUCT = 4_000_000
 # OpenBLAS skips packing in products of up to this many multiplications. With so few columns in the
 # result, packing would take as long as multiplying.
 _UNPACKED_PRODUCT, _FEW_COLUMNS = 1_000_000, 16
 _LARGEST_COMPILED_SYSTEM = 256
-# With fewer values, loading Numba would take longer than its kernels save.
-_MIN_VALUES_FOR_NUMBA = 1 << 23
-# Under a cap on the address space, Numba must still fit after the rows have taken their share.
-_ADDRESS_SPACE_FOR_NUMBA = 2 << 30
-# Numba and its compiler would take half of this from the algorithm.
-_ROOM_FOR_NUMBA = 256 << 20
 
 
 class NumpyEngine(Engine):
@@ -46,15 +36,10 @@ class NumpyEngine(Engine):
 
     name = "numpy"
     xp = np
+    kernels = dense_numba
 
     def __init__(self) -> None:
         self._pool: ThreadPoolExecutor | None = None
-        self._has_room = room_under_cap() >= _ADDRESS_SPACE_FOR_NUMBA
-
-    def expect(self, values: int) -> None:
-        is_worth_it = values >= _MIN_VALUES_FOR_NUMBA and self._has_room
-        if is_worth_it and free_memory(self.budget) >= _ROOM_FOR_NUMBA:
-            self.kernels = importlib.import_module("spark_dist.engines.cpu.dense_numba")
 
     def array(self, host: np.ndarray) -> np.ndarray:
         return np.asarray(host, order="C")
@@ -150,13 +135,13 @@ class NumpyEngine(Engine):
 
 
 class _BlasMatrix(DenseMatrix):
-    """A dense host matrix that uses BLAS, and the Numba kernels once they are loaded."""
+    """A dense host matrix that uses BLAS and compiled kernels."""
 
     engine: NumpyEngine
 
     @property
     def numpy_row_bytes(self) -> int:  # type: ignore[override]
-        return self.stored.itemsize * self.width if self.engine.kernels else 0
+        return self.stored.itemsize * self.width
 
     def as_numpy(self) -> np.ndarray:
         return np.ascontiguousarray(self.unconverted())
@@ -171,19 +156,13 @@ class _BlasMatrix(DenseMatrix):
         )
 
     def column_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if kernels := self.engine.kernels:
-            return kernels.column_sums(self.as_numpy(), weights)
-        return super().column_sums(weights)
+        return dense_numba.column_sums(self.as_numpy(), weights)
 
     def squared_distances(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        if kernels := self.engine.kernels:
-            return kernels.squared_distances(self.as_numpy(), points, groups)
-        return super().squared_distances(points, groups)
+        return dense_numba.squared_distances(self.as_numpy(), points, groups)
 
     def fingerprints(self, multipliers: np.ndarray) -> np.ndarray:
-        if kernels := self.engine.kernels:
-            return kernels.fingerprints(self.as_numpy(), multipliers)
-        return super().fingerprints(multipliers)
+        return dense_numba.fingerprints(self.as_numpy(), multipliers)
 
     def _add_gram_of(self, total: np.ndarray, values: np.ndarray) -> None:
         if self.width <= NARROW_GRAM_WIDTH and self.engine.num_threads > 1:
@@ -193,14 +172,4 @@ class _BlasMatrix(DenseMatrix):
             dsyrk(1.0, values.T, beta=1.0, c=total.T, lower=0, overwrite_c=1)
 
     def add_by_group(self, total: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> None:
-        if kernels := self.engine.kernels:
-            kernels.add_by_group(self.as_numpy(), total, groups, weights)
-            return
-        if total.size * self.height <= _SMALL_PRODUCT:
-            super().add_by_group(total, groups, weights)
-            return
-        present, slots = np.unique(groups, return_inverse=True)
-        members = sparse.csc_matrix(
-            (weights, slots, np.arange(self.height + 1)), shape=(len(present), self.height)
-        )
-        total[present] += members @ self.filled()
+        dense_numba.add_by_group(self.as_numpy(), total, groups, weights)

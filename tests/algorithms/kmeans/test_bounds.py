@@ -13,8 +13,7 @@ from spark_dist.algorithms.kmeans import bounds as kmeans_bounds
 from tests.support.ranks import fit, make_engine
 
 KINDS = {
-    "numpy": "HamerlyBounds",
-    "compiled": "ElkanBounds",
+    "numpy": "ElkanBounds",
     "torch": "HamerlyBounds",
     "cuda": "NoBounds",
 }
@@ -44,10 +43,10 @@ def test_wandering_centers(name, seed, k, scale, stride, dtype):
 
 
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])
-@pytest.mark.parametrize("name", ["compiled", "cuda"])
+@pytest.mark.parametrize("name", ["numpy", "cuda"])
 def test_every_kind_takes_the_same_steps(name, distance):
     x = datasets.load_digits().data + np.random.default_rng(0).normal(size=(1797, 64)) + 500
     options = {"k": 12, "init_mode": "random", "distance": distance, "height": 2000, "tol": 0}
-    plain, found = (fit(kmeans, x, engine=one, ranks=2, **options) for one in ("numpy", name))
+    plain, found = (fit(kmeans, x, engine=one, ranks=2, **options) for one in ("torch", name))
     assert_allclose(found.centers, plain.centers, rtol=1e-10)
     assert found.iterations == plain.iterations

@@ -4,21 +4,18 @@ import functools
 import importlib
 import multiprocessing
 import os
-import platform
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from spark_dist.engines.cpu.jit import cache, loader
+from spark_dist.engines.cpu.jit import cache
 from spark_dist.engines.cpu.jit.kernel import Kernel
+from spark_dist.engines.cpu.jit.processors import SHIPPED_CPUS
 
 if TYPE_CHECKING:
     from importlib.abc import Traversable
-
-# An image seldom runs on the kind of processor that built it.
-CPUS = list(loader.X86_LEVELS) if platform.machine() == "x86_64" else ["generic"]
 
 _MOST_PROCESSES = 8  # each takes about 300 MiB
 
@@ -36,7 +33,7 @@ def build(folder: Path) -> list[Path]:
     paths, missing = [], []
     for number, kernel in enumerate(all_kernels()):
         for version, signature in enumerate(kernel.signatures):
-            own = [folder / kernel.file_name(signature, cpu) for cpu in CPUS]
+            own = [folder / kernel.file_name(signature, cpu) for cpu in SHIPPED_CPUS]
             paths += own
             if not all(map(_copy, own)):
                 missing.append((len(kernel.function.__code__.co_code), number, version, own))
@@ -77,6 +74,6 @@ def _copy(path: Path) -> bool:
 def _compile(number: int, version: int, paths: list[Path]) -> None:
     kernel = all_kernels()[number]
     signature = kernel.signatures[version]
-    for cpu, code in zip(CPUS, kernel.compile(signature, CPUS), strict=True):
+    for cpu, code in zip(SHIPPED_CPUS, kernel.compile(signature, SHIPPED_CPUS), strict=True):
         cache.write(paths[0].with_name(name := kernel.file_name(signature, cpu)), code)
         cache.keep(name, code)  # for the next build

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar, cast
 
 from spark_dist.engines.cpu.jit import cache, loader
 from spark_dist.engines.cpu.jit.keys import Source
+from spark_dist.engines.cpu.jit.processors import PLATFORM, host_cpus
 from spark_dist.engines.cpu.jit.signatures import Signature, declared, kind_of
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class Kernel(Source, Generic[T]):
         return declared(self.function)
 
     def file_name(self, signature: Signature, cpu: str) -> str:
-        key = hashlib.sha256(f"{self.key} {signature} {loader.PLATFORM}".encode()).hexdigest()
+        key = hashlib.sha256(f"{self.key} {signature} {PLATFORM}".encode()).hexdigest()
         return f"{self.name.removeprefix('spark_dist.')}-{key[:32]}-{cpu}.kernel"
 
     def compile(self, signature: Signature, cpus: Sequence[str]) -> list[bytes]:
@@ -61,7 +62,7 @@ class Kernel(Source, Generic[T]):
         return compile_kernel(self.function, signature, cpus, *self.options)
 
     def _load(self, signature: Signature) -> loader.Entry:
-        names = {cpu: self.file_name(signature, cpu) for cpu in loader.host_cpus()}
+        names = {cpu: self.file_name(signature, cpu) for cpu in host_cpus()}
 
         def find() -> bytes | None:
             found = filter(None, map(cache.read, names.values()))
@@ -70,7 +71,7 @@ class Kernel(Source, Generic[T]):
         if (code := find()) is None:
             with cache.lock(self.name):
                 if (code := find()) is None:
-                    best = loader.host_cpus()[0]
+                    best = host_cpus()[0]
                     _log.info("compiling %s for %s", self.name, best)
                     (code,) = self.compile(signature, [best])
                     cache.keep(names[best], code)

@@ -38,8 +38,8 @@ def _describe(value: object, names: tuple[str, ...], seen: set[int]) -> Iterator
         yield f"{type(value).__name__} {function.__module__} {function.__qualname__}"
         if id(value) not in seen and (isinstance(value, Source) or _is_ours(function.__module__)):
             seen.add(id(value))
-            is_source = isinstance(value, Source)
-            yield f"{value.options} {value.text}" if is_source else _module_text(function)
+            source = value if isinstance(value, Source) else Source(function)
+            yield f"{source.options} {source.text}"
             yield from _describe_inputs(function, seen)
     elif isinstance(value, ModuleType):
         yield value.__name__

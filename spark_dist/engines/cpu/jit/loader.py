@@ -1,42 +1,23 @@
-"""Loading a kernel's machine code into this process, with llvmlite alone.
+"""Loading a kernel's machine code into this process, without Numba.
 
 The code is a line that lists the C functions that it needs, and then an object file.
 """
 
 import ctypes
 import functools
-import os
 import pickle
-import platform
-import sys
 from collections.abc import Callable
 
 import numpy as np
 
+from spark_dist.engines.cpu.jit import elf
+
 Entry = Callable[[tuple[object, ...]], object]
 """Runs a kernel, or returns NotImplemented if the arguments are not of its types."""
 
-PLATFORM = f"{sys.platform}-{platform.machine()}"
-
-_V3 = ("avx", "avx2", "bmi", "bmi2", "cx16", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sse4.2")
-_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
-X86_LEVELS = {"x86-64-v4": _V4, "x86-64-v3": _V3}
-
+_ENTRY_NAME = "spark_dist_entry"
 _ENTRY = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.py_object)
 _engines: list[object] = []  # they own the code
-
-
-@functools.cache
-def host_cpus() -> list[str]:
-    """LLVM's names for the families of processors that include this one, the quickest first."""
-    if platform.machine() != "x86_64":
-        return ["generic"]
-    from llvmlite import binding
-
-    features = binding.get_host_cpu_features()
-    cpus = [*(cpu for cpu, needs in X86_LEVELS.items() if all(map(features.get, needs))), "x86-64"]
-    highest = os.environ.get("NUMBA_CPU_NAME")
-    return cpus[cpus.index(highest) :] if highest in cpus else cpus
 
 
 def can_link(code: bytes) -> bool:
@@ -50,6 +31,12 @@ def missing_functions(code: bytes) -> list[str]:
 
 
 def load(code: bytes) -> Entry:
+    image = code.partition(b"\n")[2]
+    address = elf.link(image, _ENTRY_NAME) or _link_with_llvm(image)
+    return functools.partial(_ENTRY(address), _SUPPORT)
+
+
+def _link_with_llvm(image: bytes) -> int:
     from llvmlite import binding
 
     binding.initialize_native_target()
@@ -58,10 +45,10 @@ def load(code: bytes) -> Entry:
     engine = binding.create_mcjit_compiler(
         binding.parse_assembly(""), target.create_target_machine(opt=0, jit=True)
     )
-    engine.add_object_file(binding.ObjectFileRef.from_data(code.partition(b"\n")[2]))
+    engine.add_object_file(binding.ObjectFileRef.from_data(image))
     engine.finalize_object()
     _engines.append(engine)
-    return functools.partial(_ENTRY(engine.get_function_address("spark_dist_entry")), _SUPPORT)
+    return engine.get_function_address(_ENTRY_NAME)
 
 
 def _copy_array(address: int, size: int, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
