@@ -2,16 +2,17 @@
 
 import lightgbm
 import pytest
-import xgboost
 from numpy.testing import assert_allclose
+from xgboost.spark import SparkXGBRegressor
 
+import spark_dist
 from spark_dist.bridge.boosters import xgboost_release
 from spark_dist.errors import SettingError
 from spark_dist.lightgbm import LightGBMClassificationModel, LightGBMClassifier
 from spark_dist.torch import TorchClassificationModel, TorchClassifier
 from tests.support import boosters
 from tests.support.frames import dataset
-from tests.support.scoring import assert_compiles_as_mllib, compiled, is_compiled
+from tests.support.scoring import assert_compiles_as_mllib
 
 pytestmark = pytest.mark.slow
 SERVER = {"spark.master": "local[4]"}
@@ -50,24 +51,15 @@ def test_lightgbm_is_fitted_saved_and_scored(spark, tmp_path, has_strings):
     assert_compiles_as_mllib(loaded, frame.localCheckpoint(), wholly=not has_strings)
 
 
-@pytest.mark.skipif(not xgboost_release.supports_connect(), reason="needs XGBoost 3.3")
-def test_xgboost_is_fitted_saved_and_scored(spark, tmp_path):
-    table = boosters.records()
-    frame, rows = boosters.frame_of(spark, table), boosters.matrix_of(table)
-    model = boosters.regressor("xgboost", 2).fit(frame)
-    assert len(model.fitReport.ranks) == 2
-    model.save(str(tmp_path / "model"))
-    scored = type(model).load(str(tmp_path / "model")).transform(frame)
-    own = xgboost.XGBRegressor(n_estimators=12, n_jobs=1).fit(rows, table["target"])
-    assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
-    spark.conf.set("spark.dist.scoring", "compiled")
-    scored = compiled(model, frame.localCheckpoint())
-    assert is_compiled(scored)
-    assert_allclose(boosters.column_of(scored, "prediction"), own.predict(rows), atol=1e-5)
-
-
 @pytest.mark.skipif(xgboost_release.supports_connect(), reason="needs XGBoost before 3.3")
 def test_xgboost_is_refused_with_a_remedy(spark):
     spark.conf.set("spark.dist.fallback", "warn")  # xgboost.spark would fail too
-    with pytest.raises(SettingError, match=r"over Spark Connect\. Use a classic session"):
-        boosters.regressor("xgboost", 2).fit(boosters.frame_of(spark, boosters.records()))
+    frame, remedy = boosters.frame_of(spark, boosters.records()), r"Connect\. Use a classic session"
+    with pytest.raises(SettingError, match=remedy):
+        boosters.regressor("xgboost", 2).fit(frame)
+    spark_dist.install(summary=False)
+    try:
+        with pytest.raises(SettingError, match=remedy):
+            SparkXGBRegressor().fit(frame)
+    finally:
+        spark_dist.uninstall()

@@ -20,7 +20,7 @@ from pyspark.sql import SparkSession
 
 from spark_dist.bridge.persistence import atomic, input_schema
 from spark_dist.bridge.persistence.direct import DirectWriter
-from spark_dist.bridge.persistence.storage import Storage, storage_of
+from spark_dist.bridge.persistence.storage import RemoteStorage, Storage, storage_of
 from spark_dist.bridge.stock_type import own_class
 from spark_dist.utils.saved_format import (
     FORMAT_VERSION,
@@ -47,6 +47,8 @@ def save(original: Callable[[W, str], None], writer: W, path: str) -> None:
         original(writer, path)
         return
     storage = storage_of(writer.sparkSession, path)
+    if isinstance(storage, RemoteStorage):  # pyspark's own needs a JVM
+        vars(writer)["_handleOverwrite"] = storage.remove
 
     def write(folder: str, others: Collection[str] = ()) -> None:
         original(writer, folder)
