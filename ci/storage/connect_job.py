@@ -12,6 +12,7 @@ from spark_dist.classification import LogisticRegression
 folder = sys.argv[1]
 spark = SparkSession.builder.remote("sc://127.0.0.1").getOrCreate()
 spark.conf.set("spark.dist.scratchDir", f"{folder}/scratch")
+spark.conf.set("spark.dist.packer", "arrow")  # or the model would need no scratch folder
 spark.conf.set("spark.dist.fallback", "error")
 rows = [{"features": Vectors.dense(i % 7, i % 3), "label": float(i % 2)} for i in range(30)]
 frame = spark.createDataFrame(rows)

@@ -178,10 +178,11 @@ class AcceleratedEstimator(Trainable, DistributionParams):
             model = wrap_model(self.model_class, self._java_model(result, params).setParent(parent))
             remember_saved_form(model, saved)
             return self._finished(model, result, dataset)
-        from spark_dist.bridge.connect.models import load_model
+        from spark_dist.bridge.connect.models import remote_model
 
         with activated(dataset.sparkSession):
-            loaded = load_model(self, stock_class(self.model_class), saved(), dataset.sparkSession)
+            stock = stock_class(self.model_class)
+            loaded = remote_model(self, stock, result, params, dataset.sparkSession)
             return self._finished(as_class(loaded, self.model_class), result, dataset)
 
     def _finished(self, model: Any, result: Any, dataset: DataFrame) -> AcceleratedModel:

@@ -87,7 +87,7 @@ def doctor(
         backend.check_shape(shape)
         return backend.training_cluster(etl, shape, most)
 
-    found = _diagnose(cluster, shaped, conf, data_size, is_remote(spark))
+    found = _diagnose(cluster, shaped, conf, data_size)
     if not probe or found.impossible:
         return found
     try:
@@ -107,7 +107,7 @@ def of_settings(
     parts = [*map(int, re.findall(r"\d+", version)), 0]
     conf = as_submitted(conf)
     cluster, assumptions = cluster_from_conf(conf, tuple(parts[:3]))
-    found = _diagnose(cluster, partial(training_cluster, conf), conf, data_size, remote=False)
+    found = _diagnose(cluster, partial(training_cluster, conf), conf, data_size)
     return replace(found, plan=found.plan | ({"Assumed": assumptions} if assumptions else {}))
 
 
@@ -116,24 +116,23 @@ def _diagnose(
     shaped: Callable[[Cluster, Shape, float], Cluster],
     conf: Mapping[str, str],
     data_size: str | int | None,
-    remote: bool,
 ) -> Diagnosis:
     data_bytes = None if data_size is None else size_in_bytes("the data's size", data_size)
-    fit = own = FitPlan(cluster, conf, data_bytes, remote)
+    fit = own = FitPlan(cluster, conf, data_bytes)
     findings = []
     try:
         if wanted := _training_executors(own):
-            fit = FitPlan(shaped(cluster, *wanted), conf, data_bytes, remote)
+            fit = FitPlan(shaped(cluster, *wanted), conf, data_bytes)
         check_address_space(fit.cluster, fit.device)
     except SettingError as error:
         if own.settings.choice("device") != "auto" or not isinstance(error, DeviceUnavailable):
             topics = {name: text for name, text in own.describe().items() if name in _BEFORE_FITS}
             return Diagnosis(topics, (Finding(str(error), impossible=True),))
         findings.append(Finding(f"Fits will train on CPUs: {error}"))
-        fit = FitPlan(cluster, {**conf, "spark.dist.device": "cpu"}, data_bytes, remote)
+        fit = FitPlan(cluster, {**conf, "spark.dist.device": "cpu"}, data_bytes)
     findings += examine(fit)
     if fit.moves_to_cpus:  # the findings say how to keep the devices
-        fit = FitPlan(cluster, {**conf, "spark.dist.device": "cpu"}, data_bytes, remote)
+        fit = FitPlan(cluster, {**conf, "spark.dist.device": "cpu"}, data_bytes)
     ranks = fit.plan.ranks if fit.plan else 0
     return Diagnosis(fit.describe(), tuple(findings), route=fit.route, ranks=ranks)
 

@@ -25,9 +25,7 @@ class FitPlan:
     where the planner refuses, and `refusal` then says why.
     """
 
-    def __init__(
-        self, cluster: Cluster, conf: Mapping[str, str], data_bytes: int | None, is_remote: bool
-    ) -> None:
+    def __init__(self, cluster: Cluster, conf: Mapping[str, str], data_bytes: int | None) -> None:
         self.conf, self.data_bytes = conf, data_bytes
         self.settings = settings = Settings(conf)
         settings.check()
@@ -38,7 +36,7 @@ class FitPlan:
         self.executor = max(cluster.executors, key=lambda executor: executor.cores)
         self.cluster = self._grown(cluster) if cluster.dynamic_allocation else cluster
         self.has_container = cluster.container_bytes is not None
-        self.deals_late = not is_remote and settings.choice("packer") != "arrow"
+        self.deals_late = settings.choice("packer") != "arrow"
         self.plan: Plan | None = None
         self.refusal: SettingError | UnsupportedError | None = None
         self.route, self.reason, self.ranks_here, self.threads = "", "", 1, [1]

@@ -6,6 +6,7 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -37,7 +38,7 @@ from spark_dist.errors import DataError, FallbackWarning, SettingError, Unsuppor
 from spark_dist.neighbors import NearestNeighbors
 from spark_dist.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
 from tests.support import sql_settings
-from tests.support.cases import CASES, ours, outputs, stock, storage_of
+from tests.support.cases import CASES, assert_same_model, ours, outputs, stock, storage_of
 from tests.support.frames import arrays, dataset, frame_of
 from tests.support.pipelines import messy
 
@@ -66,8 +67,31 @@ def test_fit_transform_save_and_load(spark, name, tmp_path):
 
 def test_nothing_is_left_in_the_scratch_folder(spark, tmp_path):
     spark.conf.set("spark.dist.scratchDir", str(tmp_path))
-    model = ours("LogisticRegression", numWorkers=3).fit(dataset(spark, "breast_cancer"))
+    model = ours("BisectingKMeans", numWorkers=3).fit(dataset(spark, "breast_cancer"))
     assert len(model.fitReport.ranks) == 3 and not list(tmp_path.iterdir())
+    assert not spark.catalog.listTables(pattern="spark_dist*")
+
+
+@pytest.mark.parametrize(
+    "name", ["LinearRegression", "LogisticRegression", "KMeans", "RandomForestClassifier"]
+)
+def test_a_server_that_refuses_jars_gives_the_same_model(spark, name, monkeypatch):
+    from spark_dist.cluster.backends.connect import served_store
+
+    def refuse(*args, **kwargs):
+        raise grpc.RpcError
+
+    frame, quick = dataset(spark, CASES[name].data), QUICK if name == "LogisticRegression" else {}
+    expected = ours(name, **quick).fit(frame)
+    monkeypatch.setattr(served_store, "_refusals", {})
+    monkeypatch.setattr(spark.client, "add_artifacts", refuse)
+    model = ours(name, **quick).fit(frame)
+    assert (expected.fitReport.packer, model.fitReport.packer) == ("jvm", "arrow")
+    assert_same_model(name, model, expected)
+    assert repr(model).split(",")[1:] == repr(expected).split(",")[1:]
+    spark.conf.set("spark.dist.packer", "jvm")
+    with pytest.raises(SettingError, match="the server refuses it"):
+        ours(name).fit(frame)
 
 
 def test_names_under_strict_sql_settings(spark, tmp_path):
@@ -86,6 +110,8 @@ def test_a_scratch_folder_that_does_not_work(spark, tmp_path):
     (tmp_path / "file").touch()
     spark.conf.set("spark.dist.scratchDir", str(tmp_path / "file"))
     frame = dataset(spark, "diabetes")
+    assert ours("LinearRegression").fit(frame).fitReport.rows == 442  # which needs none
+    spark.conf.set("spark.dist.packer", "arrow")
     with pytest.raises(UnsupportedError, match=r"spark\.dist\.scratchDir"):
         ours("LinearRegression").fit(frame)
     spark.conf.set("spark.dist.fallback", "warn")
@@ -321,7 +347,9 @@ def test_a_pipeline_of_arrays_and_a_subclass(spark, tmp_path):
     assert_array_equal(*(outputs(one, frame, "margins") for one in (loaded, model)))
 
 
-def test_a_fused_pipeline_with_every_feature_estimator(spark, tmp_path):
+@pytest.mark.parametrize("packer", ["jvm", "arrow"])
+def test_a_fused_pipeline_with_every_feature_estimator(spark, tmp_path, packer):
+    spark.conf.set("spark.dist.packer", packer)
     frame = messy(spark)
     stages = [
         feature.Imputer(inputCols=["holes", "count"], outputCols=["h", "c"]),

@@ -12,6 +12,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import functions as F
 
 import spark_dist
+from spark_dist.cluster.planning import assignment
 from spark_dist.errors import PerformanceWarning, RankError, RankLost, RecoveryWarning, SettingError
 from tests.support import faults, sessions
 from tests.support.cases import CASES, assert_same_model, ours
@@ -106,6 +107,24 @@ def test_the_rounds_route_gives_the_model_of_the_ranks(spark, monkeypatch):
     assert_allclose(numbers(in_rounds), numbers(on_ranks), rtol=1e-6)
 
 
+def test_ranks_read_slices_of_a_large_partition(spark, monkeypatch):
+    from spark_dist.cluster.backends.connect.served_store import ServedStore
+
+    frame, counts = dataset(spark, "digits").coalesce(1), []
+    estimator = ours("KMeans", numWorkers=2, device="cpu", maxBlockSizeInMB=0.1)
+    expected, store = estimator.fit(frame), ServedStore.store
+
+    def store_and_slice(self):  # as for several executors
+        store(self)
+        self.slice_for(2)
+        counts.append(len(self.stored))
+
+    monkeypatch.setattr(assignment, "SLICE_BYTES", 200_000)
+    monkeypatch.setattr(ServedStore, "store", store_and_slice)
+    assert_same_model("KMeans", estimator.fit(frame), expected)
+    assert counts[0] > 2
+
+
 def test_the_doctor(spark):
     assert "1 executor(s) of 4 cores, 2 gpu" in str(spark_dist.doctor(spark))
 
@@ -136,12 +155,8 @@ def test_busy_slots(spark, tmp_path):
 
 
 def test_the_wait_for_slots_has_a_deadline(spark, tmp_path):
-    spark.conf.set("spark.sql.leafNodeDefaultParallelism", "4")  # or counting cores takes a slot
-    try:
-        with sessions.slots_held(spark, 4, tmp_path), pytest.raises(RankError, match="none of"):
-            spark_dist.run(lambda ctx: None, num_workers=1, device="cpu", timeout=1)
-    finally:
-        spark.conf.unset("spark.sql.leafNodeDefaultParallelism")
+    with sessions.slots_held(spark, 4, tmp_path), pytest.raises(RankError, match="none of"):
+        spark_dist.run(lambda ctx: None, num_workers=1, device="cpu", timeout=1)
 
 
 def test_a_server_that_refuses_to_persist(spark, monkeypatch):
@@ -150,6 +165,7 @@ def test_a_server_that_refuses_to_persist(spark, monkeypatch):
 
     frame, estimator = dataset(spark, "digits"), ours("KMeans", numWorkers=2, device="cpu")
     expected = estimator.fit(frame)
+    spark.conf.set("spark.dist.packer", "arrow")
     for name in ("persist", "unpersist"):
         monkeypatch.setattr(type(frame), name, refuse)
     assert_same_model("KMeans", estimator.fit(frame), expected)
@@ -169,6 +185,7 @@ def test_a_client_that_executors_cannot_reach(spark):
 
 def test_a_fit_leaves_the_size_of_arrow_batches_as_it_was(spark):
     name, frame = "spark.sql.execution.arrow.maxBytesPerBatch", dataset(spark, "iris")
+    spark.conf.set("spark.dist.packer", "arrow")
     ours("KMeans", device="cpu").fit(frame)
     assert name not in spark.conf.getAll
     spark.conf.set(name, "5000000")

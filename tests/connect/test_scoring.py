@@ -295,7 +295,7 @@ def test_only_large_frames_are_compiled(fresh):
     assert not any(map(is_compiled, frames))
     assert is_compiled(binarized(many)) and is_compiled(binarized(some))  # now that it has the jar
     assert is_compiled(binarized(fresh.readStream.format("rate").load().selectExpr("1d AS x")))
-    assert not fresh.catalog.functionExists("spark_dist_compile")
+    assert not fresh.catalog.functionExists("spark_dist_compile_Scoring")
 
 
 def test_a_fit_reads_compiled_columns(frame, model):

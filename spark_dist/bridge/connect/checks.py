@@ -4,17 +4,22 @@ The server checks single values. A client cannot run MLlib's checks across Param
 repeated here.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pyspark.errors import IllegalArgumentException, PySparkException
+from pyspark.ml import Estimator
 from pyspark.sql import DataFrame, SparkSession
 
+from spark_dist.bridge.connect.building import has_constructor, is_built
 from spark_dist.bridge.connect.scratch import scratch_folder
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.files import require_part
+from spark_dist.cluster.backends.connect.jars import service
+from spark_dist.cluster.backends.connect.served_store import runs_our_java
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.errors import SettingError, SparkDistError, UnsupportedError
+from spark_dist.stages import Fitted
 
 _USUAL_OUTPUTS = ("predictionCol", "rawPredictionCol", "probabilityCol", "outputCol")
 _LINKS = {
@@ -26,12 +31,27 @@ _LINKS = {
 
 
 def check_params(estimator: Any, dataset: DataFrame) -> None:
-    check_by_saving(estimator._stock(), dataset.sparkSession)
+    stock, spark = estimator._stock(), dataset.sparkSession
+    if has_constructor(estimator) and runs_our_java(spark):
+        check = service("ParamCheck", f"{stock._java_obj} {stock.uid}")
+        check._paramMap = stock._paramMap
+        _ = check._transform(spark.range(0)).schema
+    else:
+        _check_by_saving(stock, spark)
     for problem in _problems(estimator, dataset):
         raise SettingError(problem)
 
 
-def check_by_saving(stock: Any, spark: SparkSession) -> None:
+def check_feature_models(
+    first: Estimator, classes: Iterable[type[Fitted]], spark: SparkSession
+) -> None:
+    """Tries the scratch folder, by saving the `first` estimator, if a model may need it."""
+    learned = [one for one in classes if one.estimator]
+    if learned and not (all(is_built(one, spark) for one in learned) and runs_our_java(spark)):
+        _check_by_saving(first, spark)
+
+
+def _check_by_saving(stock: Any, spark: SparkSession) -> None:
     """Saving makes the server check each value, and shows that the model will get there too."""
     with activated(spark), scratch_folder(spark) as folder:
         try:

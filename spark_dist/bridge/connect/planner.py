@@ -16,12 +16,12 @@ from spark_dist.bridge import metadata
 from spark_dist.bridge.compiling.fitted import fitted_of
 from spark_dist.bridge.compiling.planner import Layout, PlannedColumn, Transform
 from spark_dist.bridge.params import extras_of, plain_params
+from spark_dist.cluster.backends.connect.jars import on_server
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.compiler import encode
 from spark_dist.stages import Fitted, Params
 from spark_dist.stages.java import NotCompilable
 
-SCORING_CLASS = "spark_dist.connect.Scoring"
 _PROBE = "probe"
 _ATTRIBUTES = "ml_attr"
 # The server's time for a chain of stages grows with the square of its length.
@@ -87,7 +87,7 @@ class ConnectPlanner:
         renumbered = replace(layout, columns=columns).encoded()
         artifact = encode([program, renumbered, *schemas, self._holds_filters_back])
         try:
-            return _on_server(self._spark.client.cache_artifact(artifact), self.frame)
+            return on_server("Scoring", self._spark.client.cache_artifact(artifact), self.frame)
         except (PySparkException, grpc.RpcError) as refusal:
             raise NotCompilable("the server refuses its program") from refusal
 
@@ -119,7 +119,7 @@ class ConnectPlanner:
 
     def _probed(self, frame: DataFrame) -> list[T.StructField]:
         try:
-            *fields, is_deterministic = _on_server(_PROBE, frame).schema.fields
+            *fields, is_deterministic = on_server("Scoring", _PROBE, frame).schema.fields
         except PySparkException as refusal:  # MLlib raises it later, at the first action
             raise NotCompilable("the server refuses it") from refusal
         self._holds_filters_back |= is_deterministic.name != "true"
@@ -137,12 +137,6 @@ class ConnectPlanner:
             self._latest[field.name] = field
         self._fields += fields
         return columns
-
-
-def _on_server(uid: str, frame: DataFrame) -> DataFrame:
-    stage = JavaTransformer(SCORING_CLASS)
-    stage.uid = uid
-    return stage.transform(frame)
 
 
 def _outputs(params: Params) -> Iterator[str]:

@@ -4,7 +4,6 @@ import itertools
 import re
 import weakref
 from collections.abc import Sequence
-from typing import cast
 
 from pyspark.errors import PySparkException
 from pyspark.ml import Transformer
@@ -12,6 +11,8 @@ from pyspark.ml.feature import ImputerModel
 from pyspark.sql import DataFrame
 from pyspark.sql.connect.dataframe import DataFrame as RemoteFrame
 from pyspark.sql.connect.plan import LogicalPlan
+
+from spark_dist.cluster.backends.connect.discovery import default_partitions
 
 # Compiling saves more time than it takes from so many bytes for each core, times the stages.
 LEAST_WORK = 16 << 20
@@ -50,9 +51,8 @@ def _bytes_per_core(frame: RemoteFrame) -> float:
         return float("inf") if frame.isStreaming else 0
     if size < _LEAST_BYTES:
         return 0
-    row = cast(RemoteFrame, frame.sparkSession.range(1))  # which has a partition for each core
-    splits = re.search(r"splits=(\d+)", row._explain_string())
-    return size / int(splits[1]) if splits else 0
+    cores = default_partitions(frame.sparkSession)
+    return size / cores if cores else 0
 
 
 def _estimated_size(explained: str) -> float | None:

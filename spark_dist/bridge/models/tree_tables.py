@@ -15,6 +15,10 @@ _STATS = 8
 
 def to_java(tree: Tree, impurity: str) -> JavaObject:
     """MLlib's root node."""
+    return java.helper("Trees").build(table_of(tree), *tree.stats.shape, impurity)
+
+
+def table_of(tree: Tree) -> bytes:
     threshold, arity = tree.threshold.copy(), np.zeros(len(tree.child))
     position = len(tree.child) * (_STATS + tree.stats.shape[1])
     for node, mask in tree.categories.items():
@@ -22,8 +26,7 @@ def to_java(tree: Tree, impurity: str) -> JavaObject:
         position += len(mask)
     columns = tree.child, tree.feature, threshold, arity, tree.prediction, tree.impurity
     rows = np.column_stack([*columns, tree.gain, tree.count, tree.stats])
-    table = np.concatenate([rows.ravel(), *tree.categories.values()]).astype("<f8")
-    return java.helper("Trees").build(table.tobytes(), *tree.stats.shape, impurity)
+    return np.concatenate([rows.ravel(), *tree.categories.values()]).astype("<f8").tobytes()
 
 
 def from_java(root: JavaObject) -> Tree:

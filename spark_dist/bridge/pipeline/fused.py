@@ -14,7 +14,7 @@ from spark_dist.algorithms.pipeline import training
 from spark_dist.bridge import adoption, metadata, registry
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.models import java, loading
-from spark_dist.bridge.params import has_jvm, value_of
+from spark_dist.bridge.params import value_of
 from spark_dist.bridge.passes.indexers import fit_indexers
 from spark_dist.bridge.persistence.input_schema import record_schema
 from spark_dist.bridge.pipeline.means import fit_means
@@ -100,16 +100,16 @@ def _work_per_byte(estimator: Estimator) -> float:
 
 def _check_models_can_be_built(segment: Segment, frame: DataFrame) -> None:
     """Fails now rather than after the fit. A last estimator has made the same check."""
-    loads = any(is_loaded(stage.fitted_class) for stage in segment.fused.values())
-    if loads and not is_remote(frame.sparkSession):
-        loading.check_loading(frame.sparkSession)
-    first: Any = None if segment.last else segment.estimators[0]
-    if first and has_jvm(first):
-        java.helper("Features")
-    elif first:
-        from spark_dist.bridge.connect.checks import check_by_saving
+    classes = [stage.fitted_class for stage in segment.fused.values()]
+    if not is_remote(frame.sparkSession):
+        if any(map(is_loaded, classes)):
+            loading.check_loading(frame.sparkSession)
+        if not segment.last:
+            java.helper("Features")
+    elif segment.estimators:
+        from spark_dist.bridge.connect.checks import check_feature_models
 
-        check_by_saving(first, frame.sparkSession)
+        check_feature_models(segment.estimators[0], classes, frame.sparkSession)
 
 
 def summarizes(segment: Segment) -> bool:

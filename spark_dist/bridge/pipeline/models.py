@@ -59,10 +59,12 @@ def feature_model(
         return _accelerated_model(adopted(estimator), fitted, spark)
     model_class, saved = getattr(feature, fitted.names[0]), partial(fitted.to_tables, params)
     if not has_jvm(estimator):
-        from spark_dist.bridge.connect.models import load_model
+        from spark_dist.bridge.connect.models import remote_model
 
         with activated(spark):
-            model = estimator._copyValues(load_model(estimator, model_class, saved(), spark))
+            model = estimator._copyValues(
+                remote_model(estimator, model_class, fitted, params, spark)
+            )
         remember_fitted(model, fitted)
         return model
     estimator._transfer_params_to_java()

@@ -1,4 +1,4 @@
-"""The ETL stage of the Arrow packer: the columns that it reads, and the function it runs."""
+"""The packers of the ETL stage: the arguments of the JVM's, and the functions of Arrow's."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -7,12 +7,36 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from spark_dist.cluster.data import block_format
-from spark_dist.cluster.data.columns import is_vector
+from spark_dist.cluster.backends.classic.schemas import bare_schema
+from spark_dist.cluster.data import block_format, table_format
+from spark_dist.cluster.data.columns import SQL_TYPES, is_vector
 from spark_dist.cluster.data.table_format import RawColumns
+from spark_dist.engines.matrix import DENSE_SHARE
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+def packer_arguments(selected: DataFrame, size: block_format.BlockSize) -> tuple[object, ...]:
+    """Those of `Packer.java`. `selected` comes from `select_for_packing`."""
+    features, *others = bare_schema(selected).fields
+    kind, dtypes = features.dataType, {sql_type: dtype for dtype, sql_type in SQL_TYPES.items()}
+    return (
+        not isinstance(kind, T.ArrayType),  # vectors
+        isinstance(kind, T.ArrayType) and kind.elementType == T.FloatType(),  # floats
+        isinstance(kind, T.ArrayType) and kind.containsNull,  # nullableElements
+        block_format.directory_of([(field.name, dtypes[field.dataType]) for field in others]),
+        size.least,  # leastBytes
+        size.most,  # mostBytes
+        DENSE_SHARE,
+    )
+
+
+def table_packer_arguments(raw: RawColumns, size: block_format.BlockSize) -> tuple[str, int]:
+    """Those of `TablePacker.java`."""
+    kinds = "".join(column.kind[0] for column in raw.columns)
+    short_by = max(0, block_format.BLOCK_BYTES - size.most)
+    return kinds, max(size.most // 2, table_format.BLOCK_BYTES - short_by)
 
 
 class ArrowPacking(NamedTuple):

@@ -13,6 +13,7 @@ from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.connect.discovery import discover_cluster
 from spark_dist.cluster.backends.connect.jobs import explained
 from spark_dist.cluster.backends.connect.launcher import ConnectLauncher
+from spark_dist.cluster.backends.connect.served_store import ServedStore, refusal_of_java
 from spark_dist.cluster.backends.connect.store import FrameStore
 from spark_dist.cluster.backends.launcher import LaunchOptions
 from spark_dist.cluster.data import block_format
@@ -20,8 +21,10 @@ from spark_dist.cluster.data.columns import select_for_packing
 from spark_dist.cluster.data.packing import (
     ArrowPacking,
     features_by_arrow,
+    packer_arguments,
     rows_by_arrow,
     table_by_arrow,
+    table_packer_arguments,
 )
 from spark_dist.cluster.data.table_format import RawColumns
 from spark_dist.cluster.planning.plan import Cluster
@@ -33,15 +36,16 @@ _NO_TRAINING_EXECUTORS = "a Spark Connect client cannot ask for training executo
 
 
 class ConnectBackend:
-    """The `SparkBackend` of a Connect client, which uses DataFrame operations alone."""
+    """The `SparkBackend` of a Connect client."""
 
     def __init__(self, spark: SparkSession) -> None:
-        self.spark, self.settings = spark, Settings.of(spark)
+        self.spark, self._conf = spark, spark.conf.getAll
+        self.settings = Settings(self._conf)
         if spark_version(spark) < (4,):
             raise UnsupportedError(f"Spark Connect needs a server of 4.0 or later: {spark.version}")
 
     def discover_cluster(self, device: str = "cpu", ranks: int | None = None) -> Cluster:
-        return discover_cluster(self.spark, device, ranks)
+        return discover_cluster(self.spark, self._conf, device, ranks)
 
     def with_loan(self, cluster: Cluster, *, has_fallback: bool) -> Cluster:
         return cluster  # a client cannot measure a JVM without starting Python beside it
@@ -76,9 +80,20 @@ class ConnectBackend:
         sources: Sequence[Source],
         size: block_format.BlockSize = block_format.KEPT_BLOCKS,
         level: StorageLevel | None = None,
-    ) -> FrameStore:
-        if self.settings.choice("packer") == "jvm":
-            raise SettingError("spark.dist.packer=jvm, but over Spark Connect there is only arrow")
+    ) -> FrameStore | ServedStore:
+        frame, columns, packer = (
+            sources[0].frame,
+            sources[0].columns,
+            self.settings.choice("packer"),
+        )
+        if columns and len(sources) == 1 and packer != "arrow":
+            if not (refusal := refusal_of_java(self.spark)):
+                if isinstance(columns, RawColumns):
+                    return ServedStore(frame, table_packer_arguments(columns, size), level)
+                selected = select_for_packing(frame, columns)
+                return ServedStore(selected, packer_arguments(selected, size), level)
+            if packer == "jvm":
+                raise SettingError(f"spark.dist.packer=jvm, but the server refuses it: {refusal}")
 
         def packing(source: Source) -> ArrowPacking:
             if isinstance(source.columns, RawColumns):
@@ -90,5 +105,5 @@ class ConnectBackend:
         return FrameStore([packing(source) for source in sources], level)
 
     def launcher(self, store: BlockStore | None, options: LaunchOptions) -> ConnectLauncher:
-        assert store is None or isinstance(store, FrameStore)
-        return ConnectLauncher(self.spark, store, options)
+        assert store is None or isinstance(store, FrameStore | ServedStore)
+        return ConnectLauncher(self.spark, self._conf, store, options)

@@ -4,9 +4,10 @@ import math
 import re
 import time
 from dataclasses import replace
+from typing import cast
 
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
+from pyspark.sql.connect.dataframe import DataFrame as RemoteFrame
 
 from spark_dist.cluster.backends.classic.discovery import (
     EXECUTOR_WAIT_SECONDS,
@@ -22,15 +23,14 @@ from spark_dist.cluster.settings import not_negative
 from spark_dist.engines import DEVICE_KINDS
 from spark_dist.errors import SettingError
 
-_MOST_CORES = 100_000
 
-
-def discover_cluster(spark: SparkSession, device: str, ranks: int | None) -> Cluster:
-    """Returns the cluster, with executors inferred from the server's settings.
+def discover_cluster(
+    spark: SparkSession, conf: dict[str, str], device: str, ranks: int | None
+) -> Cluster:
+    """Returns the cluster, with executors inferred from the server's settings, `conf`.
 
     Waits briefly for executors that are still starting, if fewer than `ranks` could run.
     """
-    conf = spark.conf.getAll
     cluster = describe(conf, conf.get("spark.master", ""), spark_version(spark))
     if cluster.is_local:
         return replace(cluster, executors=(_local_executor(spark, conf, device),))
@@ -44,14 +44,17 @@ def discover_cluster(spark: SparkSession, device: str, ranks: int | None) -> Clu
         time.sleep(0.5)
 
 
-def _counted_cores(spark: SparkSession, conf: dict[str, str]) -> int | None:
-    """Counts the live executors' cores, as the default number of partitions of a range.
+def default_partitions(spark: SparkSession) -> int | None:
+    """Those of a range, read from its plan. Unless a setting says otherwise, one for each core."""
+    splits = re.search(r"splits=(\d+)", cast(RemoteFrame, spark.range(1))._explain_string())
+    return int(splits[1]) if splits else None
 
-    None if a setting overrides that default.
-    """
+
+def _counted_cores(spark: SparkSession, conf: dict[str, str]) -> int | None:
+    """Those of the live executors. None if a setting hides them."""
     if conf.keys() & {"spark.default.parallelism", "spark.sql.leafNodeDefaultParallelism"}:
         return None
-    return spark.range(_MOST_CORES).select(F.spark_partition_id()).tail(1)[0][0] + 1
+    return default_partitions(spark)
 
 
 def _local_executor(spark: SparkSession, conf: dict[str, str], device: str) -> Executor:

@@ -17,6 +17,7 @@ from pyspark.sql import functions as F
 from spark_dist.cluster.backends.connect.discovery import discover_cluster
 from spark_dist.cluster.backends.connect.jobs import ConnectJob, carrying
 from spark_dist.cluster.backends.connect.partitions import FramePartitions, items_of, to_partitions
+from spark_dist.cluster.backends.connect.served_store import ServedStore
 from spark_dist.cluster.backends.connect.store import FrameStore
 from spark_dist.cluster.backends.launcher import Launcher, LaunchOptions
 from spark_dist.cluster.backends.profiles import task_profile
@@ -39,14 +40,18 @@ class ConnectLauncher(Launcher):
     """The `Launcher` of a Connect client."""
 
     def __init__(
-        self, spark: SparkSession, store: FrameStore | None, options: LaunchOptions
+        self,
+        spark: SparkSession,
+        conf: dict[str, str],
+        store: FrameStore | ServedStore | None,
+        options: LaunchOptions,
     ) -> None:
         super().__init__(spark, options)
-        self._store = store
+        self._conf, self._store = conf, store
 
     @property
     def _deals_late(self) -> bool:
-        return self._store is None
+        return self._store is None or self._store.is_served
 
     def _driver_hosts(self) -> tuple[str, str] | None:
         if _out_of_reach.get(self._spark) == self._settings.ports("driverPorts"):
@@ -56,16 +61,25 @@ class ConnectLauncher(Launcher):
         except OSError:
             return None
         if ipaddress.ip_address(host).is_loopback:  # the client is on the driver's host
-            host = self._spark.conf.get("spark.driver.host", None) or host
+            host = self._conf.get("spark.driver.host") or host
         return host, host
 
     def _partitions(self, plan: Plan) -> Sequence[Partition]:
-        return self._store.stored if self._store else []
+        if not isinstance(self._store, ServedStore):
+            return self._store.stored if self._store else []
+        if len(plan.cluster.executors) > 1 or plan.cluster.dynamic_allocation:
+            self._store.slice_for(plan.ranks)
+        stored = self._store.stored
+        if plan.quorum:  # whose tasks say which executors they are on
+            return stored
+        # The plan's executors are alike, and their names are made up.
+        names = dict(zip(sorted({one.executor for one in stored}), plan.rank_slots, strict=False))
+        return [replace(one, executor=names.get(one.executor, "")) for one in stored]
 
     def _remaining_cluster(self, plan: Plan) -> Cluster:
         if self._store and not self._store.restore():
             self._saved = None  # the upstream plan gave other rows this time
-        return discover_cluster(self._spark, plan.device, 1)
+        return discover_cluster(self._spark, self._conf, plan.device, 1)
 
     def _run(
         self, task: RankTask, assignments: list[Assignment], monitor: StageMonitor
@@ -102,7 +116,9 @@ class ConnectLauncher(Launcher):
         plan, spark = task.plan, self._spark
         # A client cannot see busy slots, and a lone task that reserved an executor would wait.
         cpus = None if (plan.ranks, plan.device) == (1, "cpu") else plan.profile_cpus
-        if self._store:
+        if isinstance(self._store, ServedStore):
+            blocks, task = self._store.served(plan.tasks, assignments), replace(task, served=True)
+        elif self._store:
             blocks = self._store.distribute(assignments, alone_unshuffled=not cpus)
         else:
             one_each = spark.range(plan.tasks, numPartitions=plan.tasks)

@@ -12,12 +12,15 @@ from pyspark import TaskContext
 from pyspark.resource import ResourceProfile
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from spark_dist.cluster.backends.base import Item, Output, Partitions
 from spark_dist.cluster.control.result_chunks import Piece, as_pieces, decode, other_items
 from spark_dist.cluster.data.block_format import Packed
 from spark_dist.cluster.executor.pickling import dumps
 from spark_dist.cluster.executor.version_check import VersionChecked
+
+_PIECES = T.StructType().add("table", T.IntegerType()).add("block", T.BinaryType())
 
 
 def blocks_in(batches: Iterable[pa.RecordBatch]) -> Iterator[np.ndarray]:
@@ -67,7 +70,7 @@ class FramePartitions(Partitions[Item]):
     def output(self, barrier: bool = False, profile: ResourceProfile | None = None) -> DataFrame:
         """A row of `table` and `block` for each `Piece`; other items are for `items_of`."""
         write = VersionChecked(functools.partial(_as_batches, self.read))
-        return self.frame.mapInArrow(write, "`table` int, block binary", barrier, profile)
+        return self.frame.mapInArrow(write, _PIECES, barrier, profile)
 
 
 def of_blocks(frame: DataFrame, count: int) -> FramePartitions[Packed]:

@@ -1,4 +1,4 @@
-"""The cache of packed blocks over Spark Connect."""
+"""The cache of blocks that Python workers pack, over Spark Connect."""
 
 import contextlib
 import functools
@@ -35,7 +35,7 @@ _TASKS_PER_SLOT, _LEAST_TASKS = 4, 64
 
 
 class FrameStore:
-    """The `BlockStore` of a Connect client: blocks are the rows of a cached DataFrame."""
+    """The `BlockStore` that needs no jar: blocks are the rows of a cached DataFrame."""
 
     packer = "arrow"
     is_served = False

@@ -6,8 +6,6 @@ import java.util.HashMap;
 import java.util.Iterator;
 import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.broadcast.Broadcast;
-import org.apache.spark.ml.Transformer;
-import org.apache.spark.ml.param.ParamMap;
 import org.apache.spark.sql.Column;
 import org.apache.spark.sql.Dataset;
 import org.apache.spark.sql.functions;
@@ -19,52 +17,32 @@ import org.apache.spark.storage.BlockData;
 import org.apache.spark.storage.BlockId;
 import org.apache.spark.storage.BlockManager;
 import org.apache.spark.storage.CacheId;
-import org.apache.spark.unsafe.Platform;
 import scala.Option;
 import spark_dist.executor.Local;
 import spark_dist.scoring.Planner;
 import spark_dist.scoring.Values;
 
 /**
- * The server's half of bridge/connect/planner.py. Connect finds it as it finds MLlib's stages.
+ * The server's half of bridge/connect/planner.py.
  *
- * <p>Its uid is the hash of a cached artifact that describes a run, or else `PROBE`.
+ * <p>Its request is the hash of a cached artifact that describes a run, or else `PROBE`.
  */
 @SuppressWarnings({"rawtypes", "unchecked", "cast"}) // Janino infers no type arguments
-public final class Scoring extends Transformer {
+public final class Scoring extends Service {
   private static final String PROBE = "probe";
   // The server analyzes a frame anew for each action. Its plans are equal if they share a broadcast.
   private static final HashMap BROADCASTS = new HashMap();
 
-  private final String uid;
-
-  public Scoring(String uid) {
-    this.uid = uid;
+  public Scoring(String request) {
+    super(request);
   }
 
   public Scoring() {
     this(PROBE);
   }
 
-  public String uid() {
-    return uid;
-  }
-
-  public Transformer copy(ParamMap extra) {
-    return new Scoring(uid);
-  }
-
-  public StructType transformSchema(StructType schema) {
-    throw new UnsupportedOperationException("it is no stage of a pipeline");
-  }
-
-  public Dataset transform(Dataset frame) {
-    try {
-      return uid.equals(PROBE) ? marked(frame) : scored(frame);
-    } catch (Exception error) {
-      Platform.throwException(error);
-      return null;
-    }
+  protected Dataset answer(Dataset frame) throws Exception {
+    return request.equals(PROBE) ? marked(frame) : scored(frame);
   }
 
   /** Adds a column whose name says whether the frame is deterministic, which a client cannot see. */
@@ -104,14 +82,14 @@ public final class Scoring extends Transformer {
 
   private Broadcast broadcast(Dataset frame, byte[] program) {
     synchronized (BROADCASTS) {
-      WeakReference known = (WeakReference) BROADCASTS.get(uid);
+      WeakReference known = (WeakReference) BROADCASTS.get(request);
       Broadcast found = known == null ? null : (Broadcast) known.get();
       if (found != null) return found;
       for (Iterator each = BROADCASTS.values().iterator(); each.hasNext(); ) {
         if (((WeakReference) each.next()).get() == null) each.remove();
       }
       found = new JavaSparkContext(frame.sparkSession().sparkContext()).broadcast(program);
-      BROADCASTS.put(uid, new WeakReference(found));
+      BROADCASTS.put(request, new WeakReference(found));
       return found;
     }
   }
@@ -121,11 +99,11 @@ public final class Scoring extends Transformer {
     try { // from Spark 4.1, where a cloned session shares its parent's blocks
       Object artifacts = get(session, "artifactManager");
       Class[] signature = {String.class};
-      Object[] hash = {uid};
+      Object[] hash = {request};
       Object found = artifacts.getClass().getMethod("getCachedBlockId", signature).invoke(artifacts, hash);
       id = (BlockId) ((Option) found).get();
     } catch (NoSuchMethodException older) {
-      id = new CacheId((String) get(session, "sessionUUID"), uid);
+      id = new CacheId((String) get(session, "sessionUUID"), request);
     }
     BlockManager blocks = Local.blockManager();
     BlockData data = (BlockData) blocks.getLocalBytes(id).get();
