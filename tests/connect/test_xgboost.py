@@ -36,6 +36,7 @@ def test_the_model_is_xgboost_sparks(spark, frame, tmp_path):
     for _ in range(2):
         model.write().overwrite().save(str(tmp_path / "model"))
     loaded = stock.SparkXGBClassifierModel.load(str(tmp_path / "model"))
+    spark.conf.set("spark.dist.scoring", "compiled")
     expected, scored = column_of(theirs.transform(frame), "probability"), compiled(model, frame)
     assert is_compiled(scored)
     for one in (scored, by_mllib(model, frame), loaded.transform(frame)):

@@ -105,7 +105,7 @@ def _arguments(
         case CountVectorizerModel():
             return [_strings(fitted.terms)]
         case IDFModel():
-            weights = ["mllib.linalg.DenseVector", _doubles(fitted.weights)]
+            weights: Value = ["mllib.linalg.DenseVector", _doubles(fitted.weights)]
             counts = np.asarray(fitted.frequencies, np.int64)
             return [["mllib.feature.IDFModel", weights, counts, ["long", str(fitted.documents)]]]
         case ImputerModel() if is_built(ImputerModel, spark):

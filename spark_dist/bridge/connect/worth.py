@@ -51,7 +51,7 @@ def _bytes_per_core(frame: RemoteFrame) -> float:
         return float("inf") if frame.isStreaming else 0
     if size < _LEAST_BYTES:
         return 0
-    cores = default_partitions(frame.sparkSession)
+    cores = default_partitions(cast(DataFrame, frame).sparkSession)
     return size / cores if cores else 0
 
 
