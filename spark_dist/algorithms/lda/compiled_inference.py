@@ -16,13 +16,24 @@ from spark_dist.algorithms.lda.inference import (
     TermCounts,
 )
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
-from spark_dist.engines.cpu.jit.simd import LANES, load, multiply_add, padded, splat, store, total
+from spark_dist.engines.cpu.jit.simd import (
+    LANES,
+    Vector,
+    floor,
+    load,
+    minimum,
+    multiply_add,
+    padded,
+    splat,
+    store,
+    total,
+)
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, I32, I64
+from spark_dist.engines.cpu.vectors import add_four, aligned_zeros, exp, four, four_dots
 
-_LOG_2 = math.log(2)
-_LEAST_EXPONENT = -708.0
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 _PIECES_PER_THREAD = 4
+# After a document's first step, only rounding changes the sum of its γ.
+_SAME_MASS = 1e-14
 
 _digamma_less_log = subroutine(digamma_less_log)
 
@@ -40,7 +51,8 @@ class CompiledInference(Inference):
 
         def infer(first: int, end: int) -> None:
             own = starts[first : end + 1]
-            scratch = np.zeros(stride), np.zeros(stride), np.empty(np.diff(own).max(initial=0))
+            room = np.diff(own).max(initial=0) + 3
+            scratch = aligned_zeros((4, stride)), np.empty(room, np.int64), np.empty((2, room))
             found = gamma[first:end], theta[first:end], norms
             _infer(own, terms, amounts, self._weights, alpha, *found, *scratch)
 
@@ -49,7 +61,8 @@ class CompiledInference(Inference):
 
     def _term_weights(self, topics: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         given = np.require(topics, float, ["C", "W"])
-        weights = np.zeros((len(topics), padded(len(offsets))))
+        weights = aligned_zeros((len(topics), padded(len(offsets))))
+        offsets = np.append(offsets, np.full(-len(offsets) % LANES, np.inf))
         self._engine.run_threads(
             [
                 partial(_fill_weights, given[first:end], offsets, weights[first:end])
@@ -65,29 +78,22 @@ class CompiledInference(Inference):
 
 
 @subroutine
-def _exp(x: float) -> float:
-    """Unlike a call of the C library's, this vectorizes."""
-    bounded = max(x, _LEAST_EXPONENT)
-    twos = np.floor(bounded * (1 / _LOG_2) + 0.5)
-    r, c = bounded - twos * _LOG_2, _TAYLOR
-    r2 = r * r
-    low = c[0] + r * c[1] + r2 * (c[2] + r * c[3] + r2 * (c[4] + r * c[5]))
-    high = c[6] + r * c[7] + r2 * (c[8] + r * c[9] + r2 * (c[10] + r * c[11] + r2 * c[12]))
-    power = np.int64(np.int64(np.int32(twos) + 1023) << 52).view(np.float64)
-    return (low + r2 * r2 * r2 * high) * power if x > _LEAST_EXPONENT else 0.0
-
-
-@subroutine
-def _less_log(x: float) -> float:
-    return _digamma_less_log(x, x + max(np.ceil(SERIES_FROM - x), 0.0))
+def _exp_digamma(x: Vector, offset: Vector | float) -> Vector:
+    """exp(ψ(x) − offset)."""
+    stepped = x - minimum(floor(x - SERIES_FROM), 0.0)
+    return (x + SHIFT) * exp(_digamma_less_log(x, stepped) - offset)
 
 
 @compiled(reorders=True)
 def _fill_weights(topics: F64_2D, offsets: F64, weights: F64_2D) -> None:
+    """The `offsets` of the padding are infinite, so its weights are 0."""
     for term in range(len(topics)):
         for topic in range(len(offsets)):
-            x = topics[term, topic]
-            weights[term, topic] = (x + SHIFT) * _exp(_less_log(x) - offsets[topic])
+            weights[term, topic] = topics[term, topic] if topic < topics.shape[1] else 1.0
+    for term in range(len(topics)):
+        for lane in range(0, len(offsets), LANES):
+            at = term * len(offsets) + lane
+            store(weights, at, _exp_digamma(load(weights, at), load(offsets, lane)))
 
 
 @compiled(reorders=True)
@@ -100,45 +106,57 @@ def _infer(
     gammas: F64_2D,
     thetas: F64_2D,
     norms: F64,
-    theta: F64,
-    sums: F64,
-    ratios: F64,
+    work: F64_2D,
+    rows: I64,
+    by_term: F64_2D,
 ) -> None:
-    """Takes `gammas` from their starts to convergence. The last three arrays are scratch space."""
+    """Takes `gammas` from their starts to convergence. The last three arrays are scratch space.
+
+    `work` starts as zeros, and the padding of its γ stays so.
+    """
     k, stride = len(alpha), weights.shape[1]
+    prior, gamma, theta, sums = work[0], work[1], work[2], work[3]
+    counts, found = by_term[0], by_term[1]
+    for topic in range(k):
+        prior[topic] = alpha[topic]
     for document in range(len(gammas)):
         first, length = starts[document], starts[document + 1] - starts[document]
-        mass, is_moving = 0.0, True
+        for at in range(length + 3 * (length > 0)):  # terms are taken in fours
+            rows[at] = terms[first + min(at, length - 1)] * stride
+            counts[at] = amounts[first + at] if at < length else 0.0
+        mass, offset_mass, offset, is_moving = 0.0, -1.0, 0.0, True
         for topic in range(k):
-            mass += gammas[document, topic]
+            gamma[topic] = gammas[document, topic]
+            mass += gamma[topic]
         while True:
-            offset = math.log(mass + SHIFT) + _less_log(mass)
-            for topic in range(k):
-                sums[topic] = gammas[document, topic]
-            for topic in range(stride):  # whole vectors. The weights of the padding are 0.
-                x = sums[topic]
-                theta[topic] = (x + SHIFT) * _exp(_less_log(x) - offset)
-            for at in range(length):
-                entry = np.uintp(first + at)
-                row, products = terms[entry] * stride, splat(0.0)
-                for lane in range(0, stride, LANES):
-                    products = multiply_add(load(weights, row + lane), load(theta, lane), products)
-                norms[entry] = total(products) + LEAST_NORM
-                ratios[at] = amounts[entry] / norms[entry]
+            if abs(mass - offset_mass) > _SAME_MASS * mass:
+                stepped = mass + max(np.ceil(SERIES_FROM - mass), 0.0)
+                offset, offset_mass = (
+                    math.log(mass + SHIFT) + _digamma_less_log(mass, stepped),
+                    mass,
+                )
+            for lane in range(0, stride, LANES):
+                store(theta, lane, _exp_digamma(load(gamma, lane), offset))
+                store(sums, lane, splat(0.0))
+            for at in range(0, length, 4):
+                some, (a, b, c, d) = four(rows, at), four(counts, at)
+                p, q, r, s = four_dots(weights, some, theta, 0, LANES)
+                p, q, r, s = p + LEAST_NORM, q + LEAST_NORM, r + LEAST_NORM, s + LEAST_NORM
+                if is_moving:
+                    add_four(weights, some, (a / p, b / q, c / r, d / s), sums, 0, LANES)
+                else:
+                    found[at], found[at + 1], found[at + 2], found[at + 3] = p, q, r, s
             if not is_moving:
                 break
+            masses = changes = splat(0.0)
             for lane in range(0, stride, LANES):
-                products = splat(0.0)
-                for at in range(length):
-                    part = load(weights, terms[np.uintp(first + at)] * stride + lane)
-                    products = multiply_add(part, splat(ratios[at]), products)
-                store(sums, lane, products)
-            mass = change = 0.0
-            for topic in range(k):
-                updated = alpha[topic] + theta[topic] * sums[topic]
-                change += abs(updated - gammas[document, topic])
-                mass += updated
-                gammas[document, topic] = updated
-            is_moving = change > max(k * TOLERANCE, RELATIVE_TOLERANCE * mass)
+                updated = multiply_add(load(theta, lane), load(sums, lane), load(prior, lane))
+                move = updated - load(gamma, lane)
+                masses, changes = masses + updated, changes - minimum(move, 0.0 - move)
+                store(gamma, lane, updated)
+            mass = total(masses)
+            is_moving = total(changes) > max(k * TOLERANCE, RELATIVE_TOLERANCE * mass)
         for topic in range(k):
-            thetas[document, topic] = theta[topic]
+            gammas[document, topic], thetas[document, topic] = gamma[topic], theta[topic]
+        for at in range(length):
+            norms[first + at] = found[at]

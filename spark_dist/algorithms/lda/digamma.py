@@ -37,6 +37,14 @@ def digamma(x: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     return xp.log(x + SHIFT) + digamma_less_log(x, stepped)
 
 
+def trigamma(x: np.ndarray) -> np.ndarray:
+    """ψ′(x), by twenty steps of its recurrence and then its asymptotic series."""
+    z = x + 20
+    s = 1 / (z * z)
+    tail = 1 / 6 - s * (1 / 30 - s * (1 / 42 - s * (1 / 30 - s * (5 / 66))))
+    return (1 / np.add.outer(x, np.arange(20)) ** 2).sum(axis=-1) + (1 + s * tail) / z + s / 2
+
+
 def expected_log(concentrations: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     """E[log θ] for θ from the Dirichlet distribution of each row's concentrations."""
     sums = concentrations.sum(axis=-1, keepdims=True)

@@ -1,10 +1,10 @@
 """Random mini-batches of documents, which do not depend on their order or partitioning."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 import numpy as np
 from scipy import sparse
-from scipy.special import pdtr
 
 from spark_dist.algorithms.sampling.copies import NUMBERING_BYTES, numbered_keys
 from spark_dist.algorithms.sampling.distinct import chunks_of
@@ -15,6 +15,7 @@ from spark_dist.engines import Block, HostBlock, Rows, StateStore
 from spark_dist.engines.blocks import merge_blocks
 
 _MOST_DRAWS = 20
+_MOST_KEPT_VALUES = 1 << 19
 
 
 class MiniBatches:
@@ -35,7 +36,13 @@ class MiniBatches:
         )
         alike = (np.zeros(chunk.count, np.uint8) for chunk in self._chunks)
         self._keys = numbered_keys(hashes, alike, rows.count, group)
-        self._thresholds = pdtr(np.arange(_MOST_DRAWS), rate)
+        chances = np.cumprod(np.append(np.exp(-rate), rate / np.arange(1, _MOST_DRAWS)))
+        self._thresholds = chances.cumsum()
+        self._is_small = rate * (rows.stored_values + rows.count) <= _MOST_KEPT_VALUES
+
+    def of(self, salt: np.uint64) -> Callable[[], Iterable[HostBlock]]:
+        """A way to read a batch several times. A large one is drawn anew each time."""
+        return list(self.draw(salt)).copy if self._is_small else partial(self.draw, salt)
 
     def draw(self, salt: np.uint64) -> Iterator[HostBlock]:
         """This rank's part of a batch, in CSR blocks. `weight` is how often each was drawn."""

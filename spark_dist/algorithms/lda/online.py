@@ -15,11 +15,10 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import polygamma
 
 from spark_dist.algorithms.distributed import Progress, check_model_size, silent
 from spark_dist.algorithms.lda.backends import inference_on
-from spark_dist.algorithms.lda.digamma import expected_log
+from spark_dist.algorithms.lda.digamma import expected_log, trigamma
 from spark_dist.algorithms.lda.inference import Inference
 from spark_dist.algorithms.lda.initial_gamma import GAMMA_SHAPE
 from spark_dist.algorithms.lda.minibatches import MiniBatches
@@ -31,6 +30,8 @@ from spark_dist.algorithms.lda.topic_model import (
 )
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Engine, HostBlock, Rows, require_memory
+from spark_dist.engines.cpu.jit.kernel import compiled
+from spark_dist.engines.cpu.jit.types import F64_2D, I64
 from spark_dist.errors import DataError
 from spark_dist.stages import Params
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
@@ -38,6 +39,7 @@ from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 # λ, its checkpoint and that one's pickle; and for the batch's terms B, the sums and a block's part.
 _COPIES_OF_TOPICS = 6
 _BYTES_PER_PIECE_VALUE = 48
+_LEAST_LOG = -690.0
 
 
 @dataclass(frozen=True)
@@ -107,19 +109,19 @@ def fit(
 
     for iteration in range(done + 1, options.max_iter + 1):
         salt = np.random.default_rng([seed, 2, iteration]).integers(2**64, dtype=np.uint64)
-        terms, has_documents = _terms_in(batches.draw(salt), rows.width, group)
+        batch = batches.of(salt)
+        terms, has_documents = _terms_in(batch(), rows.width, group)
         updates += has_documents
         if len(terms):
             # MLlib draws a start for each partition, which pulls all its documents the same way.
             start = np.ones(k)
-            inference = make(topics[terms], np.einsum("wk->k", topics), alpha, start)
-            found = _statistics(batches.draw(salt), terms, rows.width, inference, engine, group)
+            inference = make(topics.take(terms, axis=0), np.einsum("wk->k", topics), alpha, start)
+            found = _statistics(batch(), terms, rows.width, inference, engine, group)
             del inference
             step = (options.offset + updates) ** -options.decay
-            topics = (1 - step) * topics  # a new array, since a checkpoint holds the old one
-            topics += step * eta
-            np.multiply(found.expected_counts, step * scale, out=found.expected_counts)
-            topics[terms] += found.expected_counts
+            earlier, topics = topics, np.empty_like(topics)  # a checkpoint holds the old array
+            _blend(earlier, step, eta, terms, found.expected_counts, scale, topics)
+            del earlier
             if options.optimizes_alpha:
                 alpha = _newton_step(alpha, found.log_theta / found.documents, step)
             del found
@@ -128,6 +130,19 @@ def fit(
     if not np.isfinite(topics).all():
         raise DataError("the documents' counts are too large: the topics overflowed")
     return TopicModel(topics, alpha, eta)
+
+
+@compiled()
+def _blend(
+    old: F64_2D, step: float, eta: float, terms: I64, counts: F64_2D, scale: float, new: F64_2D
+) -> None:
+    """The update of λ. `counts` are those of the batch's `terms`."""
+    for term in range(len(old)):
+        for topic in range(old.shape[1]):
+            new[term, topic] = (1 - step) * old[term, topic] + step * eta
+    for at in range(len(terms)):
+        for topic in range(old.shape[1]):
+            new[np.uintp(terms[at]), topic] += step * scale * counts[at, topic]
 
 
 def _require_working_memory(rows: Rows, k: int) -> None:
@@ -173,20 +188,26 @@ def _statistics(
             documents = piece._replace(indices=places[piece.indices])
             gamma, theta, norms = inference.posterior(documents)
             has_terms = is_not_empty(documents)
-            times = block.columns["weight"][first : first + len(gamma)][has_terms]
+            times = block.columns["weight"][first : first + len(gamma)] * has_terms
             first += len(gamma)
-            theta[has_terms] *= times[:, None]
+            others[0] += np.einsum("d,dk->k", times[has_terms], _logs(theta, gamma, has_terms))
+            theta *= times[:, None]
             theta[~has_terms] = 0
             parts = documents.data / norms, documents.indices, documents.indptr
             ratios = sparse.csr_matrix(parts, shape=(len(gamma), len(terms)))
             sums[:-2] += engine.matrix(ratios).transposed_dot(engine.array(theta))
-            with np.errstate(all="ignore"):  # an α of 0 gives −∞
-                others[0] += np.einsum("d,dk->k", times, expected_log(gamma[has_terms]))
             others[1] += times.sum()
     sums[:-2] *= inference.weights
     sums[-2:] = engine.array(others)
     whole = engine.to_host(group.all_reduce(flat) if group.size > 1 else flat).reshape(-1, k)
     return _Statistics(whole[:-2], whole[-2], whole[-1, 0])
+
+
+@np.errstate(all="ignore")  # an α of 0 gives −∞
+def _logs(theta: np.ndarray, gamma: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """E[log θ] of these documents. A logarithm is quicker than ψ, unless θ has underflowed."""
+    logs = np.log(theta[wanted])
+    return logs if logs.min(initial=0) > _LEAST_LOG else expected_log(gamma[wanted])
 
 
 def _newton_step(alpha: np.ndarray, mean_log_theta: np.ndarray, step: float) -> np.ndarray:
@@ -195,9 +216,7 @@ def _newton_step(alpha: np.ndarray, mean_log_theta: np.ndarray, step: float) -> 
     The Hessian is a diagonal plus a constant, so the Sherman-Morrison formula inverts it.
     """
     with np.errstate(all="ignore"):
-        gradient, diagonal = mean_log_theta - expected_log(alpha), -polygamma(1, alpha)
-        shared = (gradient / diagonal).sum() / (
-            1 / polygamma(1, alpha.sum()) + (1 / diagonal).sum()
-        )
+        gradient, diagonal = mean_log_theta - expected_log(alpha), -trigamma(alpha)
+        shared = (gradient / diagonal).sum() / (1 / trigamma(alpha.sum()) + (1 / diagonal).sum())
         moved = alpha - step * (gradient - shared) / diagonal
     return moved if (moved > 0).all() else alpha

@@ -8,15 +8,9 @@ import numpy as np
 
 from spark_dist.engines.cpu.jit.intrinsics import prefetch
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
-from spark_dist.engines.cpu.jit.simd import (
-    WIDE_LANES,
-    load_wide,
-    multiply_add,
-    splat_wide,
-    store,
-    totals,
-)
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES, load_wide, multiply_add, store
 from spark_dist.engines.cpu.jit.types import F32, F32_2D, I32, I64, U8
+from spark_dist.engines.cpu.vectors import four, four_dots
 
 MAX_LOGIT = 6.0
 """As in MLlib, a node whose logit is this far from 0 is not updated."""
@@ -98,15 +92,7 @@ def _find_steps(
     """The rate times each node's error in predicting its branch from the row."""
     bins, limit = np.float32((len(sigmoids) - 1) / (2 * MAX_LOGIT)), np.float32(MAX_LOGIT)
     for at in range(0, depth, 4):
-        a, b, c, d = _four(path, at)
-        p = q = r = s = splat_wide(np.float32(0))
-        for lane in range(0, model.shape[1], WIDE_LANES):
-            x = load_wide(model, row + lane)
-            p = multiply_add(x, load_wide(model, a + lane), p)
-            q = multiply_add(x, load_wide(model, b + lane), q)
-            r = multiply_add(x, load_wide(model, c + lane), r)
-            s = multiply_add(x, load_wide(model, d + lane), s)
-        logits = totals(p, q, r, s)
+        logits = four_dots(model, four(path, at), model, row, WIDE_LANES)
         for one in range(4):
             node, logit = np.uintp(at + one), logits[one]
             is_used = (abs(logit) < limit) & (at + one < depth)
@@ -120,7 +106,7 @@ def _take_steps(
 ) -> None:
     """Moves each node by its step times the row, and the row by the steps times the nodes."""
     for at in range(0, depth, 4):
-        nodes, sizes = _four(path, at), _four(steps, at)
+        nodes, sizes = four(path, at), four(steps, at)
         for lane in range(0, model.shape[1], WIDE_LANES):
             before = load_wide(model, row + lane)
             after = load_wide(moved, lane) if at else before
@@ -132,12 +118,6 @@ def _take_steps(
                 store(moved, lane, after)
             else:
                 store(model, row + lane, after)
-
-
-@subroutine
-def _four(values: np.ndarray, first: int) -> tuple[np.generic, ...]:
-    at = np.uintp(first)
-    return values[at], values[at + np.uintp(1)], values[at + np.uintp(2)], values[at + np.uintp(3)]
 
 
 @compiled(reorders=True)

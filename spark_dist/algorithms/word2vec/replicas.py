@@ -17,6 +17,7 @@ import numpy as np
 from spark_dist.algorithms.word2vec import kernels
 from spark_dist.collective import Group
 from spark_dist.engines import Engine
+from spark_dist.engines.cpu.vectors import aligned_zeros
 
 _BYTES_PER_EXCHANGE = 32 << 20
 
@@ -63,9 +64,6 @@ class Replicas:
 
 
 def aligned_copy(model: np.ndarray) -> np.ndarray:
-    """A copy in which no SIMD vector straddles two cache lines."""
-    room = np.empty(model.size + 16, np.float32)
-    skipped = -room.ctypes.data % 64 // 4
-    copy = room[skipped : skipped + model.size].reshape(model.shape)
+    copy = aligned_zeros(model.shape, np.float32)
     copy[:] = model
     return copy
