@@ -20,6 +20,7 @@ from spark_dist.algorithms.distributed import (
     silent,
     sum_over_ranks,
 )
+from spark_dist.algorithms.kmeans import kernels
 from spark_dist.algorithms.kmeans.bounds import NoBounds, Step, bounds_for
 from spark_dist.algorithms.kmeans.geometry import enter, move, normalized, origin_for, placed
 from spark_dist.algorithms.kmeans.initialization import (
@@ -190,12 +191,16 @@ class _Clusters:
         def add(block: Block, *totals: Array) -> None:
             known, row_squares = self._nearest[block.index], self._row_squares[block.index]
             before, weight = known.center + 0, block.weight
-            known.reassign(block.features, row_squares, step)
+            values = block.features.as_numpy() if block.features.numpy_row_bytes else None
+            features = block.features if values is None else engine.matrix(values)  # shifted once
+            known.reassign(features, row_squares, step)
             self._nearest[block.index] = known
             if afresh:
                 ones = engine.xp.ones_like(weight)
-                enter(engine, totals, block.features, known.center, weight, ones)
+                enter(engine, totals, features, known.center, weight, ones)
                 totals[3][0] += weight @ row_squares
+            elif values is not None:
+                kernels.move_rows(values, weight, before, known.center, *totals[:3])
             else:
                 moved = engine.positions(known.center != before)
                 move(engine, totals, block, moved, before[moved], known.center[moved])

@@ -1,19 +1,24 @@
 """The assignment step of Lloyd's iteration, with distance bounds that skip most of the search."""
 
+import functools
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
+from spark_dist.algorithms.kmeans import kernels
 from spark_dist.algorithms.kmeans.nearest_center import CenterSearch, Nearest, is_in_range
 from spark_dist.engines import Array, Engine, Matrix
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
+from spark_dist.engines.cpu.vectors import aligned_zeros
 
 # A matrix product computes a distance about this many times faster than a loop.
-_PRODUCT_GAIN = 3
+_PRODUCT_GAIN = 4
 _TRIAL_ROWS = 32
 
 
-class Step(NamedTuple):
+@dataclass(frozen=True)
+class Step:
     """One iteration's centers, and how far they have moved.
 
     For each center, `own_move` is its last move, `other_move` the largest last move of any other
@@ -34,7 +39,13 @@ class Step(NamedTuple):
         others = np.where(moves == largest, runner_up, largest)
         placed = map(engine.array, (moves, others))
         search, travelled = CenterSearch(engine, centers), moves + (last.travelled if last else 0)
-        return cls(search, np.ascontiguousarray(centers), next(placed), next(placed), travelled)
+        return cls(search, centers, next(placed), next(placed), travelled)
+
+    @functools.cached_property
+    def behind(self) -> np.ndarray:
+        """`travelled`, as `elkan_assign` takes it."""
+        rounded = (self.travelled * kernels.ABOVE).clip(max=1e38).astype(np.float32)
+        return np.pad(rounded, (0, -len(rounded) % WIDE_LANES))
 
 
 class Bounds(ABC):
@@ -51,7 +62,7 @@ class Bounds(ABC):
 
 
 def uses_elkan(features: Matrix, k: int) -> bool:
-    return 16 * k <= features.numpy_row_bytes  # a quarter more memory at most
+    return 16 * padded(k, WIDE_LANES) <= features.numpy_row_bytes  # a quarter more memory at most
 
 
 def bounds_for(engine: Engine, features: Matrix, row_squares: Array, k: int) -> Bounds:
@@ -83,11 +94,17 @@ class HamerlyBounds(Bounds):
 
     def reassign(self, features: Matrix, row_squares: Array, step: Step) -> None:
         engine, known = self._engine, self._known
-        known.at_most = (engine.xp.sqrt(known.at_most) + step.own_move[known.center]) ** 2
-        margin = engine.xp.sqrt(known.others_at_least) - step.other_move[known.center]
-        known.others_at_least = margin.clip(min=0) ** 2
+        if engine.kernels:
+            moves = step.own_move, step.other_move
+            kernels.loosen(known.center, known.at_most, known.others_at_least, *moves)
+        else:
+            known.at_most = (engine.xp.sqrt(known.at_most) + step.own_move[known.center]) ** 2
+            margin = engine.xp.sqrt(known.others_at_least) - step.other_move[known.center]
+            known.others_at_least = margin.clip(min=0) ** 2
         stale = engine.positions(known.at_most >= known.others_at_least)
-        if len(stale) > 0.7 * features.height:  # cheaper than gathering them
+        if step.search.has_kernel_for(features, row_squares):
+            step.search.by_kernel(features, row_squares, stale, known)
+        elif len(stale) > 0.7 * features.height:  # cheaper than gathering them
             known.update(slice(None), step.search.find(features, row_squares))
         elif len(stale):
             known.update(stale, step.search.find(features.take(stale), row_squares[stale]))
@@ -102,19 +119,22 @@ class ElkanBounds(Bounds):
     def __init__(self, engine: Engine, height: int, k: int) -> None:
         super().__init__(engine)
         self.center, self._upper = np.zeros(height, np.int64), np.full(height, np.inf)
-        self._lower = np.zeros((height, k), np.float32)
+        self._lower = aligned_zeros((height, padded(k, WIDE_LANES)), np.float32)
+        self._lower[:, k:] = np.inf
 
     def reassign(self, features: Matrix, row_squares: Array, step: Step) -> None:
-        from spark_dist.algorithms.kmeans.kernels import bounds_from_scores, elkan_assign
+        values, search, height = features.as_numpy(), step.search, features.height
+        centers = search.padded_centers, step.travelled, step.behind, step.own_move
+        state = self.center, self._upper, self._lower
+        scratch = np.empty(height + 1, np.int64), aligned_zeros(centers[0].shape[1:])
 
-        values, state = features.as_numpy(), (self.center, self._upper, self._lower)
-        self._upper += step.own_move[self.center]
-        is_new, tried = np.isinf(self._upper[0]), min(_TRIAL_ROWS, features.height)
-        measured = (
-            0 if is_new else elkan_assign(values, step.centers, step.travelled, *state, 0, tried)
-        )
-        if is_new or _PRODUCT_GAIN * measured > tried * len(step.centers):
-            tried = 0
-            if approximate := step.search.scores_fp32(features, row_squares):
-                bounds_from_scores(*approximate, row_squares, step.travelled, *state)
-        elkan_assign(values, step.centers, step.travelled, *state, tried, features.height)
+        def assign(first: int, end: int) -> int:
+            return kernels.elkan_assign(values, *centers, *state, first, end, *scratch)
+
+        tried = 0 if np.isinf(self._upper[0]) else min(_TRIAL_ROWS, height)
+        is_slow = not tried or _PRODUCT_GAIN * assign(0, tried) > tried * len(step.centers)
+        if is_slow and search.has_kernel_for(features, row_squares):
+            found, rest = Nearest(*state[:2], np.empty(height)), np.arange(tried, height)
+            search.by_kernel(features, row_squares, rest, found, (step.travelled, self._lower))
+        else:
+            assign(tried, height)

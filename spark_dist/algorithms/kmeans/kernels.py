@@ -1,18 +1,94 @@
-"""Numba kernels for Elkan's bounds. A row's lower bound for its own center is infinite."""
+"""The kernels of the assignment step.
+
+Among Elkan's lower bounds, a row's own center and the padding to whole vectors have infinite ones.
+"""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
-from spark_dist.engines.cpu.dense_numba import squared_gap
 from spark_dist.engines.cpu.jit.intrinsics import prefetch
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
-from spark_dist.engines.cpu.jit.types import F32_2D, F64, F64_2D, I64, DenseRows
+from spark_dist.engines.cpu.jit.simd import (
+    LANES,
+    WIDE_LANES,
+    at_most,
+    first_lane,
+    least,
+    load,
+    load_wide,
+    minimum,
+    multiply_add,
+    splat,
+    splat_wide,
+    store,
+    total,
+    where_less,
+)
+from spark_dist.engines.cpu.jit.types import F32, F32_2D, F64, F64_2D, I64, DenseRows
+from spark_dist.engines.cpu.vectors import TILE, tile_product
+
+A = TypeVar("A", np.ndarray, float)
 
 # Margins for the rounding of float32, in which lower bounds are kept.
-_BELOW, _ABOVE = 1 - 2.0**-21, 1 + 2.0**-21
+_BELOW, ABOVE = 1 - 2.0**-21, 1 + 2.0**-21
 _LEAST, _MOST = 1e-30, 1e38
 _LINE_BYTES, _LINES_AHEAD = 64, 32
+
+
+def rounding_error(lengths: A, largest: float, width: int, rounding: float) -> A:
+    """A bound for a score, given |x| times the length of the longest center, and its square."""
+    return (2 * (width + 4) * lengths + 2 * largest) * rounding
+
+
+_rounding_error = subroutine(rounding_error)
+
+
+@compiled()
+def two_least(
+    products: F64_2D,
+    center_squares: F64,
+    errors: F64,
+    squares: F64,
+    center: I64,
+    upper: F64,
+    others: F64,
+) -> None:
+    """Each row's first least score, with bounds on its squared distance and on all the others."""
+    for row in range(len(products)):
+        best, lowest, second = 0.0, np.inf, np.inf
+        for other in range(len(center_squares)):  # without a branch, which would be mispredicted
+            score = products[row, other] + center_squares[other]
+            second = min(second, max(score, lowest))
+            best, lowest = max(best, other * np.float64(score < lowest)), min(lowest, score)
+        center[row] = best
+        upper[row] = max(lowest + squares[row] + errors[row], 0.0)
+        others[row] = max(second + squares[row] - errors[row], 0.0)
+
+
+@compiled()
+def loosen(center: I64, upper: F64, others: F64, own_move: F64, other_move: F64) -> None:
+    """Widens Hamerly's bounds, which are squared, by the centers' moves."""
+    for row in range(len(center)):
+        own = np.uintp(center[row])
+        upper[row] = (math.sqrt(upper[row]) + own_move[own]) ** 2
+        others[row] = max(math.sqrt(others[row]) - other_move[own], 0.0) ** 2
+
+
+@compiled(reorders=True)
+def move_rows(
+    values: DenseRows, weights: F64, old: I64, new: I64, sums: F64_2D, masses: F64, counts: F64
+) -> None:
+    """Takes the rows that change cluster out of the `old` one's sums, and enters them anew."""
+    for row in range(len(values)):
+        if old[row] != new[row]:
+            for cluster, sign in ((new[row], 1.0), (old[row], -1.0)):
+                own, into, weight = values[row], sums[cluster], sign * weights[row]
+                for at in range(len(own)):
+                    into[at] += weight * own[at]
+                masses[cluster] += weight
+                counts[cluster] += sign
 
 
 @subroutine
@@ -20,69 +96,161 @@ def _stored(distance: float, travelled: float) -> np.float32:
     return np.float32(min((distance + travelled) * _BELOW - _LEAST, _MOST))
 
 
+@subroutine
+def _squared_gap(row: np.ndarray, centers: np.ndarray, center: int) -> float:
+    a = b = splat(0.0)
+    for at in range(0, len(row), 2 * LANES):
+        start = center * len(row) + at
+        p, q = (
+            load(row, at) - load(centers, start),
+            load(row, at + LANES) - load(centers, start + LANES),
+        )
+        a, b = multiply_add(p, p, a), multiply_add(q, q, b)
+    return total(a + b)
+
+
+@subroutine
+def _copy_row(values: np.ndarray, row: int, copy: np.ndarray) -> None:
+    own = values[row]
+    for at in range(len(own)):
+        copy[at] = own[at]
+
+
+@subroutine
+def _prefetch_row(values: np.ndarray, row: int) -> None:
+    line, width = _LINE_BYTES // values.itemsize, values.shape[1]
+    for at in range(row * width, row * width + min(width, _LINES_AHEAD * line), line):
+        prefetch(values, at)
+
+
+@subroutine
+def _first_at_most(scores: np.ndarray, limit: np.float32) -> int:
+    found = 0
+    for lane in range(len(scores) - WIDE_LANES, -1, -WIDE_LANES):
+        bits = at_most(load_wide(scores, lane), limit)
+        found = lane + first_lane(bits) if bits else found
+    return found
+
+
+@subroutine
+def _least_of(scores: np.ndarray) -> tuple[np.float32, np.float32]:
+    """The least and the next."""
+    firsts = seconds = splat_wide(np.float32(np.inf))
+    for lane in range(0, len(scores), WIDE_LANES):
+        x = load_wide(scores, lane)
+        firsts, seconds = minimum(x, firsts), minimum(where_less(x, firsts, firsts, x), seconds)
+    first = least(firsts)
+    bits = at_most(firsts, first)
+    return first, first if bits & (bits - 1) else least(where_less(first, firsts, firsts, seconds))
+
+
 @compiled()
-def bounds_from_scores(
-    scores: F32_2D,
-    errors: F64,
+def search_rows(
+    values: DenseRows,
     squares: F64,
-    travelled: F64,
+    rows: I64,
+    table: F32_2D,
+    centers: F64_2D,
+    largest: float,
     center: I64,
     upper: F64,
+    others: F64,
+    travelled: F64,
     lower: F32_2D,
+    tile: F32_2D,
+    scores: F32_2D,
+    copy: F64,
 ) -> None:
-    """Resets the bounds. A squared distance is score + the row's square, within the row's error."""
-    for row in range(len(scores)):
-        own, bounds, least = scores[row], lower[row], squares[row] - errors[row]
-        for other in range(len(own)):
-            distance = np.sqrt(np.float32(max(own[other] + least, 0.0)))
-            bounds[other] = _stored(distance, travelled[other])
-        best = 0
-        for other in range(len(own)):
-            best = other if own[other] < own[best] else best
-        center[row], bounds[best] = best, np.inf
-        upper[row] = math.sqrt(max(own[best] + squares[row] + errors[row], 0.0))
+    """As `two_least`, for these `rows`, in float32. Near ties are settled in float64.
+
+    `table` has −2c in a column for each center, and then |c|², of which `largest` is the most. If
+    `lower` has rows, Elkan's bounds are reset too. The last three arrays are scratch space, and
+    the last column of `tile` is 1.
+    """
+    for first in range(0, len(rows), len(tile)):
+        count = min(len(tile), len(rows) - first)
+        for at in range(count):
+            _prefetch_row(values, rows[min(first + at + 2, len(rows) - 1)])
+            _copy_row(values, rows[first + at], tile[at])
+        for lane in range(0, table.shape[1], WIDE_LANES):
+            for at in range(0, count, TILE):
+                found = tile_product(tile.T, at, table, lane, 0, len(table))
+                for one in range(TILE):
+                    store(scores, (at + one) * table.shape[1] + lane, found[one])
+        for at in range(count):
+            row, own = np.uintp(rows[first + at]), scores[at]
+            error = _rounding_error(
+                math.sqrt(squares[row] * largest), largest, len(table), 2.0**-24
+            )
+            lowest, second = _least_of(own)
+            best = _first_at_most(own, lowest)
+            if second <= lowest + 2 * error:
+                _copy_row(values, row, copy)
+                nearest, second = np.inf, lowest
+                for other in range(len(centers)):
+                    if (
+                        own[other] <= lowest + 2 * error
+                        and (square := _squared_gap(copy, centers, other)) < nearest
+                    ):
+                        best, nearest = other, square
+            center[row], upper[row] = best, max(lowest + squares[row] + error, 0.0)
+            others[row] = max(second + squares[row] - error, 0.0)
+            if len(lower):
+                bounds, rest = lower[row], squares[row] - error
+                for other in range(len(centers)):
+                    distance = np.sqrt(np.float32(max(own[other] + rest, 0.0)))
+                    bounds[other] = _stored(distance, travelled[other])
+                bounds[best], upper[row] = np.inf, math.sqrt(upper[row])
 
 
-@compiled(allocates=True, reorders=True)
+@compiled()
 def elkan_assign(
     values: DenseRows,
     centers: F64_2D,
     travelled: F64,
+    behind: F32,
+    own_move: F64,
     center: I64,
     upper: F64,
     lower: F32_2D,
     first: int,
     end: int,
+    doubted: I64,
+    copy: F64,
 ) -> int:
-    """Finds these rows' nearest centers, and returns how many distances that took."""
-    behind, doubted = (travelled * _ABOVE).astype(np.float32), np.empty(end - first + 1, np.int64)
-    count, flat, width = 0, values.reshape(-1), values.shape[1]
+    """Finds these rows' nearest centers, and returns how many distances that took.
+
+    `behind` is `travelled`, rounded up. It and `centers` are padded with zeros to `WIDE_LANES`. The
+    last two arrays are scratch space, and `copy` is padded as a center is.
+    """
+    count, stride = 0, lower.shape[1]
     for row in range(first, end):
-        reach, any_near = np.float32(upper[row] * _ABOVE), False
-        for other in range(len(behind)):  # no branch, so that it is vectorized
-            any_near |= lower[row, other] <= reach + behind[other]
+        upper[row] += own_move[center[row]]
+        reach, near = np.float32(min(upper[row] * ABOVE, _MOST)), 0
+        for lane in range(0, stride, WIDE_LANES):
+            near |= at_most(load_wide(lower, row * stride + lane), load_wide(behind, lane) + reach)
         doubted[count] = row
-        count += any_near
-    measured, near = count, np.zeros(-(-len(behind) // 8) * 8, np.bool_)
-    words, line = near.view(np.uint64), _LINE_BYTES // values.itemsize
+        count += near != 0
+    measured = count
     for turn in range(count):
-        row, coming = doubted[turn], doubted[min(turn + 1, count - 1)] * width
-        for at in range(coming, coming + min(width, _LINES_AHEAD * line), line):
-            prefetch(flat, at)
-        best = center[row]
-        least = squared_gap(values, row, centers, best)
-        reach = np.float32(math.sqrt(least) * _ABOVE)
-        for other in range(len(behind)):
-            near[other] = lower[row, other] <= reach + behind[other]
-        near[best], lower[row, best] = False, np.inf
-        for word in range(len(words)):  # few are near, so eight are passed over at a time
-            for rival in range(8 * word, 8 * word + 8 * (words[word] != 0)):
-                if near[rival]:
-                    other, square = rival, squared_gap(values, row, centers, rival)
-                    if square < least or (square == least and other < best):
-                        best, least, other, square = other, square, best, least
+        row, best = doubted[turn], center[doubted[turn]]
+        _copy_row(values, row, copy)
+        _prefetch_row(values, doubted[min(turn + 2, count - 1)])
+        nearest, was = _squared_gap(copy, centers, best), best
+        reach, lower[row, best] = np.float32(min(math.sqrt(nearest) * ABOVE, _MOST)), np.inf
+        for start in range(0, stride, 64):
+            near = 0
+            for lane in range(start, min(start + 64, stride), WIDE_LANES):
+                bounds = load_wide(lower, row * stride + lane)
+                near |= at_most(bounds, load_wide(behind, lane) + reach) << (lane - start)
+            while near:
+                other, near = start + first_lane(near), near & (near - 1)
+                if other != was:
+                    square = _squared_gap(copy, centers, other)
+                    if square < nearest or (square == nearest and other < best):
+                        best, nearest, other, square = other, square, best, nearest
                         lower[row, best] = np.inf
                     lower[row, other] = _stored(math.sqrt(square), travelled[other])
                     measured += 1
-        center[row], upper[row] = best, math.sqrt(least)
+        center[row], upper[row] = best, math.sqrt(nearest)
     return measured

@@ -4,6 +4,7 @@ import numpy as np
 
 from spark_dist.algorithms.kmeans.bounds import uses_elkan
 from spark_dist.engines import Rows, StateStore, free_memory, require_memory
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES
 
 # The centers, their means, moves and sums, the search's copies, and those of the last step.
 _CENTER_COPIES = 10
@@ -37,7 +38,10 @@ def state_store(rows: Rows, k: int, besides: int, what: str) -> StateStore:
         engine.require_device_memory(_STATE_BYTES_PER_ROW * rows.count, what)
         require_memory(engine.budget, besides, what)
         return StateStore(engine)
-    sizes = [one.height * (_STATE_BYTES_PER_ROW + 4 * k * uses_elkan(one, k)) for one in features]
+    sizes = [
+        one.height * (_STATE_BYTES_PER_ROW + 4 * (k + WIDE_LANES) * uses_elkan(one, k))
+        for one in features
+    ]
     tallest = max((one.height for one in features), default=0)
     besides += engine.num_threads * (_TEMPORARY_BYTES_PER_ROW * tallest + max(sizes, default=0))
     require_memory(engine.budget, besides, what)

@@ -5,11 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spark_dist.algorithms.kmeans import kernels
 from spark_dist.engines import Array, Engine, Matrix
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
+from spark_dist.engines.cpu.vectors import TILE, aligned_zeros
 from spark_dist.engines.matrix import RoughScores
 
 # Squared lengths for which float32 products neither overflow nor underflow.
 _FP32_RANGE = (1e-20, 1e30)
+_ROWS_AT_A_TIME = 4 * TILE
+_NO_BOUNDS = np.empty(0), np.empty((0, 0), np.float32)
 
 
 def is_in_range(row_squares: Array) -> bool:
@@ -41,15 +46,37 @@ class CenterSearch:
     """
 
     def __init__(self, engine: Engine, centers: np.ndarray) -> None:
-        self._engine = engine
+        self._engine, self._centers = engine, centers
         squares = np.einsum("ij,ij->i", centers, centers)
         self._largest = float(squares.max())
         self._squares = engine.array(squares)
-        self._doubled = engine.array(np.multiply(-2, centers.T, order="C"))
         self._use_fp32 = engine.has_exact_fp32 and _FP32_RANGE[0] < self._largest < _FP32_RANGE[1]
-        if self._use_fp32:
-            self._squares_fp32 = engine.cast(self._squares, "float32")
-            self._doubled_fp32 = engine.cast(self._doubled, "float32")
+
+    @functools.cached_property
+    def _doubled(self) -> Array:
+        return self._engine.array(np.multiply(-2, self._centers.T, order="C"))
+
+    @functools.cached_property
+    def _doubled_fp32(self) -> Array:
+        return self._engine.cast(self._doubled, "float32")
+
+    @functools.cached_property
+    def _squares_fp32(self) -> Array:
+        return self._engine.cast(self._squares, "float32")
+
+    @functools.cached_property
+    def padded_centers(self) -> np.ndarray:
+        k, width = self._centers.shape
+        centers = aligned_zeros((k, padded(width, WIDE_LANES)))
+        centers[:, :width] = self._centers
+        return centers
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray:
+        k, width = self._centers.shape
+        table = aligned_zeros((width + 1, padded(k, WIDE_LANES)), np.float32)
+        table[:-1, :k], table[-1, :k], table[-1, k:] = -2 * self._centers.T, self._squares, np.inf
+        return table
 
     @property
     def rows_per_search(self) -> int:
@@ -57,11 +84,35 @@ class CenterSearch:
         engine, count = self._engine, len(self._squares)
         return min(max(1024, 2 * engine.scratch_values // count), engine.rows_per_chunk(count))
 
+    def has_kernel_for(self, features: Matrix, row_squares: Array) -> bool:
+        return bool(features.numpy_row_bytes) and self._use_fp32 and is_in_range(row_squares)
+
+    def by_kernel(
+        self,
+        features: Matrix,
+        row_squares: np.ndarray,
+        rows: np.ndarray,
+        found: Nearest,
+        elkan: tuple[np.ndarray, np.ndarray] = _NO_BOUNDS,
+    ) -> None:
+        """Searches for these rows. `elkan` are the centers' travels, and lower bounds to reset."""
+        table, centers = self._table, self.padded_centers
+        tile = np.ones((_ROWS_AT_A_TIME, len(table)), np.float32)
+        scores = aligned_zeros((_ROWS_AT_A_TIME, table.shape[1]), np.float32)
+        kernels.search_rows(
+            *(features.as_numpy(), row_squares, rows, table, centers, self._largest),
+            *(found.center, found.at_most, found.others_at_least, *elkan),
+            *(tile, scores, np.zeros(centers.shape[1])),
+        )
+
     def find(self, features: Matrix, row_squares: Array) -> Nearest:
-        step = self.rows_per_search
-        if features.height <= step:
+        step, has_kernel = self.rows_per_search, self.has_kernel_for(features, row_squares)
+        if features.height <= step and not has_kernel:
             return self._find(features, row_squares)
         found = Nearest.unknown(self._engine, features.height)
+        if has_kernel:
+            self.by_kernel(features, row_squares, np.arange(features.height), found)
+            return found
         for start in range(0, features.height, step):
             rows = slice(start, start + step)
             found.update(rows, self._find(features.sliced(rows), row_squares[rows]))
@@ -88,9 +139,10 @@ class CenterSearch:
     def _doubled_by_row(self) -> Array:
         return self._doubled.T.contiguous()
 
-    def scores_fp32(self, features: Matrix, row_squares: Array) -> tuple[Array, Array] | None:
+    def _scores_fp32(self, features: Matrix, row_squares: Array) -> tuple[Array, Array] | None:
         """The scores in float32 and each row's error bound, or None if float32 cannot be used."""
-        in_range = self._use_fp32 and is_in_range(row_squares)
+        is_sparse_on_host = features.has_gaps and self._engine.name == "numpy"
+        in_range = self._use_fp32 and not is_sparse_on_host and is_in_range(row_squares)
         scores = features.dot_fp32(self._doubled_fp32) if in_range else None
         if scores is None:
             return None
@@ -98,7 +150,7 @@ class CenterSearch:
         return scores, self._error(row_squares, features.width, 2.0**-24)
 
     def _find(self, features: Matrix, row_squares: Array) -> Nearest:
-        if (approximate := self.scores_fp32(features, row_squares)) is None:
+        if (approximate := self._scores_fp32(features, row_squares)) is None:
             return self._find_exactly(features, row_squares)
         found = self._two_best(*approximate, row_squares)
         unsure = self._engine.positions(found.at_most >= found.others_at_least)
@@ -108,14 +160,18 @@ class CenterSearch:
 
     def _find_exactly(self, features: Matrix, row_squares: Array) -> Nearest:
         scores = features.dot(self._doubled)
-        scores += self._squares
         error = self._error(row_squares, features.width, 2.0**-53)
+        if self._engine.kernels:
+            found = Nearest.unknown(self._engine, features.height)
+            given = np.ascontiguousarray(scores), self._squares, error, row_squares
+            kernels.two_least(*given, found.center, found.at_most, found.others_at_least)
+            return found
+        scores += self._squares
         return self._two_best(scores, error, row_squares)
 
     def _error(self, row_squares: Array, width: int, rounding: float) -> Array:
-        """A bound on the rounding error of a dot product of this length, and of the sum after."""
         lengths = self._engine.xp.sqrt(row_squares * self._largest)
-        return (2 * (width + 4) * lengths + 2 * self._largest) * rounding
+        return kernels.rounding_error(lengths, self._largest, width, rounding)
 
     def _two_best(self, scores: Array, error: Array, row_squares: Array) -> Nearest:
         rows = self._engine.arange(len(scores))

@@ -82,13 +82,13 @@ def tile_product(
     """Σ numbers[i, column + j] · vectors[i, start:] over i from `first` to `end`, for each j."""
     a = b = c = d = e = f = splat_wide(vectors.dtype.type(0))
     for i in range(first, end):
-        x, own = load_wide(vectors, i * vectors.shape[1] + start), numbers[np.uintp(i)]
-        a = multiply_add(own[np.uintp(column)], x, a)
-        b = multiply_add(own[np.uintp(column + 1)], x, b)
-        c = multiply_add(own[np.uintp(column + 2)], x, c)
-        d = multiply_add(own[np.uintp(column + 3)], x, d)
-        e = multiply_add(own[np.uintp(column + 4)], x, e)
-        f = multiply_add(own[np.uintp(column + 5)], x, f)
+        x, at = load_wide(vectors, i * vectors.shape[1] + start), np.uintp(i)
+        a = multiply_add(numbers[at, np.uintp(column)], x, a)
+        b = multiply_add(numbers[at, np.uintp(column + 1)], x, b)
+        c = multiply_add(numbers[at, np.uintp(column + 2)], x, c)
+        d = multiply_add(numbers[at, np.uintp(column + 3)], x, d)
+        e = multiply_add(numbers[at, np.uintp(column + 4)], x, e)
+        f = multiply_add(numbers[at, np.uintp(column + 5)], x, f)
     return a, b, c, d, e, f
 
 
