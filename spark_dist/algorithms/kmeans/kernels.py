@@ -188,11 +188,10 @@ def search_rows(
                 _copy_row(values, row, copy)
                 nearest, second = np.inf, lowest
                 for other in range(len(centers)):
-                    if (
-                        own[other] <= lowest + 2 * error
-                        and (square := _squared_gap(copy, centers, other)) < nearest
-                    ):
-                        best, nearest = other, square
+                    if own[other] <= lowest + 2 * error:
+                        square = _squared_gap(copy, centers, other)
+                        if square < nearest:
+                            best, nearest = other, square
             center[row], upper[row] = best, max(lowest + squares[row] + error, 0.0)
             others[row] = max(second + squares[row] - error, 0.0)
             if len(lower):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.special import logsumexp
 
 from spark_dist.engines import Array, Engine, Matrix, create_engine
 from spark_dist.engines.tables import Numbers, Vectors
@@ -105,7 +104,7 @@ def dense_chunks(engine: Engine, features: Matrix, k: int) -> Iterator[tuple[sli
     step = min(max(256, engine.scratch_values // (2 * features.width)), engine.rows_per_chunk(k))
     for start in range(0, features.height, step):
         some = slice(start, start + step)
-        yield some, features.take(engine.arange(features.height)[some]).filled()
+        yield some, features.sliced(some).filled()
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +153,7 @@ class LogSum(Operation[Vectors]):
     kind = "number"
 
     def apply(self, *columns: Vectors) -> Numbers:
-        return numbers(logsumexp(columns[0].matrix, axis=1))
+        return numbers(np.logaddexp.reduce(columns[0].matrix, axis=1))
 
     def java(self, code: Code, *inputs: str) -> str:
         return f"Links.logSum({inputs[0]})"
