@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from spark_dist.algorithms.kmeans import kernels
+from spark_dist.algorithms.kmeans.elkan import elkan_assign
 from spark_dist.algorithms.kmeans.nearest_center import CenterSearch, Nearest, is_in_range
 from spark_dist.engines import Array, Engine, Matrix
 from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
@@ -44,7 +45,7 @@ class Step:
     @functools.cached_property
     def behind(self) -> np.ndarray:
         """`travelled`, as `elkan_assign` takes it."""
-        rounded = (self.travelled * kernels.ABOVE).clip(max=1e38).astype(np.float32)
+        rounded = (self.travelled * kernels.ABOVE).clip(max=kernels.MOST).astype(np.float32)
         return np.pad(rounded, (0, -len(rounded) % WIDE_LANES))
 
 
@@ -121,20 +122,28 @@ class ElkanBounds(Bounds):
         self.center, self._upper = np.zeros(height, np.int64), np.full(height, np.inf)
         self._lower = aligned_zeros((height, padded(k, WIDE_LANES)), np.float32)
         self._lower[:, k:] = np.inf
+        self._is_tight = False
 
     def reassign(self, features: Matrix, row_squares: Array, step: Step) -> None:
-        values, search, height = features.as_numpy(), step.search, features.height
-        centers = search.padded_centers, step.travelled, step.behind, step.own_move
+        search, height, k = step.search, features.height, len(step.centers)
+        if not search.has_kernel_for(features, row_squares):
+            self.center[:], self._upper[0] = search.find(features, row_squares).center, np.inf
+            return
+        values, centers = features.as_numpy(), search.for_elkan
+        given = values, row_squares, *centers, step.travelled, step.behind, step.own_move
         state = self.center, self._upper, self._lower
-        scratch = np.empty(height + 1, np.int64), aligned_zeros(centers[0].shape[1:])
+        scratch = np.empty(height + 1, np.int64), np.empty(k + 4, np.int64), np.empty(k + 4)
+        narrow = aligned_zeros(centers[1].shape[1:], np.float32)
 
-        def assign(first: int, end: int) -> int:
-            return kernels.elkan_assign(values, *centers, *state, first, end, *scratch)
+        def assign(first: int, end: int) -> bool:
+            """Whether the bounds have saved time."""
+            measured = elkan_assign(*given, *state, first, end, *scratch, narrow)
+            return _PRODUCT_GAIN * measured <= (end - first) * k
 
-        tried = 0 if np.isinf(self._upper[0]) else min(_TRIAL_ROWS, height)
-        is_slow = not tried or _PRODUCT_GAIN * assign(0, tried) > tried * len(step.centers)
-        if is_slow and search.has_kernel_for(features, row_squares):
+        is_new = np.isinf(self._upper[0])
+        tried = 0 if is_new or self._is_tight else min(_TRIAL_ROWS, height)
+        if not is_new and (self._is_tight or assign(0, tried)):
+            self._is_tight = assign(tried, height)
+        else:
             found, rest = Nearest(*state[:2], np.empty(height)), np.arange(tried, height)
             search.by_kernel(features, row_squares, rest, found, (step.travelled, self._lower))
-        else:
-            assign(tried, height)

@@ -1,39 +1,32 @@
-"""The kernels of the assignment step.
-
-Among Elkan's lower bounds, a row's own center and the padding to whole vectors have infinite ones.
-"""
+"""The kernels of the assignment step, in which a score is |c|² − 2 x·c."""
 
 import math
 from typing import TypeVar
 
 import numpy as np
 
+from spark_dist.engines.cpu.dense_numba import squared_gap
 from spark_dist.engines.cpu.jit.intrinsics import prefetch
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
 from spark_dist.engines.cpu.jit.simd import (
-    LANES,
     WIDE_LANES,
     at_most,
     first_lane,
     least,
-    load,
     load_wide,
     minimum,
-    multiply_add,
-    splat,
     splat_wide,
     store,
-    total,
     where_less,
 )
-from spark_dist.engines.cpu.jit.types import F32, F32_2D, F64, F64_2D, I64, DenseRows
+from spark_dist.engines.cpu.jit.types import F32_2D, F64, F64_2D, I64, DenseRows
 from spark_dist.engines.cpu.vectors import TILE, tile_product
 
 A = TypeVar("A", np.ndarray, float)
 
 # Margins for the rounding of float32, in which lower bounds are kept.
 _BELOW, ABOVE = 1 - 2.0**-21, 1 + 2.0**-21
-_LEAST, _MOST = 1e-30, 1e38
+_LEAST, MOST = 1e-30, 1e38
 _LINE_BYTES, _LINES_AHEAD = 64, 32
 
 
@@ -43,6 +36,13 @@ def rounding_error(lengths: A, largest: float, width: int, rounding: float) -> A
 
 
 _rounding_error = subroutine(rounding_error)
+
+
+@subroutine
+def error_of(square: float, largest: float, width: int) -> float:
+    """For a score in float32, and the row's own square, which is added in float64."""
+    own = _rounding_error(math.sqrt(square * largest), largest, width, 2.0**-24)
+    return own + square * (width + 4) * 2.0**-53
 
 
 @compiled()
@@ -92,32 +92,21 @@ def move_rows(
 
 
 @subroutine
-def _stored(distance: float, travelled: float) -> np.float32:
-    return np.float32(min((distance + travelled) * _BELOW - _LEAST, _MOST))
+def stored_bound(square: float, travelled: float) -> np.float32:
+    """Elkan's lower bound, from that on a squared distance."""
+    distance = np.sqrt(np.float32(max(square, 0.0)))
+    return np.float32(min((distance + travelled) * _BELOW - _LEAST, MOST))
 
 
 @subroutine
-def _squared_gap(row: np.ndarray, centers: np.ndarray, center: int) -> float:
-    a = b = splat(0.0)
-    for at in range(0, len(row), 2 * LANES):
-        start = center * len(row) + at
-        p, q = (
-            load(row, at) - load(centers, start),
-            load(row, at + LANES) - load(centers, start + LANES),
-        )
-        a, b = multiply_add(p, p, a), multiply_add(q, q, b)
-    return total(a + b)
-
-
-@subroutine
-def _copy_row(values: np.ndarray, row: int, copy: np.ndarray) -> None:
+def copy_row(values: np.ndarray, row: int, copy: np.ndarray) -> None:
     own = values[row]
     for at in range(len(own)):
         copy[at] = own[at]
 
 
 @subroutine
-def _prefetch_row(values: np.ndarray, row: int) -> None:
+def prefetch_row(values: np.ndarray, row: int) -> None:
     line, width = _LINE_BYTES // values.itemsize, values.shape[1]
     for at in range(row * width, row * width + min(width, _LINES_AHEAD * line), line):
         prefetch(values, at)
@@ -159,19 +148,18 @@ def search_rows(
     lower: F32_2D,
     tile: F32_2D,
     scores: F32_2D,
-    copy: F64,
 ) -> None:
     """As `two_least`, for these `rows`, in float32. Near ties are settled in float64.
 
     `table` has −2c in a column for each center, and then |c|², of which `largest` is the most. If
-    `lower` has rows, Elkan's bounds are reset too. The last three arrays are scratch space, and
+    `lower` has rows, Elkan's bounds are reset too. The last two arrays are scratch space, and
     the last column of `tile` is 1.
     """
     for first in range(0, len(rows), len(tile)):
         count = min(len(tile), len(rows) - first)
         for at in range(count):
-            _prefetch_row(values, rows[min(first + at + 2, len(rows) - 1)])
-            _copy_row(values, rows[first + at], tile[at])
+            prefetch_row(values, rows[min(first + at + 2, len(rows) - 1)])
+            copy_row(values, rows[first + at], tile[at])
         for lane in range(0, table.shape[1], WIDE_LANES):
             for at in range(0, count, TILE):
                 found = tile_product(tile.T, at, table, lane, 0, len(table))
@@ -179,17 +167,14 @@ def search_rows(
                     store(scores, (at + one) * table.shape[1] + lane, found[one])
         for at in range(count):
             row, own = np.uintp(rows[first + at]), scores[at]
-            error = _rounding_error(
-                math.sqrt(squares[row] * largest), largest, len(table), 2.0**-24
-            )
+            error = error_of(squares[row], largest, len(table))
             lowest, second = _least_of(own)
             best = _first_at_most(own, lowest)
             if second <= lowest + 2 * error:
-                _copy_row(values, row, copy)
                 nearest, second = np.inf, lowest
                 for other in range(len(centers)):
                     if own[other] <= lowest + 2 * error:
-                        square = _squared_gap(copy, centers, other)
+                        square = squared_gap(values, row, centers, other)
                         if square < nearest:
                             best, nearest = other, square
             center[row], upper[row] = best, max(lowest + squares[row] + error, 0.0)
@@ -197,59 +182,5 @@ def search_rows(
             if len(lower):
                 bounds, rest = lower[row], squares[row] - error
                 for other in range(len(centers)):
-                    distance = np.sqrt(np.float32(max(own[other] + rest, 0.0)))
-                    bounds[other] = _stored(distance, travelled[other])
+                    bounds[other] = stored_bound(own[other] + rest, travelled[other])
                 bounds[best], upper[row] = np.inf, math.sqrt(upper[row])
-
-
-@compiled()
-def elkan_assign(
-    values: DenseRows,
-    centers: F64_2D,
-    travelled: F64,
-    behind: F32,
-    own_move: F64,
-    center: I64,
-    upper: F64,
-    lower: F32_2D,
-    first: int,
-    end: int,
-    doubted: I64,
-    copy: F64,
-) -> int:
-    """Finds these rows' nearest centers, and returns how many distances that took.
-
-    `behind` is `travelled`, rounded up. It and `centers` are padded with zeros to `WIDE_LANES`. The
-    last two arrays are scratch space, and `copy` is padded as a center is.
-    """
-    count, stride = 0, lower.shape[1]
-    for row in range(first, end):
-        upper[row] += own_move[center[row]]
-        reach, near = np.float32(min(upper[row] * ABOVE, _MOST)), 0
-        for lane in range(0, stride, WIDE_LANES):
-            near |= at_most(load_wide(lower, row * stride + lane), load_wide(behind, lane) + reach)
-        doubted[count] = row
-        count += near != 0
-    measured = count
-    for turn in range(count):
-        row, best = doubted[turn], center[doubted[turn]]
-        _copy_row(values, row, copy)
-        _prefetch_row(values, doubted[min(turn + 2, count - 1)])
-        nearest, was = _squared_gap(copy, centers, best), best
-        reach, lower[row, best] = np.float32(min(math.sqrt(nearest) * ABOVE, _MOST)), np.inf
-        for start in range(0, stride, 64):
-            near = 0
-            for lane in range(start, min(start + 64, stride), WIDE_LANES):
-                bounds = load_wide(lower, row * stride + lane)
-                near |= at_most(bounds, load_wide(behind, lane) + reach) << (lane - start)
-            while near:
-                other, near = start + first_lane(near), near & (near - 1)
-                if other != was:
-                    square = _squared_gap(copy, centers, other)
-                    if square < nearest or (square == nearest and other < best):
-                        best, nearest, other, square = other, square, best, nearest
-                        lower[row, best] = np.inf
-                    lower[row, other] = _stored(math.sqrt(square), travelled[other])
-                    measured += 1
-        center[row], upper[row] = best, math.sqrt(nearest)
-    return measured

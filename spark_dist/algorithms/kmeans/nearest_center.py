@@ -46,7 +46,7 @@ class CenterSearch:
     """
 
     def __init__(self, engine: Engine, centers: np.ndarray) -> None:
-        self._engine, self._centers = engine, centers
+        self._engine, self._centers = engine, np.ascontiguousarray(centers, float)
         squares = np.einsum("ij,ij->i", centers, centers)
         self._largest = float(squares.max())
         self._squares = engine.array(squares)
@@ -65,11 +65,12 @@ class CenterSearch:
         return self._engine.cast(self._squares, "float32")
 
     @functools.cached_property
-    def padded_centers(self) -> np.ndarray:
+    def for_elkan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """The centers, as `elkan_assign` takes them."""
         k, width = self._centers.shape
-        centers = aligned_zeros((k, padded(width, WIDE_LANES)))
-        centers[:, :width] = self._centers
-        return centers
+        doubled = aligned_zeros((k, padded(width, WIDE_LANES)), np.float32)
+        doubled[:, :width] = -2 * self._centers
+        return self._centers, doubled, self._squares, self._largest
 
     @functools.cached_property
     def _table(self) -> np.ndarray:
@@ -96,13 +97,13 @@ class CenterSearch:
         elkan: tuple[np.ndarray, np.ndarray] = _NO_BOUNDS,
     ) -> None:
         """Searches for these rows. `elkan` are the centers' travels, and lower bounds to reset."""
-        table, centers = self._table, self.padded_centers
+        table, centers = self._table, self._centers
         tile = np.ones((_ROWS_AT_A_TIME, len(table)), np.float32)
         scores = aligned_zeros((_ROWS_AT_A_TIME, table.shape[1]), np.float32)
         kernels.search_rows(
             *(features.as_numpy(), row_squares, rows, table, centers, self._largest),
             *(found.center, found.at_most, found.others_at_least, *elkan),
-            *(tile, scores, np.zeros(centers.shape[1])),
+            *(tile, scores),
         )
 
     def find(self, features: Matrix, row_squares: Array) -> Nearest:

@@ -78,7 +78,7 @@ class CompiledInference(Inference):
 
 
 @subroutine
-def _exp_digamma(x: Vector, offset: Vector | float) -> Vector:
+def _exp_digamma(x: Vector, offset: "Vector | float") -> Vector:
     """exp(ψ(x) − offset)."""
     stepped = x - minimum(floor(x - SERIES_FROM), 0.0)
     return (x + SHIFT) * exp(_digamma_less_log(x, stepped) - offset)

@@ -22,19 +22,22 @@ KINDS = {
 @pytest.mark.parametrize("name", KINDS)
 @given(
     seed=st.integers(0, 1000),
-    k=st.integers(1, 10),
+    k=st.integers(1, 80),
     scale=st.sampled_from([1e-25, 1e-12, 1, 1e12]),
     stride=st.sampled_from([1e-9, 0.01, 1]),
     dtype=st.sampled_from(["float32", "float64"]),
+    width=st.sampled_from([7, 330]),
 )
-def test_wandering_centers(name, seed, k, scale, stride, dtype):
+def test_wandering_centers(name, seed, k, scale, stride, dtype, width):
     draws, engine = np.random.default_rng(seed), make_engine(name)
-    x = (scale * draws.normal(size=(200, 40))).astype(dtype)
-    centers = np.repeat(scale * draws.normal(size=(k, 40)), 2, axis=0)[:k]  # twins drift apart
+    x = (scale * draws.normal(size=(200, width))).astype(dtype)
+    centers = np.repeat(scale * draws.normal(size=(k, width)), 2, axis=0)[:k]  # twins drift apart
     features, step = engine.matrix(x), None
     squares = features.row_squares()
     bounds = kmeans_bounds.bounds_for(engine, features, squares, k)
-    assert type(bounds).__name__ == KINDS[name]
+    assert type(bounds).__name__ == (
+        "HamerlyBounds" if (name, width) == ("numpy", 7) else KINDS[name]
+    )
     for _ in range(8):
         centers = centers + scale * stride * draws.normal(size=centers.shape)
         step = kmeans_bounds.Step.of(engine, centers, step)

@@ -13,7 +13,7 @@ from sklearn.decomposition import LatentDirichletAllocation
 
 from spark_dist.algorithms.lda import likelihood, online, topic_model
 from spark_dist.algorithms.lda.compiled_inference import CompiledInference
-from spark_dist.algorithms.lda.digamma import digamma
+from spark_dist.algorithms.lda.digamma import digamma, trigamma
 from spark_dist.algorithms.lda.inference import Inference
 from spark_dist.algorithms.lda.minibatches import MiniBatches
 from spark_dist.algorithms.lda.topic_model import TopicModel
@@ -60,6 +60,11 @@ def test_digamma_is_the_recurrence_and_series_of_commons_math(x):
     series = np.log(y) - 1 / (2 * y) - 1 / (12 * y**2) - 1 / (120 * y**4) + 1 / (252 * y**6)
     assert digamma(np.array(x)) == pytest.approx(series - (1 / steps).sum(), rel=1e-13, abs=1e-13)
     assert digamma(np.array(x)) == pytest.approx(special.digamma(x), rel=1e-13, abs=3e-9)
+
+
+def test_trigamma_is_scipys():
+    x = np.geomspace(1e-8, 1e8, 99)
+    assert_allclose(trigamma(x), special.polygamma(1, x), rtol=1e-14)
 
 
 def test_inference_is_the_textbooks(make, monkeypatch):
