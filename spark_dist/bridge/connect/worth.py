@@ -4,6 +4,7 @@ import itertools
 import re
 import weakref
 from collections.abc import Sequence
+from typing import cast
 
 from pyspark.errors import PySparkException
 from pyspark.ml import Transformer
