@@ -1,6 +1,7 @@
-"""`spark-dist zip`: the package as a file for --py-files."""
+"""`spark-dist zip`: the package and its compiled kernels, as a file for --py-files."""
 
 import argparse
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -16,12 +17,18 @@ def add_commands(commands: Commands) -> None:
 
 
 def _write(options: argparse.Namespace) -> None:
+    from spark_dist.engines.cpu.jit import build, cache  # they import NumPy
+
     if options.path.suffix != ".zip":
         raise SettingError(f"Spark imports from it only if its name ends in .zip: {options.path}")
     try:
         with zipfile.ZipFile(options.path, "w", zipfile.ZIP_DEFLATED) as archive:
             for name, text in package_files():
                 archive.writestr(name, text)
+            shipped = Path(*cache.__name__.split(".")[:-1], cache.SHIPPED.name)
+            with tempfile.TemporaryDirectory() as folder:
+                for path in build.build(Path(folder)):
+                    archive.write(path, shipped / path.name)
     except OSError as error:
         raise SettingError(f"cannot write {options.path}: {error.strerror}") from None
     print(options.path)

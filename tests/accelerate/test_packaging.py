@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
+from spark_dist.engines.cpu.jit import build, cache, processors
 from tests.support.programs import BIN, FLAGS, ROOT, run
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -29,7 +30,7 @@ for python in sys.argv[1:] or [spark.sparkContext.pythonExec]:
     try:
         model = LinearRegression(featuresCols=["x"], numWorkers=2).fit(frame)
         print(f"slope {model.coefficients[0]:.6f}")
-        if python.endswith("bare/bin/python"):  # its kernels are compiled from the zip file
+        if python.endswith("bare/bin/python"):  # its kernels are loaded from the zip file
             tree = DecisionTreeRegressor(featuresCols=["x"], maxDepth=1).fit(frame)
             print("nodes", tree.numNodes)
     except SettingError as error:
@@ -55,7 +56,7 @@ def install(what, folder):
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("source")
     shutil.copytree(ROOT / "spark_dist", folder / "spark_dist")
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     git = "git", "-c", "user.name=test", "-c", "user.email=test@localhost"
     for command in (["init"], ["add", "."], ["commit", "-m", "All"]):
@@ -84,6 +85,13 @@ def test_the_main_job_runs_from_an_install(origin, source, wheel, tmp_path):
     where = "import spark_dist.cluster.executor.version_check as r; print(r.__file__, r.release())"
     path, _, release = run(python, "-c", where, cwd=tmp_path).partition(" ")
     assert path.startswith(str(site)) and release in run(sys.executable, "-c", where, cwd=ROOT)
+    shipped = site / "spark_dist" / cache.SHIPPED.relative_to(ROOT / "spark_dist")
+    assert {path.name for path in shipped.iterdir()} == {
+        kernel.file_name(signature, cpu)
+        for kernel in build.all_kernels()
+        for signature in kernel.signatures
+        for cpu in processors.SHIPPED_CPUS
+    }
     needs = (next(site.glob("spark_dist-*")) / "METADATA").read_text().splitlines()
     assert all("extra ==" in line for line in needs if line.startswith("Requires-Dist: pyspark"))
     shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)

@@ -47,20 +47,20 @@ def build(folder: Path) -> list[Path]:
     return paths
 
 
-def ship(folder: Path = cache.SHIPPED) -> None:
+def ship(folder: Path) -> None:
     """As `build`, and removes the folder's outdated code."""
     current = build(folder)
-    for path in set(folder.iterdir()).difference(current):
+    for path in set(folder.glob("*.kernel")).difference(current):
         path.unlink(missing_ok=True)
 
 
 def _modules(folder: "Traversable", package: str) -> list[str]:
-    """Those that declare a kernel. Importing the others would need optional libraries."""
+    """Those that may declare a kernel. Importing all would need optional libraries."""
     found = []
     for file in sorted(folder.iterdir(), key=lambda file: file.name):
         if file.is_dir():
             found += _modules(file, f"{package}.{file.name}")
-        elif file.name.endswith(".py") and b"\n@compiled(" in file.read_bytes():
+        elif file.name.endswith(".py") and b".jit.kernel import " in file.read_bytes():
             found.append(f"{package}.{file.name.removesuffix('.py')}".removesuffix(".__init__"))
     return found
 
@@ -73,7 +73,10 @@ def _copy(path: Path) -> bool:
 
 def _compile(number: int, version: int, paths: list[Path]) -> None:
     kernel = all_kernels()[number]
-    signature = kernel.signatures[version]
-    for cpu, code in zip(SHIPPED_CPUS, kernel.compile(signature, SHIPPED_CPUS), strict=True):
-        cache.write(paths[0].with_name(name := kernel.file_name(signature, cpu)), code)
-        cache.keep(name, code)  # for the next build
+    with cache.lock(kernel.name):
+        if all(map(_copy, paths)):  # another build has made it meanwhile
+            return
+        codes = kernel.compile(kernel.signatures[version], SHIPPED_CPUS)
+        for path, code in zip(paths, codes, strict=True):
+            cache.write(path, code)
+            cache.keep(path.name, code)  # for the next build

@@ -69,7 +69,7 @@ def can_write(folder: Path) -> bool:
 
 def _contents(name: str) -> Iterator[bytes]:
     with contextlib.suppress(OSError):  # the package may be a zip file
-        yield pkgutil.get_data(__package__, f"{SHIPPED.name}/{name}") or b""
+        yield pkgutil.get_data(__name__, f"{SHIPPED.name}/{name}") or b""
     for folder in _folders():
         with contextlib.suppress(OSError):
             yield (folder / name).read_bytes()

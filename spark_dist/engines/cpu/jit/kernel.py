@@ -25,7 +25,6 @@ class Kernel(Source, Generic[T]):
 
     def __init__(self, function: Callable[..., T], allocates: bool, reorders: bool) -> None:
         super().__init__(function, allocates, reorders)
-        self.name = f"{function.__module__}.{function.__name__}"
         self._loaded: dict[Signature, loader.Entry] = {}
         self._usual: list[loader.Entry] = []
 
@@ -59,7 +58,7 @@ class Kernel(Source, Generic[T]):
         """The code for each kind of processor."""
         from spark_dist.engines.cpu.jit.compiler.backend import compile_kernel
 
-        return compile_kernel(self.function, signature, cpus, *self.options)
+        return compile_kernel(self, signature, cpus, *self.options)
 
     def _load(self, signature: Signature) -> loader.Entry:
         names = {cpu: self.file_name(signature, cpu) for cpu in host_cpus()}
@@ -82,13 +81,13 @@ class _Inlined(Source):
     """A function that only kernels call."""
 
     def __call__(self, *arguments: object) -> object:
-        raise TypeError(f"only a kernel can call {self.function.__name__}")
+        raise TypeError(f"only a kernel can call {self.name}")
 
     @functools.cached_property
     def _numba_type_(self) -> object:
         from spark_dist.engines.cpu.jit.compiler.frontend import function_type
 
-        return function_type(self.function, *self.options)
+        return function_type(self, *self.options)
 
 
 def compiled(

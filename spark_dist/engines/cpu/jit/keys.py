@@ -23,9 +23,10 @@ class Source:
     def __init__(self, function: Callable[..., object], *options: bool) -> None:
         functools.update_wrapper(self, function)  # type: ignore[arg-type]
         self.function, self.options = cast(FunctionType, function), options
+        self.name = f"{function.__module__}.{function.__name__}"
         self.text = _module_text(self.function)  # the file may have changed by the first call
 
-    @functools.cached_property
+    @property
     def key(self) -> str:
         parts = [_compiler_text(), *_describe(self, (), set())]
         return hashlib.sha256("\0".join(parts).encode()).hexdigest()
@@ -92,7 +93,7 @@ def _module_text(function: FunctionType) -> str:
 
 @functools.cache
 def _compiler_text() -> str:
-    files = resources.files(__package__).joinpath("compiler").iterdir()
+    files = resources.files("spark_dist.engines.cpu.jit.compiler").iterdir()
     sources = (file for file in files if file.name.endswith((".py", ".pyc")))
     texts = sorted(file.read_bytes().replace(b"\r", b"") for file in sources)
     return hashlib.sha256(b"".join(texts)).hexdigest()

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Sequence
-from types import FunctionType
 
 from llvmlite import binding
 from numba.core import codegen
@@ -12,6 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from spark_dist.engines.cpu.jit.compiler import entry
 from spark_dist.engines.cpu.jit.compiler.frontend import Unoptimized, translate
 from spark_dist.engines.cpu.jit.compiler.runtime import RUNTIME
+from spark_dist.engines.cpu.jit.keys import Source
 from spark_dist.engines.cpu.jit.loader import missing_functions
 from spark_dist.engines.cpu.jit.signatures import Signature
 
@@ -20,7 +20,7 @@ _KEPT_WHOLE = ("NRT_incref", "NRT_decref")  # Numba's pruning of reference count
 
 
 def compile_kernel(
-    function: FunctionType,
+    source: Source,
     signature: Signature,
     cpus: Sequence[str],
     allocates: bool,
@@ -28,17 +28,17 @@ def compile_kernel(
 ) -> list[bytes]:
     """The code for each processor, in the loader's format."""
     with global_compiler_lock:
-        module = _whole_module(function, signature, allocates, reorders)
+        module = _whole_module(source, signature, allocates, reorders)
         codes = [_machine_code(module.clone(), cpu) for cpu in cpus]
     if missing := missing_functions(codes[0]):
-        raise TypeError(f"{function.__name__} needs more than the C library: {', '.join(missing)}")
+        raise TypeError(f"{source.name} needs more than the C library: {', '.join(missing)}")
     return codes
 
 
 def _whole_module(
-    function: FunctionType, signature: Signature, allocates: bool, reorders: bool
+    source: Source, signature: Signature, allocates: bool, reorders: bool
 ) -> binding.ModuleRef:
-    kernel = translate(function, tuple(map(entry.numba_type, signature)), allocates, reorders)
+    kernel = translate(source, tuple(map(entry.numba_type, signature)), allocates, reorders)
     library = Unoptimized(entry.NAME)
     written = library.create_ir_module(entry.NAME)
     with kernel.target_context.push_code_library(library):
@@ -50,7 +50,7 @@ def _whole_module(
     module = library._final_module
     for value in (*module.functions, *module.global_variables):
         if value.name.startswith("numba.dynamic.globals"):
-            raise TypeError(f"{function.__name__} uses a global by its address. Pass it instead.")
+            raise TypeError(f"{source.name} uses a global by its address. Pass it instead.")
         if wrapped := _WRAPPED_FROM_C.fullmatch(value.name):
             value.name = wrapped[1]
         if not value.is_declaration and value.name not in (entry.NAME, *_KEPT_WHOLE):

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType
 
 from llvmlite import ir
@@ -14,6 +14,7 @@ from numba.core.targetconfig import ConfigStack
 from numba.core.typing import Signature
 
 from spark_dist.engines.cpu.jit.compiler import vector  # noqa: F401 (defines its operators)
+from spark_dist.engines.cpu.jit.keys import Source
 
 _REORDERED_SUMS = {"reassoc", "contract"}
 
@@ -34,9 +35,19 @@ class Unoptimized(codegen.CPUCodeLibrary):
         self._finalized = True
 
 
-@functools.cache
 def translate(
-    function: FunctionType, arguments: tuple[types.Type, ...], allocates: bool, reorders: bool
+    source: Source, arguments: tuple[types.Type, ...], allocates: bool, reorders: bool
+) -> compiler.CompileResult:
+    return _translate(source.function, source.key, arguments, allocates, reorders)
+
+
+@functools.cache  # the key is there because a global may be set anew
+def _translate(
+    function: FunctionType,
+    _: str,
+    arguments: tuple[types.Type, ...],
+    allocates: bool,
+    reorders: bool,
 ) -> compiler.CompileResult:
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.forceinline = True
@@ -47,20 +58,20 @@ def translate(
     return compiler.compile_extra(*contexts, function, arguments, None, flags, {}, library)
 
 
-def function_type(function: FunctionType, is_intrinsic: bool) -> types.Type:
+def function_type(source: Source, is_intrinsic: bool) -> types.Type:
     """The type by which Numba calls an intrinsic or a subroutine."""
-    declared = extending.intrinsic(function if is_intrinsic else _caller(function))
+    declared = extending.intrinsic(source.function if is_intrinsic else _caller(source))
     cpu_target.typing_context.refresh()
     return cpu_target.typing_context.resolve_value_type(declared)
 
 
-def _caller(function: FunctionType) -> object:
+def _caller(source: Source) -> Callable[..., object]:
     """The definition of an intrinsic that calls a subroutine."""
-    own = inspect.signature(function)
+    own = inspect.signature(source.function)
 
     def translated(arguments: Sequence[types.Type]) -> compiler.CompileResult:
         caller = ConfigStack().top()
-        return translate(function, tuple(arguments), caller.nrt, bool(caller.fastmath))
+        return translate(source, tuple(arguments), caller.nrt, bool(caller.fastmath))
 
     def generate(
         context: CPUContext, builder: ir.IRBuilder, signature: Signature, given: Sequence[ir.Value]
@@ -75,6 +86,6 @@ def _caller(function: FunctionType) -> object:
         return translated([types.unliteral(kind) for kind in kinds]).signature, generate
 
     context = inspect.Parameter("_context", inspect.Parameter.POSITIONAL_ONLY)
-    define.__name__ = function.__name__
+    define.__name__ = source.function.__name__
     vars(define)["__signature__"] = own.replace(parameters=[context, *own.parameters.values()])
     return define
