@@ -69,7 +69,7 @@ def _reason_alone(stock: Estimator, dataset: DataFrame, why_no_pass: str) -> str
     from spark_dist.bridge.passes.quantiles import LEAST_BYTES_FOR_RANKS
     from spark_dist.bridge.pipeline.scope import Scope, Unfusable, select_raw
     from spark_dist.bridge.pipeline.stages import translate
-    from spark_dist.cluster.backends.classic.store import estimated_bytes
+    from spark_dist.cluster.backends.classic.sizes import estimated_bytes
 
     takes_means = isinstance(stock, feature.Imputer) and stock.getStrategy() == "mean"
     if isinstance(stock, _QUICKER_ALONE) and not takes_means:

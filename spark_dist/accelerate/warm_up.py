@@ -1,37 +1,34 @@
-"""Work that the first fit or `transform` would wait for, done while Spark starts."""
+"""The import of the estimators, done while Spark starts."""
 
 import contextlib
 import importlib
 import threading
 from collections.abc import Callable
 
+from pyspark import SparkContext
 
-def start_context(original: Callable[..., object], *args: object, **kwargs: object) -> object:
-    """Imports while Python would only wait for the JVM, and then compiles beside the program."""
-    importing = _started("spark-dist-import", _import_estimators)
+
+def start_context(
+    original: Callable[..., object], context: SparkContext, *args: object, **kwargs: object
+) -> None:
+    """Imports while Python would only wait for the JVM, and then begins the warm-up."""
+    importing = threading.Thread(target=_import_estimators, name="spark-dist-import", daemon=True)
+    importing.start()
     try:
-        result = original(*args, **kwargs)
+        original(context, *args, **kwargs)
     finally:
         importing.join()
-    _started("spark-dist-compile", _compile_java)
-    return result
+    begin(context)
 
 
-def _started(name: str, work: Callable[[], None]) -> threading.Thread:
-    def run() -> None:
-        with contextlib.suppress(Exception):  # what needs the work does it again, and reports
-            work()
+def begin(context: SparkContext | None) -> None:
+    if context:
+        with contextlib.suppress(Exception):  # as below
+            from spark_dist.cluster.backends.classic import warm_up
 
-    thread = threading.Thread(target=run, name=name, daemon=True)
-    thread.start()
-    return thread
+            warm_up.begin(context)
 
 
 def _import_estimators() -> None:
-    importlib.import_module("spark_dist.bridge.registry").estimators()
-
-
-def _compile_java() -> None:
-    from spark_dist.cluster.backends.classic.jvm import compile_ahead
-
-    compile_ahead()
+    with contextlib.suppress(Exception):  # the first fit tries again, and reports the error
+        importlib.import_module("spark_dist.bridge.registry").estimators()

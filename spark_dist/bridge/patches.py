@@ -1,5 +1,6 @@
-"""All that importing an estimator changes in pyspark: three methods, for saving and loading.
+"""All that importing an estimator changes in pyspark: four methods.
 
+`SparkContext._do_init` begins the warm-up of a new application. The others save and load.
 Programs put our estimators and models in pyspark's own containers, and load with pyspark's own
 classes. No code of ours runs then, and pyspark has no hook.
 
@@ -17,10 +18,12 @@ classes. No code of ours runs then, and pyspark has no hook.
 import functools
 from collections.abc import Callable
 
+from pyspark import SparkContext
 from pyspark.ml.util import MLReader, MLWriter
 
 from spark_dist.bridge.persistence import containers, converted_models, whole_folders
 from spark_dist.bridge.persistence.files import saving
+from spark_dist.cluster.backends.classic import warm_up
 
 
 @functools.cache
@@ -28,6 +31,17 @@ def apply() -> None:
     MLWriter.__new__ = staticmethod(_new_writer)  # type: ignore[assignment, method-assign]
     MLWriter.save = _whole_save(MLWriter.save)  # type: ignore[assignment, method-assign]
     MLReader.__init__ = _restoring_init(MLReader.__init__)  # type: ignore[assignment, method-assign]
+    SparkContext._do_init = _warming_init(SparkContext._do_init)  # type: ignore[assignment, method-assign]
+    warm_up.begin(SparkContext._active_spark_context)
+
+
+def _warming_init(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def init(self: SparkContext, *args: object, **kwargs: object) -> None:
+        original(self, *args, **kwargs)
+        warm_up.begin(self)
+
+    return init
 
 
 def _new_writer(cls: type[MLWriter], /, *args: object, **kwargs: object) -> MLWriter:

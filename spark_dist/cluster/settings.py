@@ -108,6 +108,7 @@ SETTINGS = {
     "scoring": _choice("auto", "compiled", "mllib"),
     "progress": _choice("true", "false"),
     "reuse": _choice("true", "false"),
+    "warmUp": _choice("true", "false"),
     "borrowHeap": _choice("true", "false"),
     # Not checked: a fit whose numWorkers Param is set never reads it.
     "numWorkers": Setting(_count, checked=False),

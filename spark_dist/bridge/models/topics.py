@@ -20,7 +20,7 @@ from spark_dist.bridge.fallback import run_or_fall_back
 from spark_dist.bridge.models import java
 from spark_dist.bridge.params import has_jvm, value_of
 from spark_dist.cluster.backends.classic.jvm import java_session
-from spark_dist.cluster.backends.classic.store import estimated_bytes
+from spark_dist.cluster.backends.classic.sizes import estimated_bytes
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.cluster.data.table_format import RawColumn, RawColumns
 from spark_dist.cluster.routes.aggregation import Aggregation, aggregate

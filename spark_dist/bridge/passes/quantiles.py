@@ -12,7 +12,7 @@ from spark_dist.bridge.passes import numbers
 from spark_dist.bridge.passes.columns import Columns
 from spark_dist.bridge.passes.vectors import run_pass
 from spark_dist.cluster.backends.classic.jvm_passes import NotForJvm
-from spark_dist.cluster.backends.classic.store import estimated_bytes
+from spark_dist.cluster.backends.classic.sizes import estimated_bytes
 from spark_dist.stages import Params
 
 LEAST_BYTES_FOR_RANKS = 16 << 20

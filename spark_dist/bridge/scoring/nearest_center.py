@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from spark_dist.algorithms.kmeans.model import NearestCenter
 from spark_dist.bridge.compiling.compiled import transform_stock
-from spark_dist.cluster.backends.classic.store import estimated_bytes
+from spark_dist.cluster.backends.classic.sizes import estimated_bytes
 from spark_dist.cluster.data.columns import Finder, is_vector
 from spark_dist.engines.tables import Vectors
 from spark_dist.utils.column_names import quote

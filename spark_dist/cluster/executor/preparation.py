@@ -1,4 +1,4 @@
-"""Tasks that prepare for training executors. They run before any rank does."""
+"""Tasks that prepare executors for training. They run before any rank does."""
 
 import contextlib
 import importlib
@@ -9,11 +9,24 @@ from pathlib import Path
 from spark_dist.engines.devices import discovery_script
 
 _SPARKS_SCRIPT = "examples/src/main/scripts/getGpusResources.sh"
+_USUAL_IMPORTS = (
+    "spark_dist.cluster.executor.rank",
+    "spark_dist.cluster.executor.table_work",
+    "spark_dist.engines.cpu.engine",
+    "pyarrow.compute",
+    "scipy.linalg",
+    "scipy.special",
+)
 
 
-def warm_up(engine: str, items: Iterable[object]) -> Iterable[object]:
+def libraries_of(engine: str) -> list[str]:
+    """The slow imports of most ranks."""
+    return [*_USUAL_IMPORTS, *["torch"] * (engine == "torch")]
+
+
+def warm_up(modules: Iterable[str], items: Iterable[object]) -> Iterable[object]:
     """Loads what a rank will need into a worker that Spark will reuse."""
-    for module in ("spark_dist.cluster.executor.rank", *["torch"] * (engine == "torch")):
+    for module in modules:
         with contextlib.suppress(ImportError):  # the rank will report it
             importlib.import_module(module)
     return items

@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame
 from spark_dist.cluster.backends.base import BlockStore, Source
 from spark_dist.cluster.backends.classic.durable import durable
 from spark_dist.cluster.backends.classic.jvm import HelpersMissing
-from spark_dist.cluster.backends.classic.store import estimated_bytes
+from spark_dist.cluster.backends.classic.sizes import estimated_bytes
 from spark_dist.cluster.backends.factory import backend_of
 from spark_dist.cluster.backends.launcher import LaunchOptions, memory_limits
 from spark_dist.cluster.control.convergence import Convergence, Curves

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 
 from spark_dist.classification import LogisticRegression
 from spark_dist.cluster.backends import stage_monitor
-from spark_dist.cluster.backends.classic import store
+from spark_dist.cluster.backends.classic import sizes
 from spark_dist.cluster.control import progress
 from spark_dist.cluster.executor.threads import usable_cores
 from spark_dist.cluster.routes import partials
@@ -62,7 +62,7 @@ def test_empty_first_partitions(spark):
 def test_a_large_cached_frame_is_summed_by_a_task_for_each_slot(spark, monkeypatch, kept, rows):
     frame = dataset(spark, "diabetes", partitions=8).where(kept)
     expected = LinearRegression().fit(frame)
-    monkeypatch.setattr(store, "_LARGE", 1)
+    monkeypatch.setattr(sizes, "_LARGE", 1)
     filling, found = (LinearRegression().fit(frame.cache()) for _ in range(2))
     frame.unpersist()
     assert_allclose(found.coefficients, expected.coefficients, rtol=1e-9)

@@ -23,7 +23,9 @@ from spark_dist.cluster.backends.classic.jobs import named_jobs
 from spark_dist.cluster.backends.classic.jvm import Helpers, helpers_for, java_names
 from spark_dist.cluster.backends.classic.launcher import ClassicLauncher
 from spark_dist.cluster.backends.classic.packing import pack_features, pack_frame, pack_table
-from spark_dist.cluster.backends.classic.store import RddStore, large_cached_bytes, would_evict
+from spark_dist.cluster.backends.classic.sizes import is_small, large_cached_bytes, would_evict
+from spark_dist.cluster.backends.classic.store import RddStore
+from spark_dist.cluster.backends.classic.workers import warming
 from spark_dist.cluster.backends.launcher import LaunchOptions
 from spark_dist.cluster.data import block_format
 from spark_dist.cluster.data.checks import Columns
@@ -42,6 +44,8 @@ from spark_dist.cluster.settings import Settings
 
 # Collected rows are in the driver's heap twice over, and a fit makes several copies in Python.
 _DRIVER_SHARE = 1 / 8
+# A frame of fewer bytes may be fitted on the driver, and is packed before any worker could start.
+_SMALL = 1 << 20
 
 
 class ClassicBackend:
@@ -164,6 +168,9 @@ class ClassicBackend:
             return pack_frame(source.frame)
 
         first, *more = map(pack, sources)
+        context, is_worth_warming = self.spark.sparkContext, not is_small(sources[0].frame, _SMALL)
+        if helpers and is_worth_warming and (warm_up := warming(context, helpers, cluster)):
+            first = first.mapPartitions(warm_up)
         # Arrow's tables come in blocks of the usual size, whatever the heap.
         are_limited = all(
             s.columns and (helpers or isinstance(s.columns, Columns)) for s in sources
@@ -173,7 +180,7 @@ class ClassicBackend:
         needs_heap_untouched = cluster.loan and not cluster.is_loan_reserved
         if needs_heap_untouched or not is_cacheable or would_evict(sources[0].frame):
             level = StorageLevel.DISK_ONLY
-        return RddStore(self.spark.sparkContext, first, helpers, level, more, yielding)
+        return RddStore(context, first, helpers, level, more, yielding)
 
     def launcher(self, store: BlockStore | None, options: LaunchOptions) -> ClassicLauncher:
         assert store is None or isinstance(store, RddStore)

@@ -16,7 +16,7 @@ from spark_dist.cluster.backends.classic.jobs import BackgroundJob, named_jobs
 from spark_dist.cluster.backends.classic.jvm import Helpers, compiled_classes
 from spark_dist.cluster.backends.classic.release import release
 from spark_dist.cluster.backends.profiles import executor_profile
-from spark_dist.cluster.executor.preparation import find_script, warm_up
+from spark_dist.cluster.executor.preparation import find_script, libraries_of, warm_up
 from spark_dist.cluster.executor.version_check import VersionChecked
 from spark_dist.cluster.planning.plan import Executor
 from spark_dist.cluster.planning.shape import Shape
@@ -195,7 +195,7 @@ class ExecutorPool:
         """Has new executors load their libraries. Spark can release them only after some stage."""
         if coming > 0 and not any(lease.warming for lease in profile.leases):
             lease = profile.leases[0]
-            task = VersionChecked(partial(warm_up, lease.engine))
+            task = VersionChecked(partial(warm_up, libraries_of(lease.engine)))
             stage = self.context.parallelize([], coming * lease.shape.ranks).mapPartitions(task)
             with named_jobs(self.context, "starting training executors"):
                 stage.withResources(executor_profile(self.context, lease.shape))

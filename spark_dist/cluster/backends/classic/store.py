@@ -9,7 +9,6 @@ from py4j.java_gateway import JavaObject
 from py4j.protocol import Py4JError
 from pyspark import RDD, SparkContext, StorageLevel
 from pyspark.serializers import NoOpSerializer
-from pyspark.sql import DataFrame
 
 from spark_dist.cluster.backends.classic.jvm import Helpers, java_names, scala_seq, tasks_at
 from spark_dist.cluster.backends.classic.partitions import RddPartitions
@@ -17,46 +16,10 @@ from spark_dist.cluster.data import block_format
 from spark_dist.cluster.executor.version_check import VersionChecked
 from spark_dist.cluster.planning.assignment import Assignment, Partition, oversized, slices_of
 from spark_dist.cluster.planning.loans import LoanRequest
-from spark_dist.cluster.settings import is_remote
 from spark_dist.engines.residuals import ResidualQuery
 from spark_dist.errors import RankLost, UnsupportedError
 
-_UNKNOWN_SIZE = 2**50
-_LARGE, _BYTES_PER_TASK = 64 << 20, 512 << 20
-
-
-def estimated_bytes(frame: DataFrame) -> int:
-    """The optimizer's estimate of the frame's size; 0 where it has none."""
-    if is_remote(frame.sparkSession):
-        return 0
-    size = int(str(frame._jdf.queryExecution().optimizedPlan().stats().sizeInBytes()))
-    return size if size < _UNKNOWN_SIZE else 0
-
-
-def would_evict(frame: DataFrame) -> bool:
-    """Whether blocks kept in memory would push their cached frame out of it.
-
-    Spark would then write the frame to disk and read it back, which costs more than the blocks do.
-    """
-    if not frame.storageLevel.useMemory:
-        return False
-    status = frame.sparkSession.sparkContext._jsc.sc().getExecutorMemoryStatus().valuesIterator()
-    free = 0
-    while status.hasNext():
-        free += status.next()._2()
-    return free < estimated_bytes(frame)
-
-
-def large_cached_bytes(frame: DataFrame) -> int:
-    """The frame's cached size, if it is large and fully cached; else 0."""
-    if not frame.storageLevel.useMemory:
-        return 0
-    caches = frame.sparkSession._jsparkSession.sharedState().cacheManager()
-    cache = caches.lookupCachedData(frame._jdf).get().cachedRepresentation()
-    if not cache.cacheBuilder().isCachedColumnBuffersLoaded():
-        return 0
-    size = int(str(cache.computeStats().sizeInBytes()))
-    return size if size >= _LARGE else 0
+_BYTES_PER_TASK = 512 << 20
 
 
 class RddStore:
@@ -232,6 +195,8 @@ class RddStore:
 
     def stream(self, slots: int | None, *, again: bool) -> RddPartitions[block_format.Packed]:
         blocks = self._streamed(slots, again)
+        if self._helpers:
+            blocks = blocks.mapPartitions(self._helpers.new("AfterWarmUp"))
         return RddPartitions(RDD(blocks, self._context, block_format.BlockReader(kept=False)))
 
     def residual_sums(

@@ -22,6 +22,7 @@ import scala.Option;
 import scala.reflect.ClassTag;
 import spark_dist.executor.HeapLoan;
 import spark_dist.executor.Local;
+import spark_dist.executor.WarmUp;
 
 /**
  * Serves stored blocks, wherever they are, to the Python worker of one task, over loopback.
@@ -44,7 +45,8 @@ public final class BlockServer implements FlatMapFunction<Object, Object> {
     this.loan = loan;
   }
 
-  public Iterator<Object> call(Object ignored) throws IOException {
+  public Iterator<Object> call(Object ignored) throws IOException, InterruptedException {
+    WarmUp.await();
     Session session = new Session(this, TaskContext.get());
     session.task.addTaskCompletionListener((TaskCompletionListener) session);
     session.setDaemon(true);

@@ -1,0 +1,60 @@
+"""The warm-up of a new application: what its first fit would wait for, done in the background."""
+
+import contextlib
+import threading
+import time
+import weakref
+from functools import partial
+
+from pyspark import SparkContext
+
+from spark_dist.cluster.backends.classic import jit, jvm, workers
+from spark_dist.cluster.backends.classic.discovery import START_UP_SECONDS, discover_cluster
+from spark_dist.cluster.backends.classic.jobs import named_jobs
+from spark_dist.cluster.settings import Settings
+
+_POLL_SECONDS = 0.5
+
+_begun: "weakref.WeakSet[SparkContext]" = weakref.WeakSet()
+
+
+def begin(context: SparkContext | None) -> None:
+    """Does nothing if the context is still starting, or is already being warmed up."""
+    is_ready = context is not None and hasattr(context, "profiler_collector")  # which is set last
+    if context and is_ready and context not in _begun:
+        _begun.add(context)
+        threading.Thread(
+            target=_warm_up, args=[context], name="spark-dist-warm-up", daemon=True
+        ).start()
+
+
+def _warm_up(context: SparkContext) -> None:
+    # Whatever needs a step that has failed does it again, and reports the error.
+    with contextlib.suppress(Exception):
+        if not workers.is_wanted(context):
+            return
+        for step in (
+            jit.exclude_start_up_code,
+            partial(_warm_workers, context, 0),
+            jvm.compile_ahead,
+        ):
+            with contextlib.suppress(Exception):
+                step()
+        _warm_workers(context, START_UP_SECONDS)
+
+
+def _warm_workers(context: SparkContext, patience: float) -> None:
+    """Waits so many seconds for the executors that were promised. It asks for none."""
+    deadline = time.monotonic() + patience
+    while not workers.are_warm(context):
+        cluster, is_late = discover_cluster(context, ranks=0), time.monotonic() > deadline
+        promised = 1 if cluster.dynamic_allocation else max(1, cluster.most_executors)
+        if len(cluster.executors) >= promised or (is_late and patience and cluster.executors):
+            packer = Settings(context._conf).choice("packer")
+            if workers.count_for(cluster) and (helpers := jvm.helpers_for(context, packer)):
+                with named_jobs(context, "starting Python workers"):
+                    workers.warm_now(context, helpers, cluster)
+            return
+        if is_late:
+            return
+        time.sleep(_POLL_SECONDS)
