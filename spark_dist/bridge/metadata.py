@@ -47,7 +47,7 @@ def classes_of(frame: DataFrame, label: str) -> int | None:
         return arity_of(attribute_of(found.field))
     known = _classes.setdefault(frame, {})  # a fit asks several times, and Spark analyses each
     if found.quoted not in known:
-        known[found.quoted] = arity_of(attribute_of(frame.select(found.column).schema[0]))
+        known[found.quoted] = arity_of(attribute_of(frame.select(found.quoted).schema[0]))
     return known[found.quoted]
 
 

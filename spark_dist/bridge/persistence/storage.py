@@ -14,6 +14,7 @@ from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
+from spark_dist.bridge.persistence.local_files import copy_tree
 from spark_dist.cluster.backends.classic.jvm import java_names, java_session
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.cluster.settings import is_remote
@@ -59,8 +60,8 @@ class HadoopStorage(Storage):
 
     def __init__(self, spark: SparkSession, path: str) -> None:
         self._spark = spark
-        conf = java_session(spark).sessionState().newHadoopConf()
-        self._system = _path(path).getFileSystem(conf)
+        self._conf = java_session(spark).sessionState().newHadoopConf()
+        self._system = _path(path).getFileSystem(self._conf)
         self._scheme = self._system.getUri().getScheme()
         self._root = path
 
@@ -105,8 +106,12 @@ class HadoopStorage(Storage):
                 stream.write(text.encode())
 
     def upload(self, source: Path, folder: str) -> None:
-        # Not `as_uri`: Hadoop would take its %20 for part of the name.
-        self._system.copyFromLocalFile(_path(f"file://{source}"), _path(folder))
+        if self._scheme == "file":
+            target = self._system.makeQualified(_path(folder)).toUri().getPath()
+            permissions = java_names().org.apache.hadoop.fs.permission.FsPermission
+            copy_tree(source, Path(target), permissions.getUMask(self._conf).toShort())
+        else:  # not `as_uri`: Hadoop would take its %20 for part of the name
+            self._system.copyFromLocalFile(_path(f"file://{source}"), _path(folder))
 
     def make(self, folder: str) -> bool:
         """Makes a folder, and returns whether that was allowed."""

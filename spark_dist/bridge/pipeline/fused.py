@@ -12,6 +12,7 @@ from pyspark.sql import DataFrame
 from spark_dist.algorithms.boosters.categories import with_categories
 from spark_dist.algorithms.pipeline import training
 from spark_dist.bridge import adoption, metadata, registry
+from spark_dist.bridge.compiling.compiled import transform_stages
 from spark_dist.bridge.model import PredictiveModel
 from spark_dist.bridge.models import java, loading
 from spark_dist.bridge.params import value_of
@@ -139,11 +140,13 @@ def build_models(segment: Segment, result: training.Result, frame: DataFrame) ->
         raw, widths = segment.scope.raw, result.stages.widths
         sizes = {one.name: widths[one] for one in widths.keys() & raw if raw[one].kind == "vector"}
         frame = with_vector_sizes(frame, sizes)
+    applied = 0
     for position, model in enumerate(models):
-        frame = model.transform(frame)
         if isinstance(model, feature.PolynomialExpansion) and position in segment.fused:
+            frame, applied = transform_stages(models[applied : position + 1], frame), position + 1
             (made,) = segment.fused[position].outputs  # to which MLlib gives no size
             frame = with_vector_sizes(frame, {made.name: result.stages.widths[made]})
+    frame = transform_stages(models[applied:], frame)
     _check_metadata(segment, result, frame)
     last = segment.last.estimator._model(with_categories(result.last, result.stages.stages), frame)
     if result.scores:

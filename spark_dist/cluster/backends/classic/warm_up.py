@@ -6,7 +6,9 @@ import time
 import weakref
 from functools import partial
 
+from py4j.java_gateway import JavaObject
 from pyspark import SparkContext
+from pyspark.sql import SparkSession
 
 from spark_dist.cluster.backends.classic import jit, jvm, workers
 from spark_dist.cluster.backends.classic.discovery import START_UP_SECONDS, discover_cluster
@@ -41,6 +43,7 @@ def _warm_up(context: SparkContext) -> None:
             with contextlib.suppress(Exception):
                 step()
         _warm_workers(context, START_UP_SECONDS)
+        _plan_a_transform()
 
 
 def _warm_workers(context: SparkContext, patience: float) -> None:
@@ -58,3 +61,16 @@ def _warm_workers(context: SparkContext, patience: float) -> None:
         if is_late:
             return
         time.sleep(_POLL_SECONDS)
+
+
+def _plan_a_transform() -> None:
+    """Loads the classes with which Spark plans MLlib's stages. It runs no job."""
+    if session := SparkSession._instantiatedSession:
+        java = jvm.java_names()
+        rows = jvm.java_session(session).range(0).selectExpr(_strings("double(id) AS x"))
+        assembler = java.org.apache.spark.ml.feature.VectorAssembler().setInputCols(_strings("x"))
+        assembler.transform(rows).queryExecution().toRdd()
+
+
+def _strings(text: str) -> JavaObject:
+    return jvm.java_array(jvm.java_names().java.lang.String, [text])
