@@ -154,9 +154,9 @@ def _run_fits(options: argparse.Namespace) -> None:
     texts: list[str] = []
     results: dict[str, Any] = {}
     if programs := [name.removeprefix("jobs/") for name in chosen if name.startswith("jobs/")]:
-        sides = ["ours"] if options.no_stock else ["stock", "ours"]
-        conf = dict(options.conf)
-        runs = jobs.compare(programs, place, conf, options.rows, options.parquet, sides)
+        sides: list[jobs.Side] = ["ours"] if options.no_stock else ["stock", "ours", "floor"]
+        conf, rows = dict(options.conf), options.rows
+        runs = jobs.compare(programs, place, conf, rows, options.parquet, sides, options.repeats)
         results["jobs"] = runs
         texts.append(jobs.describe(runs))
     if elsewhere := [name for name in chosen if name in sessions.CASES]:

@@ -128,7 +128,7 @@ def test_the_tutorials_programs(spark, few_flights, tmp_path):
 @pytest.mark.slow
 def test_a_job_that_only_scores(few_flights, monkeypatch, tmp_path, capsys):
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
-    flags = ["--master", "local[2]", "--conf", "spark.ui.enabled=false"]
+    flags = ["--repeats", "1", "--master", "local[2]", "--conf", "spark.ui.enabled=false"]
     flags += ["--conf", "spark.driver.memory=1g", "--json", str(tmp_path / "out.json")]
     assert main(["bench", "jobs/nightly-1000-rows", *flags]) == 0
     found = json.loads((tmp_path / "out.json").read_text())["jobs"]["nightly-1000-rows"]
@@ -143,7 +143,7 @@ def test_a_job_that_only_scores(few_flights, monkeypatch, tmp_path, capsys):
 @pytest.mark.usefixtures("few_flights")
 def test_jobs_in_a_container(monkeypatch, tmp_path, capsys):
     with cgroup_or_skip(1 << 30):
-        flags = ["--container", "2g", "--conf", "spark.ui.enabled=false"]
+        flags = ["--repeats", "1", "--container", "2g", "--conf", "spark.ui.enabled=false"]
     flags += ["--conf", "spark.dist.driverData=0", "--conf", "spark.driver.memory=1g"]
     monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1")
     assert main(["bench", "jobs/1000-rows", *flags, "--json", str(tmp_path / "out.json")]) == 0

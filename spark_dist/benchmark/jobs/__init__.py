@@ -1,5 +1,6 @@
 """Whole jobs: unchanged programs, run stock and accelerated, each in a fresh session."""
 
+import itertools
 import statistics
 import sys
 import tempfile
@@ -9,9 +10,9 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from spark_dist.benchmark.jobs import click_log, sources
+from spark_dist.benchmark.jobs import click_log, first_fits, sources, without_ml
 from spark_dist.benchmark.jobs.container import Container
-from spark_dist.benchmark.jobs.submitting import Run, submit
+from spark_dist.benchmark.jobs.submitting import Run, Side, submit
 from spark_dist.cluster.report import table
 from spark_dist.errors import SparkDistError
 
@@ -44,7 +45,7 @@ class Job:
         """Trains in a session of its own. Both sides load the folder that this returns."""
         data, output = folder / "training", folder / "trained"
         replace(self, copies=1).write_data(data, rows)
-        if not submit(self.program, data, output, place, conf, accelerated=True):
+        if not submit(self.program, data, output, place, conf, "ours"):
             raise SparkDistError(f"the job {self.program} passed its container's limit")
         return output / "model"
 
@@ -75,6 +76,7 @@ JOBS = {
     "nightly-text": Job("save_text", sources.words, copies=20, only_scores=True),
     "nightly-200-stages": Job("save_products", sources.flight_products, 25_000, only_scores=True),
     "nightly-1000-rows": Job("save_churn", sources.flights, rows=1_000, only_scores=True),
+    **{f"first/{name}": Job(name, sources.flights) for name in first_fits.PROGRAMS},
 }
 
 
@@ -84,9 +86,10 @@ def compare(
     conf: Mapping[str, str],
     rows: int | None = None,
     folder: str | None = None,
-    sides: Sequence[str] = ("stock", "ours"),
+    sides: Sequence[Side] = ("stock", "ours", "floor"),
+    repeats: int = 1,
 ) -> dict[str, dict[str, Run | None]]:
-    """Each job's runs, by side. The files go in `folder`, which executors must see."""
+    """Each job's median run, by side. The files go in `folder`, which executors must see."""
     results: dict[str, dict[str, Run | None]] = {}
     for name in names:
         job = JOBS[name]
@@ -96,14 +99,23 @@ def compare(
             program: str | Path = job.program
             if job.only_scores:
                 program = job.save_model(Path(scratch), rows, place, conf)
-            results[name] = {}
-            for side in sides:
-                output = Path(scratch, side)
-                run = submit(program, data, output, place, conf, accelerated=side == "ours")
-                results[name][side] = run
+            runs: dict[Side, list[Run | None]] = {
+                side: [] for side in sides if side != "floor" or name in without_ml.PROGRAMS
+            }
+            # The sides take turns, so that a slow spell of the machine falls on all of them.
+            for turn, side in itertools.product(range(repeats), runs):
+                run = submit(program, data, Path(scratch, f"{side}-{turn}"), place, conf, side)
+                runs[side].append(run)
                 outcome = f"{run['seconds']:.1f} s" if run else "killed"
                 print(f"jobs/{name}, {side}: {outcome}", file=sys.stderr)
+            results[name] = {side: _median(own) for side, own in runs.items()}
     return results
+
+
+def _median(runs: Sequence[Run | None]) -> Run | None:
+    """None if any was killed."""
+    ended = sorted(filter(None, runs), key=lambda run: run["seconds"])
+    return ended[len(ended) // 2] if len(ended) == len(runs) else None
 
 
 def describe(results: Mapping[str, Mapping[str, Run | None]]) -> str:
@@ -117,6 +129,10 @@ def describe(results: Mapping[str, Mapping[str, Run | None]]) -> str:
         pair = [_seconds(run) if run else {} for run in (stock, ours)]
         for step in pair[0] | pair[1]:
             times.append([name * (step == "all"), step, *_times(*(one.get(step) for one in pair))])
+        if floor := sides.get("floor"):
+            times.append(
+                ["", "floor", *_times(stock["seconds"] if stock else None, floor["seconds"])]
+            )
         pair = [run["quality"] if run else {} for run in (stock, ours)]
         for metric in pair[0] | pair[1]:
             quality.append([name, metric, *(f"{one[metric]:.6f}" if one else "" for one in pair)])
@@ -133,7 +149,8 @@ def describe(results: Mapping[str, Mapping[str, Run | None]]) -> str:
 
 def _seconds(run: Run) -> dict[str, float]:
     afterwards = {f"afterwards: {name}": one for name, one in run["afterwards"].items()}
-    return {"all": run["seconds"], **run["steps"], **afterwards}
+    with_start = {"with Spark's start": run["wall_seconds"]}
+    return {"all": run["seconds"], **run["steps"], **afterwards, **with_start}
 
 
 def _memory(run: Run) -> list[str]:

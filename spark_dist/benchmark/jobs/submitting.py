@@ -5,15 +5,16 @@ import json
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 import psutil
 from pyspark.find_spark_home import _find_spark_home
 
 from spark_dist.accelerate.environment import STARTUP
-from spark_dist.benchmark.jobs import programs, scoring, tutorials
+from spark_dist.benchmark.jobs import first_fits, programs, scoring, tutorials, without_ml
 from spark_dist.benchmark.jobs.container import Cgroup, Container, memory_cgroup
 from spark_dist.engines.working_memory import resident_bytes
 from spark_dist.errors import SparkDistError
@@ -28,16 +29,20 @@ _SETTINGS = {
     "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
 }
 
+Side = Literal["stock", "ours", "floor"]
+"""A program under stock Spark, accelerated, or under stock Spark without its ML."""
+
 
 class Run(TypedDict):
     """One run of a job.
 
     `peak_memory` is the resident bytes of all its processes on this host, or of those in its
     container. `python_memory` is the peak of the executors' Python processes. `afterwards` has
-    times that are not part of `seconds`.
+    times that are not part of `seconds`. `wall_seconds` is from `spark-submit` to its exit.
     """
 
     seconds: float
+    wall_seconds: float
     steps: dict[str, float]
     afterwards: dict[str, float]
     quality: dict[str, float]
@@ -53,8 +58,7 @@ def submit(
     output: Path,
     place: str | Container,
     conf: Mapping[str, str],
-    *,
-    accelerated: bool,
+    side: Side,
 ) -> Run | None:
     """Runs a program, or scores with a saved pipeline, under a master or in a container.
 
@@ -62,7 +66,8 @@ def submit(
     """
     output.mkdir()
     environment = {"PYSPARK_PYTHON": sys.executable, "OPENBLAS_NUM_THREADS": "1", **os.environ}
-    if accelerated:  # as `spark-dist-submit` does
+    environment["NUMBA_CACHE_DIR"] = str(output / "kernels")  # empty, as in a new container
+    if side == "ours":  # as `spark-dist-submit` does
         paths = [str(STARTUP), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     home, log, cgroup = _find_spark_home(), output / "log", None
@@ -73,13 +78,12 @@ def submit(
             environment |= {"SPARK_HOME": home, "SPARK_WORKER_DIR": str(output / "worker")}
         command = [os.path.join(home, "bin", "spark-submit"), "--master", place]
         command += [f"--conf={name}={value}" for name, value in {**_SETTINGS, **conf}.items()]
-        source = tutorials if program in tutorials.PROGRAMS else programs
-        script = scoring if isinstance(program, Path) else source
-        command += [str(script.__file__), str(program), str(data), str(output)]
-        stream = cleanup.enter_context(log.open("w"))
+        command += [_script_of(program, side), str(program), str(data), str(output)]
+        stream, start = cleanup.enter_context(log.open("w")), time.perf_counter()
         process = subprocess.Popen(command, env=environment, stdout=stream, stderr=stream)
         if (peaks := _wait(process, cgroup)) is None:
             return None
+        wall_seconds = time.perf_counter() - start
     if process.returncode:
         raise SparkDistError(f"the job {program} failed:\n{log.read_text()[-4000:]}")
     run: Run = json.loads((output / "result.json").read_text())
@@ -87,7 +91,15 @@ def submit(
     run.setdefault("route", "")
     run.setdefault("spilled_bytes", 0)
     run["peak_memory"], run["python_memory"] = peaks
+    run["wall_seconds"] = wall_seconds
     return run
+
+
+def _script_of(program: str | Path, side: Side) -> str:
+    if isinstance(program, Path):
+        return scoring.__file__
+    scripts = [without_ml] if side == "floor" else [programs, tutorials, first_fits]
+    return next(str(script.__file__) for script in scripts if program in script.PROGRAMS)
 
 
 def _wait(process: subprocess.Popen[bytes], cgroup: Cgroup | None) -> tuple[int, int] | None:
