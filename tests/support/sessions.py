@@ -48,6 +48,7 @@ def settings_for(master):
         base |= sql_settings.SETS[chosen]
     if master.startswith("local["):
         base["spark.python.daemon.module"] = "tests.support.daemon"
+        base["spark.dist.warmUp"] = "false"  # its job would be counted as a test's
     return base
 
 

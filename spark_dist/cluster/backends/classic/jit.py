@@ -2,6 +2,7 @@
 
 In an application's first half minute, C2 spends a third of its time on the class loaders and the
 bytecode tools. That takes a core from the tasks, whose own loops wait in its queue meanwhile.
+The quick compiler, C1, still compiles that code.
 """
 
 import json
@@ -28,8 +29,8 @@ _START_UP_CLASSES = (
 )
 
 
-def exclude_start_up_code() -> None:
-    """As `jcmd Compiler.directives_add` would, in the driver's JVM. C1 still compiles that code."""
+def exclude_start_up_code() -> str:
+    """Runs `Compiler.directives_add` in the driver's JVM, as `jcmd` would, and gives its reply."""
     jvm = java_names()
     management, lang = jvm.javax.management, jvm.java.lang
     directive = {"match": [f"{one}.*" for one in _START_UP_CLASSES], "c2": {"Exclude": True}}
@@ -46,4 +47,4 @@ def exclude_start_up_code() -> None:
         # py4j would look for the method in the server's own class, which Java does not export.
         types = jvm.org.apache.commons.lang3.ClassUtils.toClass(arguments)
         invoke = management.MBeanServer._java_lang_class.getMethod("invoke", types)
-        invoke.invoke(lang.management.ManagementFactory.getPlatformMBeanServer(), arguments)
+        return invoke.invoke(lang.management.ManagementFactory.getPlatformMBeanServer(), arguments)
