@@ -1,5 +1,11 @@
-"""Sharded results: the ranks' shards become DataFrames without passing through the driver."""
+"""Sharded results: the ranks' shards become DataFrames without passing through the driver.
 
+They travel as Arrow, which Python workers unpack. Where the JVM has spark_dist's classes, a table
+of numbers travels as *plain* blocks, which the JVM unpacks: int32s for the number of rows and for
+each column's width, and then the columns, one after another.
+"""
+
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -20,6 +26,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 T = TypeVar("T")
+# The JVM holds all of a block's rows as objects, which are many times their size.
+_PLAIN_BYTES = 256 << 10
 _SQL_TYPES = {
     "int32": "int",
     "int64": "bigint",
@@ -35,31 +43,41 @@ class _Table:
 
     number: int
     schema: str
+    is_plain: bool
 
 
-def extract_shards(value: T) -> tuple[T, Iterator[Piece]]:
+def extract_shards(value: T, *, allow_plain: bool) -> tuple[T, Iterator[Piece]]:
     """On an executor: the value with a placeholder for each shard, and the shards' rows."""
-    shards: list[Shard] = []
+    blocks: list[Iterator[bytes]] = []
 
     def name(shard: Shard) -> _Table:
-        shards.append(shard)
+        is_plain = allow_plain and all(map(_has_numbers, shard.columns.values()))
+        blocks.append(_pack_plain(shard) if is_plain else _pack(shard))
         types = {column: _sql_type(part) for column, part in shard.columns.items()}
-        return _Table(len(shards) - 1, ", ".join(map(" ".join, types.items())))
+        return _Table(len(blocks) - 1, ", ".join(map(" ".join, types.items())), is_plain)
 
     named = replace_all(value, Shard, name)
-    return named, (Piece(at, block) for at, shard in enumerate(shards) for block in _pack(shard))
+    return named, (Piece(at, block) for at, own in enumerate(blocks) for block in own)
 
 
 def as_frames(
-    value: T, pieces: DataFrame, keep: Callable[[DataFrame], DataFrame], retires: bool = False
+    value: T,
+    pieces: DataFrame,
+    keep: Callable[[DataFrame], DataFrame],
+    retires: bool = False,
+    unpack_plain: Callable[[int, str], DataFrame] | None = None,
 ) -> T:
     """On the driver: the value with a DataFrame in place of each placeholder.
 
     `pieces` is the stage's cached output. `keep` evaluates a frame, and cuts its lineage. With
-    `retires`, the Python workers that unpack the frames exit afterwards.
+    `retires`, the Python workers that unpack the frames exit afterwards. `unpack_plain` takes a
+    table's number and schema.
     """
 
     def frame(table: _Table) -> DataFrame:
+        if table.is_plain:
+            assert unpack_plain
+            return keep(unpack_plain(table.number, table.schema))
         own = pieces.where(F.col("table") == table.number).select("block")
         return keep(own.mapInArrow(partial(_unpack, retires), table.schema))
 
@@ -70,6 +88,19 @@ def _sql_type(part: np.ndarray | Vectors) -> str:
     if isinstance(part, Vectors):
         return VECTOR_STRUCT
     return ("{}" if part.ndim == 1 else "array<{}>").format(_SQL_TYPES[part.dtype.name])
+
+
+def _has_numbers(part: np.ndarray | Vectors) -> bool:
+    return isinstance(part, np.ndarray) and part.dtype != object
+
+
+def _pack_plain(shard: Shard) -> Iterator[bytes]:
+    parts = list(shard.columns.values())
+    height, widths = len(parts[0]), [math.prod(part.shape[1:]) for part in parts]
+    step = max(1, height * _PLAIN_BYTES // max(1, sum(part.nbytes for part in parts)))
+    for start in range(0, height, step):
+        header = np.array([min(step, height - start), *widths], "<i4")
+        yield b"".join([header.tobytes(), *(one[start : start + step].tobytes() for one in parts)])
 
 
 def _pack(shard: Shard) -> Iterator[bytes]:

@@ -53,6 +53,7 @@ class RankTask:
     attempt: int
     keeps_shards: bool
     served: bool = False
+    plain_shards: bool = False
     concurrent_fits: int = 1
     saved: Saved | None = None
     on_failure: Callable[[Failure], None] | None = None
@@ -127,7 +128,7 @@ class RankTask:
         try:
             if not self.keeps_shards:
                 return encode(outcome)
-            value, shards = extract_shards(outcome.value)
+            value, shards = extract_shards(outcome.value, allow_plain=self.plain_shards)
             return itertools.chain(shards, encode(replace(outcome, value=value)))
         except Exception as error:  # an unpicklable value is this rank's failure
             return Failure.of(error, outcome.rank)

@@ -74,12 +74,13 @@ class ClassicLauncher(Launcher):
     def _run(
         self, task: RankTask, assignments: list[Assignment], monitor: StageMonitor
     ) -> list[Outcome]:
-        task = replace(task, served=bool(self._store and self._store.is_served))
+        has_helpers = bool(self._store and self._store.helpers)
+        task = replace(task, served=has_helpers, plain_shards=has_helpers)
         stage = collected = self._stage(task, assignments)
         with contextlib.ExitStack() as cleanup:
             if task.keeps_shards:
                 cleanup.callback(stage.persist(StorageLevel.MEMORY_AND_DISK).unpersist)
-                collected = other_items(piece_rdds.as_frame(self._spark, stage)).rdd
+                collected = other_items(piece_rdds.parsed(self._spark, stage._jrdd.rdd())).rdd
             check_slots = partial(self._check_slots, task.plan)
             first, *others = monitor.collect(BackgroundJob(collected), check_slots)
             if keep := self._options.keep_shards:
@@ -89,7 +90,7 @@ class ClassicLauncher(Launcher):
     def _with_frames(
         self, value: object, task: RankTask, stage: RDD, keep: Callable[[DataFrame], DataFrame]
     ) -> object:
-        """The shards are unpacked by further Python workers, which need room as the ranks did."""
+        """Python workers that unpack shards need room as the ranks did."""
         plan, borrowing = task.plan, None
         if plan.cluster.etl:  # those workers run there
             plan = make_plan(plan.cluster.etl, "cpu", None)
@@ -97,13 +98,17 @@ class ClassicLauncher(Launcher):
         loan = request_for(plan, 0, 0, memory_limits(self._settings, cluster).heap)
         if self._store and cluster.is_loan_reserved and loan.shortfall > 0:
             borrowing = self._store.borrowing(loan)
-        pieces = piece_rdds.cached_as_frame(self._spark, stage, borrowing)
+        pieces = piece_rdds.parsed(self._spark, piece_rdds.cached(stage, borrowing))
+        plain = None
+        if self._store and (helpers := self._store.helpers):
+            plain = partial(
+                piece_rdds.plain_table, self._spark, helpers, piece_rdds.cached(stage, None)
+            )
+        retires = cluster.is_short_of_workers or borrowing is not None
         # Spark loads Arrow before any function of ours could set it up.
         variables = SMALL_RESERVATIONS if cluster.virtual_room < math.inf else {}
         with worker_variables(self._context, variables):
-            return as_frames(
-                value, pieces, keep, cluster.is_short_of_workers or borrowing is not None
-            )
+            return as_frames(value, pieces, keep, retires, plain)
 
     def _stage(self, task: RankTask, assignments: list[Assignment]) -> RDD:
         plan, store = task.plan, self._store

@@ -5,6 +5,7 @@ from pyspark import RDD
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_dist.cluster.backends.classic.jvm import (
+    Helpers,
     java_array,
     java_names,
     java_session,
@@ -23,13 +24,8 @@ def as_bytes(stage: RDD) -> RDD:
     return marked
 
 
-def as_frame(spark: SparkSession, stage: RDD) -> DataFrame:
-    """The pieces of a stage from `as_bytes`, as rows of `table` and `block`."""
-    return _parsed(spark, stage._jrdd.rdd())
-
-
-def cached_as_frame(spark: SparkSession, stage: RDD, borrowing: JavaObject | None) -> DataFrame:
-    """As `as_frame`, from the cached partitions alone.
+def cached(stage: RDD, borrowing: JavaObject | None) -> JavaObject:
+    """A JVM RDD of the stage's cached partitions alone.
 
     Any stage that had the barrier stage as a parent would be a barrier too. `borrowing` takes a
     loan in each task that reads them.
@@ -44,10 +40,25 @@ def cached_as_frame(spark: SparkSession, stage: RDD, borrowing: JavaObject | Non
     )
     if borrowing is not None:
         blocks = blocks.toJavaRDD().mapPartitions(borrowing).rdd()
-    return _parsed(spark, blocks)
+    return blocks
 
 
-def _parsed(spark: SparkSession, arrays: JavaObject) -> DataFrame:
+def plain_table(
+    spark: SparkSession, helpers: Helpers, arrays: JavaObject, table: int, schema: str
+) -> DataFrame:
+    """The rows in one table's plain blocks."""
+    fields = java_names().org.apache.spark.sql.types.StructType.fromDDL(schema)
+    rows = arrays.toJavaRDD().flatMap(
+        helpers.new("ShardUnpacker", b"%*d" % (_DIGITS, table), fields)
+    )
+    is_streaming = False
+    return DataFrame(
+        java_session(spark).internalCreateDataFrame(rows.rdd(), fields, is_streaming), spark
+    )
+
+
+def parsed(spark: SparkSession, arrays: JavaObject) -> DataFrame:
+    """The pieces in a JVM RDD, as rows of `table` and `block`."""
     binary = java_names().org.apache.spark.sql.Encoders.BINARY()
     return DataFrame(java_session(spark).createDataset(arrays, binary).toDF(), spark).selectExpr(
         f"int(string(substring(value, 1, {_DIGITS}))) AS `table`",

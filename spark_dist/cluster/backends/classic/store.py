@@ -52,7 +52,7 @@ class RddStore:
         if evicted_first:
             blocks = blocks.mapPartitions(evicted_first)
         blocks = blocks.rdd().retag(of_bytes).toJavaRDD()
-        self._helpers = helpers
+        self.helpers = helpers
         self.packer = "jvm" if helpers else "arrow"
         self._fresh = blocks
         self.partitions = blocks.getNumPartitions()
@@ -112,7 +112,7 @@ class RddStore:
         return stored or self._peeked
 
     def peek(self, slots: int) -> bool:
-        if self.cached_bytes and self._helpers and not self.stored:
+        if self.cached_bytes and self.helpers and not self.stored:
             first = self._some(self._fresh, range(min(1, self.partitions)))
             self._peeked = [header for _, some in self._listed(first, 1) for header in some]
         while not self.headers and len(self.stored) < self.partitions:
@@ -137,8 +137,8 @@ class RddStore:
         self, blocks: JavaObject, most: int = 2**31 - 1
     ) -> list[tuple[str, list[block_format.Header]]]:
         """Each partition's executor and headers."""
-        if self._helpers:
-            records = self._python(blocks.mapPartitions(self._helpers.new("Inventory", most)))
+        if self.helpers:
+            records = self._python(blocks.mapPartitions(self.helpers.new("Inventory", most)))
         else:
             records = self._python(blocks).mapPartitions(VersionChecked(_inventory))
         pairs = (record.split(b"\n", 1) for record in records.collect())
@@ -173,10 +173,10 @@ class RddStore:
         return self._python(self._kept).collect()
 
     def collect_if_within(self, limit: int) -> list[bytes] | None:
-        if not (self._helpers and limit):
+        if not (self.helpers and limit):
             return None
         share = min(limit // max(self.partitions, 1), block_format.MAX_BLOCK_BYTES)
-        small = self._kept.mapPartitions(self._helpers.new("SmallPartition", share))
+        small = self._kept.mapPartitions(self.helpers.new("SmallPartition", share))
         blocks, self._is_all_kept = self._python(small).collect(), True
         return blocks if all(blocks) else None
 
@@ -195,17 +195,17 @@ class RddStore:
 
     def stream(self, slots: int | None, *, again: bool) -> RddPartitions[block_format.Packed]:
         blocks = self._streamed(slots, again)
-        if self._helpers:
-            blocks = blocks.mapPartitions(self._helpers.new("AfterWarmUp"))
+        if self.helpers:
+            blocks = blocks.mapPartitions(self.helpers.new("AfterWarmUp"))
         return RddPartitions(RDD(blocks, self._context, block_format.BlockReader(kept=False)))
 
     def residual_sums(
         self, queries: Sequence[ResidualQuery], slots: int | None
     ) -> np.ndarray | None:
-        if not self._helpers:
+        if not self.helpers:
             return None
         table = [np.r_[q.left_out, q.label_mean, q.intercept, q.coefficients] for q in queries]
-        kernel = self._helpers.new(
+        kernel = self.helpers.new(
             "Residuals",
             np.array(table, "<f8").tobytes(),  # a row for each query
             len(queries),
@@ -225,12 +225,12 @@ class RddStore:
 
     @property
     def is_served(self) -> bool:
-        return self._helpers is not None
+        return self.helpers is not None
 
     def slice_for(self, ranks: int) -> None:
         """Replaces oversized partitions by slices, so that a rank fetches little but its own."""
         large = [one for one in oversized(self.stored, ranks) if one.index < self.partitions]
-        if not (self._helpers and large):
+        if not (self.helpers and large):
             return
         if unsliced := [one for one in large if one.index not in self._slices]:
             self._slices |= self._sliced(unsliced)
@@ -238,7 +238,7 @@ class RddStore:
         self.stored = [one for whole in self.stored for one in slices.get(whole.index, [whole])]
 
     def _sliced(self, large: Sequence[Partition]) -> dict[int, list[Partition]]:
-        assert self._helpers
+        assert self.helpers
         slices = {}
         for partition in large:
             slices[partition.index] = slices_of(partition, self._next_slice)
@@ -246,7 +246,7 @@ class RddStore:
         lines = (
             " ".join(f"{one.index} {len(one.headers)}" for one in some) for some in slices.values()
         )
-        slicer = self._helpers.new(
+        slicer = self.helpers.new(
             "Slicer", self._kept.id(), self._kept.classTag(), "\n".join(lines)
         )
         holders = self._python(
@@ -260,19 +260,19 @@ class RddStore:
 
     def served(self, count: int, locations: Sequence[Sequence[str]], loan: LoanRequest) -> RDD:
         """An RDD with a `BlockServer` in each of `count` partitions, at any preferred locations."""
-        assert self._helpers
+        assert self.helpers
         if any(locations):
             tasks = tasks_at(self._context, locations)
         else:
             tasks = self._context._jsc.parallelize([], count)
-        request = self._helpers.new("HeapLoan", *loan)
-        server = self._helpers.new("BlockServer", self._kept.id(), self._kept.classTag(), request)
+        request = self.helpers.new("HeapLoan", *loan)
+        server = self.helpers.new("BlockServer", self._kept.id(), self._kept.classTag(), request)
         return self._python(tasks.mapPartitions(server))
 
     def borrowing(self, loan: LoanRequest) -> JavaObject:
         """A JVM partition function that only takes the loan, until its task ends."""
-        assert self._helpers
-        return self._helpers.new("Borrowing", self._helpers.new("HeapLoan", *loan))
+        assert self.helpers
+        return self.helpers.new("Borrowing", self.helpers.new("HeapLoan", *loan))
 
     def shuffled(self, assignments: Sequence[Assignment]) -> RDD:
         """An RDD with a partition for each rank, which holds its assigned blocks in order."""
