@@ -31,7 +31,7 @@ def apply() -> None:
     MLWriter.__new__ = staticmethod(_new_writer)  # type: ignore[assignment, method-assign]
     MLWriter.save = _whole_save(MLWriter.save)  # type: ignore[assignment, method-assign]
     MLReader.__init__ = _restoring_init(MLReader.__init__)  # type: ignore[assignment, method-assign]
-    SparkContext._do_init = _warming_init(SparkContext._do_init)  # type: ignore[assignment, method-assign]
+    SparkContext._do_init = _warming_init(SparkContext._do_init)  # type: ignore[method-assign]
     warm_up.begin(SparkContext._active_spark_context)
 
 

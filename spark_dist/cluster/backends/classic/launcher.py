@@ -20,7 +20,6 @@ from spark_dist.cluster.backends.classic.store import RddStore
 from spark_dist.cluster.backends.launcher import Launcher, LaunchOptions, memory_limits
 from spark_dist.cluster.backends.profiles import executor_profile, task_profile
 from spark_dist.cluster.backends.stage_monitor import StageMonitor
-from spark_dist.cluster.control.result_chunks import other_items
 from spark_dist.cluster.control.sharded_results import as_frames
 from spark_dist.cluster.executor.allocators import SMALL_RESERVATIONS
 from spark_dist.cluster.executor.rank import RankTask
@@ -74,13 +73,13 @@ class ClassicLauncher(Launcher):
     def _run(
         self, task: RankTask, assignments: list[Assignment], monitor: StageMonitor
     ) -> list[Outcome]:
-        has_helpers = bool(self._store and self._store.helpers)
-        task = replace(task, served=has_helpers, plain_shards=has_helpers)
+        helpers = self._store.helpers if self._store else None
+        task = replace(task, served=bool(helpers), plain_shards=bool(helpers))
         stage = collected = self._stage(task, assignments)
         with contextlib.ExitStack() as cleanup:
             if task.keeps_shards:
                 cleanup.callback(stage.persist(StorageLevel.MEMORY_AND_DISK).unpersist)
-                collected = other_items(piece_rdds.parsed(self._spark, stage._jrdd.rdd())).rdd
+                collected = piece_rdds.without_shards(self._spark, helpers, stage)
             check_slots = partial(self._check_slots, task.plan)
             first, *others = monitor.collect(BackgroundJob(collected), check_slots)
             if keep := self._options.keep_shards:

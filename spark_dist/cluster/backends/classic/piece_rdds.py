@@ -2,6 +2,7 @@
 
 from py4j.java_gateway import JavaObject
 from pyspark import RDD
+from pyspark.serializers import NoOpSerializer
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_dist.cluster.backends.classic.jvm import (
@@ -11,6 +12,7 @@ from spark_dist.cluster.backends.classic.jvm import (
     java_session,
     scala_context,
 )
+from spark_dist.cluster.control.result_chunks import Piece, other_items
 
 _DIGITS = 10
 
@@ -22,6 +24,19 @@ def as_bytes(stage: RDD) -> RDD:
     )
     vars(marked)["_bypass_serializer"] = True
     return marked
+
+
+class _PieceReader(NoOpSerializer):
+    def loads(self, marked: bytes) -> Piece:
+        return Piece(int(marked[:_DIGITS]), marked[_DIGITS:])
+
+
+def without_shards(spark: SparkSession, helpers: Helpers | None, stage: RDD) -> RDD:
+    """The other pieces of a stage from `as_bytes`."""
+    if not helpers:
+        return other_items(parsed(spark, stage._jrdd.rdd())).rdd
+    others = stage._jrdd.filter(helpers.new("OtherItems", _DIGITS))
+    return RDD(others, stage.context, _PieceReader())
 
 
 def cached(stage: RDD, borrowing: JavaObject | None) -> JavaObject:
