@@ -66,6 +66,7 @@ class Scope:
         self._added = added
         self._names: tuple[str, ...] = ()
         self._derived: dict[str, _Derived] = {}
+        self._folded: set[str] = set()  # all that any copy has derived, to spare most searches
         self._outputs = 0
         self.scan(frame, schema)
 
@@ -102,7 +103,8 @@ class Scope:
     def is_derived(self, name: str) -> bool:
         """Whether Spark might take the name for a stage's output, or for a part of one."""
         first = name.replace("`", "").partition(".")[0]
-        return any(matching(self.frame, one, self._derived) for one in {name, first})
+        alike = (one for one in {name, first} if one.lower() in self._folded)
+        return any(matching(self.frame, one, self._derived) for one in alike)
 
     def is_taken(self, name: str) -> bool:
         return bool(self._in_frame(name)) or self.is_derived(name)
@@ -157,6 +159,7 @@ class Scope:
             raise Unfusable(f"its output column '{name}' already exists")
         key = self.new_field(name)
         self._names += () if self.is_taken(name) else (name,)
+        self._folded.add(name.lower())
         self._derived[name] = _Derived(key, T.StructField(name, data_type), has_labels)
         return key
 
