@@ -4,16 +4,18 @@ It works in the eigenbasis of the fixed factors' Gram matrix, where that matrix 
 makes a cheap preconditioner.
 """
 
-import itertools
 from functools import partial
 
 import numpy as np
 
+from spark_dist.algorithms.als.conjugate_gradient import SPARE, improve
 from spark_dist.algorithms.als.objective import Objective
 from spark_dist.algorithms.als.ratings import Ratings
 from spark_dist.algorithms.als.side import Side
 from spark_dist.collective import Group
 from spark_dist.engines import Engine
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES
+from spark_dist.engines.cpu.vectors import aligned_zeros, padded_rows
 
 _LEAST_STEPS = 3
 _STEPS_PER_ROOT = 0.6
@@ -33,8 +35,6 @@ def improved_factors(
     `others` are this rank's own factors of the other side, and `fixed` those that it has fetched.
     Returns None, on every rank alike, if the problems are too ill-conditioned for a few steps.
     """
-    from spark_dist.algorithms.als.conjugate_gradient import improve  # Numba is slow to import
-
     rank = others.shape[1]
     own = np.r_[len(others), side.count, side.magnitude, (others.T @ others).flat]
     total = group.all_reduce(own)
@@ -44,38 +44,26 @@ def improved_factors(
     if not (steps <= rank / 4 and 1e-10 < spectrum.sum() < 1e10):
         return None
 
-    rotation = rotation.astype(np.float32)
-    factors, fixed = (table.astype(np.float32) @ rotation for table in (earlier, fixed))
+    rotation = padded_rows(rotation, WIDE_LANES, np.float32)
+    factors = earlier.astype(np.float32) @ rotation
+    rotated = aligned_zeros((len(fixed), rotation.shape[1]), np.float32)
+    np.matmul(fixed.astype(np.float32), rotation, out=rotated)
+    diagonals = np.array([spectrum * total[0] * objective.implicit, spectrum])
+    system = rotated, *padded_rows(diagonals, WIDE_LANES, np.float32)
 
-    def improve_chunk(chunk: Ratings) -> None:
-        starts, ratings, some = chunk.starts, chunk.values[:-1], factors[chunk.owners]
-        confidences, targets, counts = np.ones_like(ratings), ratings, np.diff(starts)
-        if objective.implicit:
-            confidences, liked = np.float32(objective.alpha) * abs(ratings), ratings > 0
-            targets = (1 + confidences) * liked
-            counts = np.add.reduceat(liked, starts[:-1], dtype=int)
-
-        def improve_rows(first: int, end: int) -> None:
-            improve(
-                some[first:end],
-                starts[first : end + 1],
-                chunk.others.view(np.uint32),
-                confidences,
-                targets,
-                fixed,
-                (spectrum * total[0] * objective.implicit).astype(np.float32),
-                spectrum.astype(np.float32),
-                (objective.reg_param * counts[first:end]).astype(np.float32),
-                int(steps),
-                np.empty((5, rank), np.float32),
-            )
-
-        cuts = np.searchsorted(starts, np.linspace(0, starts[-1], engine.num_threads + 1))
-        engine.run_threads([partial(improve_rows, *ends) for ends in itertools.pairwise(cuts)])
-        factors[chunk.owners] = some
+    def improve_rows(chunk: Ratings, first: int, end: int) -> None:
+        owners, starts = chunk.owners[first:end], chunk.starts[first : end + 1]
+        some, room = factors[owners], np.diff(starts).max(initial=0) + SPARE
+        improve(
+            *(some, starts, chunk.others, chunk.values, *system),
+            *(objective.implicit, objective.alpha, objective.reg_param, int(steps)),
+            aligned_zeros((5, rotation.shape[1]), np.float32),
+            *(*np.empty((2, room), np.float32), np.empty(room, np.int64)),
+        )
+        factors[owners] = some
 
     for chunk in side.chunks():
-        improve_chunk(chunk)
+        chunk.in_parallel(engine, partial(improve_rows, chunk))
     return (factors @ rotation.T).astype(np.float64)
 
 

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+MIN_RIDGE = 1e-10
+"""Relative to the size of the factors. It makes regParam=0 solvable."""
+
 
 @dataclass(frozen=True)
 class Objective:

@@ -9,9 +9,8 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
-from spark_dist.algorithms.als.ratings import Ratings, Triples
+from spark_dist.algorithms.als.ratings import Ratings, Triples, distinct
 from spark_dist.algorithms.als.side import (
     ResidentSide,
     RoutingTable,
@@ -57,7 +56,7 @@ def distinct_ids(rows: Rows) -> tuple[np.ndarray, ...]:
     found: tuple[np.ndarray, ...] = (np.empty(0, np.int32),) * 2
     for some in rows.split(pass_ratings(rows.engine), lambda block: block.features.height):
         sides = zip(found, pairs_of(some).T, strict=True)
-        found = tuple(pd.unique(np.concatenate(both)) for both in sides)
+        found = tuple(distinct(np.concatenate(both)) for both in sides)
     return found
 
 
@@ -89,12 +88,12 @@ def _resident_sides(rows: Rows, group: Group) -> tuple[Side, Side]:
     rows.clear()
     by_user, by_item = _shuffled(pairs, values, group)
     del pairs, values
-    user_ids, item_ids = (np.sort(pd.unique(held.owners)) for held in (by_user, by_item))
+    user_ids, item_ids = (distinct(held.owners) for held in (by_user, by_item))
 
     def side(held: Triples, ids: np.ndarray, other_ids: np.ndarray) -> Side:
         _require_room_to_sort(rows.engine, len(held.values))
-        routing, places = RoutingTable.of(held.others, other_ids, group)
-        return ResidentSide(ids, routing, Ratings.of(held, ids, places, len(routing.ids)))
+        routing, places = RoutingTable.of(wanted := distinct(held.others), other_ids, group)
+        return ResidentSide(ids, routing, Ratings.of(held, ids, wanted, places))
 
     return side(by_user, user_ids, item_ids), side(by_item, item_ids, user_ids)
 
@@ -126,8 +125,8 @@ class _Buckets:
         self.ids = self._wanted = np.empty(0, np.int32)
 
     def add(self, held: Triples) -> None:
-        self.ids = np.union1d(self.ids, pd.unique(held.owners))
-        self._wanted = np.union1d(self._wanted, pd.unique(held.others))
+        self.ids = np.union1d(self.ids, distinct(held.owners))
+        self._wanted = np.union1d(self._wanted, distinct(held.others))
         count = len(self._sizes)
         buckets = owner_of(held.owners, count * self._group.size) % count
         self._sizes += np.bincount(buckets, minlength=count)
@@ -137,13 +136,12 @@ class _Buckets:
     def sorted(self, engine: Engine, other_ids: np.ndarray) -> Side:
         """The side of these ratings. `other_ids` are those of the other side on this rank."""
         routing, places = RoutingTable.of(self._wanted, other_ids, self._group)
-        wanted = pd.Index(self._wanted)
 
         def chunk(number: int) -> Ratings:
             _require_room_to_sort(engine, self._sizes[number])
             owners, others, values = self._ratings.read(number).T.copy()
             triples = Triples(owners, others, values.view(np.float32))
-            return Ratings.of(triples, self.ids, places[wanted.get_indexer(others)], len(places))
+            return Ratings.of(triples, self.ids, self._wanted, places)
 
         filled = np.flatnonzero(self._sizes).tolist()
         return SpilledSide(self.ids, routing, map(chunk, filled), engine)

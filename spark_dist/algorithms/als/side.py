@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
-import pandas as pd
 
 from spark_dist.algorithms.als.ratings import Batch, Ratings
 from spark_dist.algorithms.sampling.randomness import uniform
@@ -45,10 +44,9 @@ class RoutingTable:
 
     @classmethod
     def of(
-        cls, wanted: np.ndarray, own: np.ndarray, group: Group
+        cls, ids: np.ndarray, own: np.ndarray, group: Group
     ) -> tuple["RoutingTable", np.ndarray]:
-        """Returns the table, and the index of each of `wanted` in `ids`."""
-        places, ids = pd.factorize(wanted)
+        """Returns the table for these distinct ids, and the index of each among the table's."""
         owners = owner_of(ids, group.size)
         order = np.argsort(owners, kind="stable")
         cuts = np.bincount(owners, minlength=group.size).cumsum()[:-1]
@@ -56,7 +54,7 @@ class RoutingTable:
             np.where(np.isin(theirs, own), np.searchsorted(own, theirs), len(own))
             for theirs in group.all_to_all(np.split(ids[order], cuts))
         ]
-        return cls(ids[order], asked, group), np.argsort(order).astype(np.int32)[places]
+        return cls(ids[order], asked, group), np.argsort(order).astype(np.int32)
 
     def fetch(self, table: Array, xp: ModuleType) -> Array:
         """Gathers the rows for `ids` from all ranks' tables."""

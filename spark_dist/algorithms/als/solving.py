@@ -7,15 +7,18 @@ from functools import partial
 import numpy as np
 
 from spark_dist.algorithms.als.approximate import improved_factors
-from spark_dist.algorithms.als.objective import Objective
+from spark_dist.algorithms.als.normal_equations import solve_rows
+from spark_dist.algorithms.als.objective import MIN_RIDGE, Objective
 from spark_dist.algorithms.als.ratings import Batch
 from spark_dist.algorithms.als.side import Side
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Engine
+from spark_dist.engines.cpu.jit.simd import LANES
+from spark_dist.engines.cpu.vectors import padded_rows
 
-# The minimum ridge, relative to the size of the factors. It makes regParam=0 solvable.
-_MIN_RIDGE = 1e-10
 _FULL_EXCHANGES = 8
+# Between these ranks, batches are quicker only for few ratings, whose systems are smaller there.
+_KERNEL_RANKS = 32, 128
 # float32 is accurate enough while the products are at most this many times the ridge.
 _MAX_FP32_CONDITION = 1e3
 
@@ -50,10 +53,16 @@ def solve_side(
         if not objective.nonnegative:  # the Gram matrix is diagonal in its eigenbasis
             gram, rotation = xp.linalg.eigh(gram)
             gram, fixed = gram.clip(min=0), fixed @ rotation
+    solved, threads = xp.empty_like(earlier), engine.num_threads
+    suits_kernel = rank <= _KERNEL_RANKS[side.count >= rank * len(earlier)]
+    if engine.name == "numpy" and suits_kernel and not (approximate or objective.nonnegative):
+        fixed = padded_rows(fixed, LANES)
+        for chunk in side.chunks():
+            chunk.in_parallel(engine, partial(solve_rows, chunk, fixed, gram, objective, solved))
+        return solved if rotation is None else solved @ rotation.T
     size = float(xp.einsum("ij,ij->", fixed, fixed)) / len(fixed)
     small = engine.cast(fixed, "float32") if approximate and 1e-10 < size < 1e10 else None
     solver = _Solver(engine, fixed, small, size, gram, objective)
-    solved, threads = xp.empty_like(earlier), engine.num_threads
 
     def solve_batches(some: list[Batch]) -> None:
         for batch in some:
@@ -114,7 +123,7 @@ class _Solver:
         else:
             ridge = ridge + self.gram
         diagonal = _diagonals(matrix)
-        diagonal += xp.maximum(ridge, _MIN_RIDGE * diagonal.mean(axis=1)[:, None] + 1e-200)
+        diagonal += xp.maximum(ridge, MIN_RIDGE * diagonal.mean(axis=1)[:, None] + 1e-200)
         if objective.nonnegative:
             return _nonnegative(engine, matrix, right, earlier[batch.owners] > 0)
         return engine.solve_definite(matrix, right)
@@ -147,7 +156,7 @@ class _Solver:
         if self.objective.implicit or self.objective.reg_param < 1e-6:
             sizes = xp.einsum("ijk,ijk->i", factors, factors)[:, None] / factors.shape[2]
             ridge = ridge + self.gram if self.objective.implicit else ridge
-            ridge = xp.maximum(ridge, _MIN_RIDGE * sizes + 1e-200)
+            ridge = xp.maximum(ridge, MIN_RIDGE * sizes + 1e-200)
         scale = 1.0
         if self.objective.implicit:
             scale, ridge = 1 / xp.sqrt(ridge), 1.0

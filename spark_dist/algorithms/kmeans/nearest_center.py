@@ -8,7 +8,7 @@ import numpy as np
 from spark_dist.algorithms.kmeans import kernels
 from spark_dist.engines import Array, Engine, Matrix
 from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
-from spark_dist.engines.cpu.vectors import TILE, aligned_zeros
+from spark_dist.engines.cpu.vectors import TILE, aligned_zeros, padded_rows
 from spark_dist.engines.matrix import RoughScores
 
 # Squared lengths for which float32 products neither overflow nor underflow.
@@ -67,9 +67,7 @@ class CenterSearch:
     @functools.cached_property
     def for_elkan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
         """The centers, as `elkan_assign` takes them."""
-        k, width = self._centers.shape
-        doubled = aligned_zeros((k, padded(width, WIDE_LANES)), np.float32)
-        doubled[:, :width] = -2 * self._centers
+        doubled = padded_rows(-2 * self._centers, WIDE_LANES, np.float32)
         return self._centers, doubled, self._squares, self._largest
 
     @functools.cached_property

@@ -17,7 +17,8 @@ import numpy as np
 from spark_dist.algorithms.word2vec import kernels
 from spark_dist.collective import Group
 from spark_dist.engines import Engine
-from spark_dist.engines.cpu.vectors import aligned_zeros
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES
+from spark_dist.engines.cpu.vectors import padded_rows
 
 _BYTES_PER_EXCHANGE = 32 << 20
 
@@ -31,8 +32,9 @@ class Replicas:
     def __init__(self, model: np.ndarray, count: int, engine: Engine, group: Group) -> None:
         self._engine, self._group = engine, group
         self._is_alone = count == group.size == 1
-        self.model = aligned_copy(model)
-        self.copies = [self.model if self._is_alone else aligned_copy(model) for _ in range(count)]
+        aligned = partial(padded_rows, lanes=WIDE_LANES, dtype=np.float32)
+        self.model = aligned(model)
+        self.copies = [self.model if self._is_alone else aligned(model) for _ in range(count)]
         self.touched = np.zeros((count, len(model)), np.uint8)
 
     def merge(self) -> None:
@@ -61,9 +63,3 @@ class Replicas:
         if self._group.size > 1:
             self._group.all_reduce(sums, inplace=True)
         self._engine.run_threads([partial(apply, *one) for one in zip(*shares, strict=True)])
-
-
-def aligned_copy(model: np.ndarray) -> np.ndarray:
-    copy = aligned_zeros(model.shape, np.float32)
-    copy[:] = model
-    return copy

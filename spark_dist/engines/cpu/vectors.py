@@ -10,6 +10,7 @@ from spark_dist.engines.cpu.jit.simd import (
     floor,
     load_wide,
     multiply_add,
+    padded,
     power_of_two,
     splat_wide,
     store,
@@ -97,3 +98,10 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type[np.floating] = np.float64)
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.zeros(size + 64, np.uint8)
     return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def padded_rows(table: np.ndarray, lanes: int, dtype: type[np.floating] = np.float64) -> np.ndarray:
+    """An aligned copy, whose rows are padded with zeros to whole vectors."""
+    copy = aligned_zeros((len(table), padded(table.shape[1], lanes)), dtype)
+    copy[:, : table.shape[1]] = table
+    return copy
