@@ -13,7 +13,7 @@ from pyspark.ml.wrapper import JavaModel
 from pyspark.sql import DataFrame, SparkSession
 
 from spark_dist.algorithms import kmeans
-from spark_dist.algorithms.kmeans import bisecting
+from spark_dist.algorithms.kmeans import bisecting, cluster_tree
 from spark_dist.algorithms.lda import online
 from spark_dist.algorithms.lda.topic_model import TopicModel
 from spark_dist.algorithms.mixture import gaussian_mixture
@@ -126,7 +126,10 @@ class BisectingKMeansModel(SummarizedModel, HasDistanceCol, mllib.BisectingKMean
         return extra_columns.with_distances(stock, scored, name) if name else scored
 
     def _java_summary(
-        self, stock: "BisectingKMeansModel", inputs: Inputs, result: bisecting.BisectingKMeansModel
+        self,
+        stock: "BisectingKMeansModel",
+        inputs: Inputs,
+        result: cluster_tree.BisectingKMeansModel,
     ) -> JavaObject:
         predictions = self._predictions(stock, inputs)
         name, facts = "BisectingKMeansSummary", (result.iterations, result.cost)
@@ -155,7 +158,7 @@ class BisectingKMeans(AcceleratedEstimator, HasDistanceCol, mllib.BisectingKMean
             distance=self.getDistanceMeasure().lower(),
         )
 
-    def _java_model(self, result: bisecting.BisectingKMeansModel, params: Params) -> JavaObject:
+    def _java_model(self, result: cluster_tree.BisectingKMeansModel, params: Params) -> JavaObject:
         measure = self.getDistanceMeasure().lower()
         facts = result.node_sizes, result.node_costs, result.heights(measure == "cosine")
         table = java.doubles(np.column_stack([result.children, result.indices, *facts]).ravel())

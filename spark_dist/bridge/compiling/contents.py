@@ -59,7 +59,7 @@ def is_by_rows(mixture: JavaObject) -> bool:
 
 
 def cluster_tree(cls: type[Fitted], model: JavaObject, params: Params) -> Fitted:
-    from spark_dist.algorithms.kmeans.bisecting import BisectingKMeansModel
+    from spark_dist.algorithms.kmeans.cluster_tree import BisectingKMeansModel
 
     parts = _arrays("clusterTree", _wrapped(model, "parentModel"))
     nodes, centers = np.stack(parts[::2]), np.stack(parts[1::2])

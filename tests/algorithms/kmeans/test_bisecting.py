@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import datasets
 
-from spark_dist.algorithms.kmeans import bisecting
+from spark_dist.algorithms.kmeans import bisecting, cluster_tree
 from spark_dist.engines.matrix import as_dense
 from spark_dist.engines.tables import Vectors
 from spark_dist.errors import SparkDistError
@@ -19,7 +19,7 @@ EUCLIDEAN = Params("BisectingKMeansModel", {"distanceMeasure": "euclidean"})
 
 
 def leaves_of(tree, x, cosine=False):
-    walk = bisecting.NearerChild(tree.stored_centers, tree.children, tree.indices, cosine)
+    walk = cluster_tree.NearerChild(tree.stored_centers, tree.children, tree.indices, cosine)
     return pickle.loads(pickle.dumps(walk)).apply(Vectors.of(x)).values.astype(int)
 
 
@@ -69,6 +69,6 @@ def test_a_saved_tree_that_is_not_whole_is_damage():
     cycle = table.set_column(6, "children", [[[-1, 0]] * len(table)])
     for damaged in (table.slice(0, 4), cycle):
         with pytest.raises((SparkDistError, LookupError, TypeError)):
-            bisecting.BisectingKMeansModel.from_tables(
+            cluster_tree.BisectingKMeansModel.from_tables(
                 EUCLIDEAN, Tables({"data/data": damaged}, texts=saved.texts)
             )
