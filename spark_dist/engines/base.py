@@ -104,6 +104,14 @@ class Engine(ABC):
     def binned(self, bins: Bins) -> BinnedRows:
         """Binned rows in the engine's memory, for growing trees."""
 
+    def product(self, left: Array, right: Array) -> Array:
+        """left @ right, for a tall `left` of the same dtype."""
+        return left @ right
+
+    def transposed_product(self, left: Array, right: Array) -> Array:
+        """left.T @ right, for two tall matrices of one dtype."""
+        return left.T @ right
+
     def gram(self, rows: Array) -> Array:
         """The Gram matrix rows.T @ rows, to the rows' own precision."""
         return rows.T @ rows
@@ -111,6 +119,10 @@ class Engine(ABC):
     def gram_fp32(self, rows: Array) -> Array:
         """As `gram`, where float32 precision is enough."""
         return self.gram(rows)
+
+    def add_gram_fp32(self, total: Array, rows: Array) -> None:
+        """total += `gram_fp32`. Only the lower triangle is reliable."""
+        total += self.gram_fp32(rows)
 
     def fill_in_rows(self, table: Array, columns: Array, value: float) -> None:
         """table[i, columns[i]] = value, for every row i."""

@@ -68,6 +68,10 @@ class Matrix(ABC):
     def transposed_dot(self, right: Array) -> Array:
         """X.T @ right, for a vector or a matrix."""
 
+    def add_transposed_dot(self, total: Array, right: Array) -> None:
+        """total += X.T @ right. `total` has a column for each of `right`'s, or one for a vector."""
+        total += self.transposed_dot(right).reshape(total.shape)
+
     def dot_fp32(self, right: Array) -> Array | None:
         """X @ right in float32, or None where that would save nothing."""
         return None

@@ -33,7 +33,7 @@ def sampled_blocks(
     outputs: int,
     share: float,
 ) -> np.ndarray:
-    """Σ c z zᵀ for each output, where `terms` gives a block's design matrix and its curvatures c.
+    """The lower triangle of Σ c z zᵀ for each output. `terms` gives a block's float32 z, and c.
 
     Each sum is over at most about this share of the rows, drawn in proportion to c. Its diagonal is
     also summed over all rows, and is put right where the sample has missed a rare feature.
@@ -47,7 +47,7 @@ def sampled_blocks(
         draws, left = np.random.default_rng([group.rank, block.index]), block.features.height
         for some in engine.chunks(block, max(outputs, inputs)):
             design, curvatures = terms(some)
-            design, left = engine.cast(design, "float32"), left - len(design)
+            left -= len(design)
             diagonals += engine.cast(curvatures.T, "float32") @ (design * design)
             uniforms = engine.array(draws.random(len(design)))
             is_last = block is rows.blocks[-1] and not left
@@ -57,7 +57,7 @@ def sampled_blocks(
                 roots = engine.cast(xp.sqrt(own[chosen].clip(min=certain)), "float32")
                 drawn[output].append(design[chosen] * roots[:, None])
                 if sum(map(len, drawn[output])) >= gathered_rows or is_last:
-                    totals[output] += engine.gram_fp32(xp.concatenate(drawn[output]))
+                    engine.add_gram_fp32(totals[output], xp.concatenate(drawn[output]))
                     drawn[output].clear()
 
     shapes = [(outputs, inputs, inputs), (outputs, inputs)]
@@ -70,7 +70,7 @@ def sampled_blocks(
 
 @dataclass(frozen=True)
 class BlockHessian:
-    """The Cholesky factors of the blocks, and the ridge penalty's part of their diagonals."""
+    """The upper Cholesky factors of the blocks, and the ridge penalty's part of their diagonals."""
 
     factors: tuple[np.ndarray, ...]
     ridge: np.ndarray
@@ -78,9 +78,8 @@ class BlockHessian:
     @classmethod
     def of(cls, blocks: np.ndarray, ridge: np.ndarray, free: np.ndarray) -> "BlockHessian":
         """`blocks` are the loss's alone. `free` are the indices in each that are not held fixed."""
-        return cls(
-            tuple(_factor(block[np.ix_(free, free)], ridge[free]) for block in blocks), ridge[free]
-        )
+        among = np.ix_(free, free) if len(free) < blocks.shape[1] else ...
+        return cls(tuple(_factor(block[among], ridge[free]) for block in blocks), ridge[free])
 
     def __call__(self, vector: np.ndarray) -> np.ndarray:
         """The approximate inverse Hessian times a vector of the free variables."""
@@ -96,8 +95,8 @@ class BlockHessian:
     def _solve(self, table: np.ndarray) -> np.ndarray:
         solved = np.empty(table.shape)
         for row, factor in enumerate(self.factors):
-            halfway = linalg.blas.strsv(factor, table[row], lower=1)
-            solved[row] = linalg.blas.strsv(factor, halfway, lower=1, trans=1)
+            halfway = linalg.blas.strsv(factor, table[row], trans=1)
+            solved[row] = linalg.blas.strsv(factor, halfway)
         return solved
 
 
@@ -106,7 +105,7 @@ def _factor(block: np.ndarray, ridge: np.ndarray) -> np.ndarray:
     while True:
         matrix = block.astype(np.float32).T
         np.fill_diagonal(matrix, diagonal + ridge + damping * diagonal.clip(min=_DAMPING))
-        factor, failed = linalg.lapack.spotrf(matrix, lower=1, overwrite_a=1, clean=0)
+        factor, failed = linalg.lapack.spotrf(matrix, lower=0, overwrite_a=1, clean=0)
         if not failed:
             return factor
         if damping > 1:

@@ -6,6 +6,9 @@ A loss forms its Hessian from their products. `offset` and `factors` standardize
 import itertools
 from typing import Protocol
 
+import numpy as np
+
+from spark_dist.algorithms.linear import kernels
 from spark_dist.engines import Array, Engine, Matrix
 
 
@@ -22,8 +25,16 @@ class Design(Protocol):
         """Adds Σ w (diag(p) − p pᵀ) ⊗ z zᵀ, where p is a row of `chances`."""
 
 
-def filled_design(engine: Engine, features: Matrix, offset: Array, factors: Array) -> Array:
-    values = engine.zeros(features.height * (features.width + 1)).reshape(features.height, -1)
+def filled_design(
+    engine: Engine, features: Matrix, offset: Array, factors: Array, dtype: str = "float64"
+) -> Array:
+    if engine.xp is np:
+        values = np.empty((features.height, features.width + 1), dtype)
+        kernels.standardize(np.ascontiguousarray(features.filled()), offset, factors, values)
+        return values
+    values = engine.zeros(features.height * (features.width + 1), dtype).reshape(
+        features.height, -1
+    )
     values[:, :-1] = (features.filled() + offset) * factors
     values[:, -1] = 1
     return values

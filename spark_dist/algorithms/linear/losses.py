@@ -3,12 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spark_dist.algorithms.linear import kernels
 from spark_dist.algorithms.linear.design import Design
 from spark_dist.engines import Array, Engine
+from spark_dist.engines.cpu.jit.simd import LANES, padded
 
 # In smoothing widths from the hinge's corner, a row up to this far has _HINGE_TAIL / distance² of
 # the parabola's curvature. Without any, steps run past such rows and are then cut short.
@@ -55,6 +57,18 @@ class Loss(ABC):
     @abstractmethod
     def evaluate(self, batch: Batch) -> tuple[Array, Array, Array]:
         """The weighted sum of losses, its derivatives by the margins, and those by the extras."""
+
+    def of_products(
+        self, batch: Batch, intercepts: Array, by_one: Array
+    ) -> tuple[Array, Array, Array]:
+        """As `evaluate`, for margins that still lack their `intercepts`, and may be overwritten.
+
+        The derivatives by the intercepts are added to `by_one`.
+        """
+        margins = batch.engine.column_major(batch.engine.cast(batch.margins, "float64"))
+        loss, slopes, by_extras = self.evaluate(replace(batch, margins=margins + intercepts))
+        by_one += slopes.sum(axis=0)
+        return loss, slopes, by_extras
 
     @abstractmethod
     def add_curvature(self, batch: Batch, design: Design, total: Array) -> None:
@@ -128,6 +142,15 @@ class Binomial(Loss):
         wrong = xp.where(against > 0, 1.0, small) / (1 + small)
         return batch.weight @ losses, batch.weight * sign * wrong, 0.0
 
+    def of_products(
+        self, batch: Batch, intercepts: Array, by_one: Array
+    ) -> tuple[Array, Array, Array]:
+        if batch.engine.xp is not np:
+            return super().of_products(batch, intercepts, by_one)
+        slopes, last = batch.margins, np.zeros((3, LANES))
+        loss = kernels.logistic_slopes(slopes, intercepts, batch.label, batch.weight, last, by_one)
+        return loss, slopes, 0.0
+
     def add_curvature(self, batch: Batch, design: Design, total: Array) -> None:
         total += design.gram(self.second_derivatives(batch)[:, 0])
 
@@ -178,6 +201,19 @@ class Multinomial(Loss):
         slopes[truth] -= 1
         slopes *= batch.weight[:, None]
         return batch.weight @ (normalizer - batch.margins[truth]), slopes, 0.0
+
+    def of_products(
+        self, batch: Batch, intercepts: Array, by_one: Array
+    ) -> tuple[Array, Array, Array]:
+        if batch.engine.xp is not np:
+            return super().of_products(batch, intercepts, by_one)
+        slopes, weight = np.ascontiguousarray(batch.margins), batch.weight
+        tile, sums = (
+            np.empty((self.outputs + 1, kernels.SOFTMAX_TILE)),
+            np.empty(padded(len(weight))),
+        )
+        loss = kernels.softmax_slopes(slopes, intercepts, batch.label, weight, tile, sums, by_one)
+        return loss + weight @ np.log(sums[: len(weight)]), slopes, 0.0
 
     def add_curvature(self, batch: Batch, design: Design, total: Array) -> None:
         design.add_softmax_gram(self._softmax(batch)[0], batch.weight, total)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from spark_dist.algorithms.distributed import sum_over_rows
+from spark_dist.algorithms.linear import kernels
 from spark_dist.algorithms.linear.block_hessian import sampled_blocks
 from spark_dist.algorithms.linear.design import DenseDesign, SparseDesign, filled_design
 from spark_dist.algorithms.linear.losses import Batch, Loss
@@ -118,7 +119,8 @@ class Objective:
         keeps_sparse: bool,
     ) -> None:
         self._keeps_sparse = keeps_sparse
-        origin = moments.distant_origin(100)
+        # Shifting copies sparse rows, and the host's float64 can spare three digits.
+        origin = moments.distant_origin(1000 if rows.engine.xp is np else 100)
         self._rows = rows.shifted(origin)
         self._group = group
         self._loss = problem.loss
@@ -160,13 +162,11 @@ class Objective:
         ) -> None:
             for some in engine.chunks(block, outputs):
                 features = some.features.ready()
-                margins = engine.column_major(features.dot(coefficients)) + intercepts
-                loss, slopes, extra_slopes = self._loss.evaluate(
-                    Batch(engine, margins, some.label, some.weight, some.columns, extras, smoothing)
-                )
+                products, weight = features.dot(coefficients), some.weight
+                batch = Batch(engine, products, some.label, weight, some.columns, extras, smoothing)
+                loss, slopes, extra_slopes = self._loss.of_products(batch, intercepts, by_one)
                 value += loss
-                by_features += features.transposed_dot(slopes).reshape(-1, outputs)
-                by_one += slopes.sum(axis=0)
+                features.add_transposed_dot(by_features, slopes)
                 by_extras += extra_slopes
 
         shapes = [(1,), (self._rows.width, outputs), (outputs,), (len(extras),)]
@@ -175,8 +175,7 @@ class Objective:
         ridge = 0.5 * float(gradient @ x)
         table, by_own_extras = self._parts(gradient)
         factors = self._factors / self._weight
-        for output, row in enumerate(table):  # one at a time, so that temporaries stay in the cache
-            row[:-1] += (by_features[:, output] + by_one[output] * self._offset) * factors
+        kernels.add_standardized(by_features, by_one, self._offset, factors, table)
         table[:, -1] += by_one / self._weight
         by_own_extras += by_extras / self._weight
         return float(value[0] / self._weight) + ridge, gradient
@@ -190,20 +189,24 @@ class Objective:
         design = SparseDesign if self._keeps_sparse else DenseDesign
 
         def add(block: Block, total: Array) -> None:
-            draws = block_uniforms(engine, [self._group.rank, block.index], block.features.height)
-            sample = engine.positions(draws < share)
+            height = block.features.height
+            sample = engine.arange(height)
+            if share < 1:
+                draws = block_uniforms(engine, [self._group.rank, block.index], height)
+                sample = engine.positions(draws < share)
             if smoothing:
                 margins = block.features.dot(coefficients) + intercepts
                 batch = Batch(
                     engine, margins, block.label, block.weight, block.columns, extras, smoothing
                 )
                 sample = sample[self._loss.curved(batch)[sample]]
-            height = block.features.height
             step = height if self._keeps_sparse else max(512, engine.scratch_values // size)
             step = min(step, engine.rows_per_chunk(self._loss.outputs))
             for start in range(0, len(sample), step):
                 chosen = sample[start : start + step]
-                features = block.features if len(chosen) == height else block.features.take(chosen)
+                is_all = len(chosen) == height
+                features = block.features if is_all else block.features.take(chosen)
+                chosen = slice(None) if is_all else chosen
                 margins = features.dot(coefficients) + intercepts
                 label, weight = block.label[chosen], block.weight[chosen]
                 columns = {name: values[chosen] for name, values in block.columns.items()}
@@ -226,7 +229,7 @@ class Objective:
             margins = features.dot(coefficients) + intercepts
             batch = Batch(engine, margins, block.label, block.weight, block.columns, extras)
             curvatures = self._loss.second_derivatives(batch) / self._weight
-            return filled_design(engine, features, offset, factors), curvatures
+            return filled_design(engine, features, offset, factors, "float32"), curvatures
 
         return sampled_blocks(self._rows, self._group, terms, self._loss.outputs, share)
 
@@ -237,8 +240,9 @@ class Objective:
         return diagonal
 
     def solution(self, x: np.ndarray, history: list[float]) -> LinearSolution:
-        coefficients, intercepts, extras = self._split(x)
-        intercepts = intercepts - coefficients @ self._center
+        table, extras = self._parts(x)
+        coefficients = table[:, :-1] * self._factors
+        intercepts = table[:, -1] - coefficients @ self._center
         return LinearSolution(coefficients, intercepts, history, extras)
 
     def _parts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -246,13 +250,11 @@ class Objective:
         count = self._shape[0] * self._shape[1]
         return x[:count].reshape(self._shape), x[count:]
 
-    def _split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        table, extras = self._parts(x)
-        return table[:, :-1] * self._factors, table[:, -1], extras
-
     def _placed(self, x: np.ndarray) -> tuple[Array, Array, np.ndarray]:
         """Coefficients and intercepts for the rows as they are stored, in the engine's memory."""
-        coefficients, intercepts, extras = self._split(x)
-        intercepts = intercepts + coefficients @ self._offset
-        columns = coefficients[0] if len(coefficients) == 1 else coefficients.T
+        table, extras = self._parts(x)
+        columns = np.empty((len(self._factors), len(table)))
+        kernels.unstandardize(table, self._factors, columns)
+        intercepts = table[:, -1] + table[:, :-1] @ (self._factors * self._offset)
+        columns = columns[:, 0] if len(table) == 1 else columns
         return self._rows.engine.array(columns), self._rows.engine.array(intercepts), extras

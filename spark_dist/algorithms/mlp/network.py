@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,13 @@ from spark_dist.algorithms.distributed import sum_over_rows
 from spark_dist.algorithms.linear.losses import Batch, Multinomial
 from spark_dist.algorithms.moments import Moments
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Block, Engine, Matrix, Rows
+from spark_dist.engines import Array, Block, Engine, Matrix, Rows, free_memory
 
 Layers = list[tuple[Array, Array]]
 
 _FIRST_RANGE = 2.4
+# From this share of non-zeros, sparse rows are multiplied sooner if they are filled in.
+_FILLED_FROM = 0.08
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,11 @@ def for_tanh(layers: Layers) -> Layers:
 def forward(
     engine: Engine, features_times: Callable[[Array], Array], layers: Layers
 ) -> list[Array]:
-    """The forward pass. Returns each hidden layer's tanh activations, then the margins."""
-    values: list[Array] = []
-    for matrix, biases in layers:
-        if values:
-            engine.xp.tanh(values[-1], out=values[-1])
-        values.append(values[-1] @ matrix if values else features_times(matrix))
+    """Each hidden layer's tanh activations, and then the margins without their biases."""
+    values = [features_times(layers[0][0])]
+    for (_, biases), (matrix, _) in itertools.pairwise(layers):
         values[-1] += biases
+        values.append(engine.product(engine.xp.tanh(values[-1], out=values[-1]), matrix))
     return values
 
 
@@ -88,6 +89,10 @@ class Network:
         self._total, self._center, self._whitener = moments.weight, inputs.center, inputs.whitener
         self._offset, self._constant = inputs.center - origin, inputs.scales == 0
         self._scales = np.where(self._constant, 1.0, inputs.scales)[:, None]
+        # Converting takes as long as a third of a pass, so it is done once where there is room.
+        self._converted: dict[int, Matrix] = {}
+        is_resident = rows.resident_values == rows.stored_values and rows.engine.xp is np
+        self._keeps = is_resident and 8 * rows.count * rows.width <= free_memory(rows.engine.budget)
 
     def random(self, seed: int) -> np.ndarray:
         draws = np.random.default_rng(seed % 2**64)
@@ -122,8 +127,8 @@ class Network:
         units = sum(self._sizes[1:])
         step = min(max(256, 4 * engine.scratch_values // units), engine.rows_per_chunk(units))
 
-        def add(block: Block, total: Array, gradient: Array) -> None:
-            features, by = block.features, layers_in(gradient, self._sizes)
+        def add(block: Block, total: Array, *flat: Array) -> None:
+            features, by = self._features_of(block), list(zip(flat[::2], flat[1::2], strict=True))
             for start in range(0, features.height, step):
                 some = slice(start, start + step)
                 part = features.sliced(some) if features.height > step else features
@@ -131,8 +136,22 @@ class Network:
                     part, block.label[some], block.weight[some], exact, layers_fp32, by
                 )
 
-        value, gradient = sum_over_rows(self._rows, self._group, [(1,), (len(x),)], add)
-        return float(value[0] / self._total), self._by_inner(gradient / self._total)
+        shapes = [(1,), *(tuple(part.shape) for layer in exact for part in layer)]
+        value, *parts = sum_over_rows(self._rows, self._group, shapes, add)
+        gradient = np.concatenate([part.ravel() for part in parts]) / self._total
+        return float(value[0] / self._total), self._by_inner(gradient)
+
+    def _features_of(self, block: Block) -> Matrix:
+        """On the host, passes in float32 have all but very sparse rows as a float32 array."""
+        features, engine = block.features, self._rows.engine
+        is_dense = features.stored_values >= _FILLED_FROM * features.height * features.width
+        if not (self._use_fp32 and is_dense and engine.xp is np):
+            return features
+        if (found := self._converted.get(block.index)) is None:
+            found = engine.matrix(engine.cast(features.unconverted(), "float32"))
+        if self._keeps:
+            self._converted[block.index] = found
+        return found
 
     def _add(
         self,
@@ -146,29 +165,31 @@ class Network:
         """Adds these rows' gradient into `by`, and returns their loss."""
         engine, loss = self._rows.engine, Multinomial(self._sizes[-1])
         values = features.values_fp32() if self._use_fp32 else None
+        times: Callable[[Array], Array]
+        back: Callable[[Array], Array]
         if values is None:
             features = features.ready()
             layers, dtype, times, back = exact, "float64", features.dot, features.transposed_dot
         else:
-            layers, dtype, times, back = (
-                layers_fp32,
-                "float32",
-                values.__matmul__,
-                values.T.__matmul__,
+            layers, dtype = layers_fp32, "float32"
+            times, back = (
+                partial(engine.product, values),
+                partial(engine.transposed_product, values),
             )
-        *hidden, margins = forward(engine, times, layers)
-        batch = Batch(engine, engine.cast(margins, "float64"), label, weight, {}, np.empty(0))
-        value, slopes, _ = loss.evaluate(batch)
+        *hidden, products = forward(engine, times, layers)
+        batch = Batch(engine, products, label, weight, {}, np.empty(0))
+        value, slopes, _ = loss.of_products(batch, exact[-1][1], by[-1][1])
         slopes, ones = engine.cast(slopes, dtype), engine.zeros(len(weight), dtype) + 1
-        for depth in reversed(range(len(layers))):
-            by_matrix, by_biases = by[depth]
+        for depth in reversed(range(len(hidden))):
+            below, (by_matrix, _), (_, by_biases) = hidden[depth], by[depth + 1], by[depth]
+            by_matrix += engine.transposed_product(below, slopes)
+            slopes = engine.product(slopes, layers[depth + 1][0].T)
+            below *= below
+            below *= slopes
+            slopes -= below
             by_biases += ones @ slopes
-            by_matrix += hidden[depth - 1].T @ slopes if depth else back(slopes)
-            if depth:
-                below, slopes = hidden[depth - 1], slopes @ layers[depth][0].T
-                below *= below
-                below *= slopes
-                slopes -= below
+        by_matrix, _ = by[0]
+        by_matrix += back(slopes)
         return value
 
     def _unwhitened(self, weights: np.ndarray) -> np.ndarray:

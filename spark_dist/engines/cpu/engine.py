@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from spark_dist.engines.base import Engine, T
 from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.engines.blocks import HostBlock, merge_blocks
-from spark_dist.engines.cpu import dense_numba
+from spark_dist.engines.cpu import dense_numba, products
 from spark_dist.engines.cpu.sparse import SparseMatrix
 from spark_dist.engines.dense import DenseMatrix
 from spark_dist.engines.matrix import Matrix
@@ -25,9 +26,9 @@ _MIN_BLOCK_ROWS = 192  # with fewer, a wide Gram matrix is read more often than 
 # Each sparse block costs a result as long as a row, so it should hold several times that.
 _SPARSE_BYTES_PER_COLUMN = 96
 _MAX_SPARSE_BLOCK_BYTES = 32 << 20
-# OpenBLAS skips packing in products of up to this many multiplications. With so few columns in the
-# result, packing would take as long as multiplying.
-_UNPACKED_PRODUCT, _FEW_COLUMNS = 1_000_000, 16
+# Each thread copies all the rows of a Gram matrix, so it needs this many columns of its own.
+_GRAM_COLUMNS_PER_THREAD, _LEAST_GRAM_WIDTH = 192, 96
+_THREAD_NAME = "spark-dist-compute"
 _LARGEST_COMPILED_SYSTEM = 256
 
 
@@ -84,6 +85,40 @@ class NumpyEngine(Engine):
 
         return NumbaRows(self, bins)
 
+    def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        if not products.is_thin(left, right):
+            return left @ right
+        return np.ascontiguousarray(products.product(left, right))
+
+    def transposed_product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+        if not products.is_thin(left, right):
+            return (right.T @ left).T
+        if right.shape[1] * right.itemsize % 64 == 0:  # its rows are whole vectors
+            return products.transposed_product(left, right)
+        return products.transposed_product(right, left).T
+
+    def add_gram_fp32(self, total: np.ndarray, rows: np.ndarray) -> None:
+        if not self.try_adding_gram(total, rows):
+            super().add_gram_fp32(total, rows)
+
+    def try_adding_gram(self, total: np.ndarray, rows: np.ndarray) -> bool:
+        """Adds to the lower triangle with the kernel, unless BLAS would be quicker."""
+        is_shared = not threading.current_thread().name.startswith(_THREAD_NAME)
+        parts = self.num_threads if is_shared else 1
+        least_width = _GRAM_COLUMNS_PER_THREAD * parts if parts > 1 else _LEAST_GRAM_WIDTH
+        if len(total) < least_width or not (
+            total.flags.c_contiguous and products.has_32_registers()
+        ):
+            return False
+        if self.num_threads == 1 and any(one["num_threads"] > 1 for one in self._blas.info()):
+            return False  # the cores are BLAS's alone
+        jobs = [functools.partial(products.add_gram, total, rows, at, parts) for at in range(parts)]
+        if parts > 1:
+            self.run_threads(jobs)
+        else:
+            jobs[0]()
+        return True
+
     def kth_least(self, table: np.ndarray, k: int) -> np.ndarray:
         return np.partition(table, k - 1, axis=1)[:, k - 1]
 
@@ -110,9 +145,7 @@ class NumpyEngine(Engine):
             if len(jobs) <= 1:
                 return [job() for job in jobs]
             if self._pool is None:
-                self._pool = ThreadPoolExecutor(
-                    self.num_threads, thread_name_prefix="spark-dist-compute"
-                )
+                self._pool = ThreadPoolExecutor(self.num_threads, thread_name_prefix=_THREAD_NAME)
             return list(self._pool.map(lambda job: job(), jobs))
 
     def iterating(self) -> contextlib.AbstractContextManager[object]:
@@ -147,13 +180,10 @@ class _BlasMatrix(DenseMatrix):
         return np.ascontiguousarray(self.unconverted())
 
     def dot(self, right: np.ndarray) -> np.ndarray:
-        step = _UNPACKED_PRODUCT // max(right.size, 1)
-        if right.ndim == 1 or right.shape[1] > _FEW_COLUMNS or not 16 <= step < self.height:
-            return super().dot(right)
-        values = self.filled()
-        return np.concatenate(
-            [values[at : at + step] @ right for at in range(0, self.height, step)]
-        )
+        return self.engine.product(self.filled(), right)
+
+    def transposed_dot(self, right: np.ndarray) -> np.ndarray:
+        return self.engine.transposed_product(self.filled(), right)
 
     def column_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return dense_numba.column_sums(self.as_numpy(), weights)
@@ -165,6 +195,8 @@ class _BlasMatrix(DenseMatrix):
         return dense_numba.fingerprints(self.as_numpy(), multipliers)
 
     def _add_gram_of(self, total: np.ndarray, values: np.ndarray) -> None:
+        if self.engine.try_adding_gram(total, values):
+            return
         if self.width <= NARROW_GRAM_WIDTH and self.engine.num_threads > 1:
             total += values.T @ values
         else:

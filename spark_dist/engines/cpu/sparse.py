@@ -1,9 +1,14 @@
 """Sparse kernels on SciPy's CSR matrices."""
 
+import functools
+
 import numpy as np
 from scipy import sparse
 
 from spark_dist.engines.base import Engine
+from spark_dist.engines.cpu import sparse_numba as kernels
+from spark_dist.engines.cpu.jit.simd import LANES
+from spark_dist.engines.cpu.sparse_gram import add_gram
 from spark_dist.engines.matrix import ORIGIN_SAMPLE, SCATTER_COST, Matrix, mix_bits, origin_of
 
 # Above this density, BLAS on filled-in columns beats a sparse product for the Gram matrix.
@@ -24,21 +29,42 @@ class SparseMatrix(Matrix):
         return self if self.stored.dtype == np.float64 else self._with_values(self._values())
 
     def dot(self, right: np.ndarray) -> np.ndarray:
-        return self.stored @ right
+        if right.ndim == 1:
+            return self.stored @ right
+        size = self.height * right.shape[1]
+        found = np.empty(size + LANES)
+        kernels.times_table(*_arrays(self.stored), _doubles(right), found)
+        return found[:size].reshape(self.height, right.shape[1])
 
     def transposed_dot(self, right: np.ndarray) -> np.ndarray:
-        return self.stored.T @ right
+        if right.ndim == 1:
+            return self._transposed @ right
+        found = np.zeros((self.width, right.shape[1]))
+        self.add_transposed_dot(found, right)
+        return found
+
+    def add_transposed_dot(self, total: np.ndarray, right: np.ndarray) -> None:
+        if right.ndim == 1:
+            total[:, 0] += self._transposed @ right
+        else:
+            kernels.add_transposed_times_table(*_arrays(self.stored), _doubles(right), total)
 
     def row_squares(self) -> np.ndarray:
         return self._row_sums(self._values() ** 2)
 
     def column_squares(self, weights: np.ndarray) -> np.ndarray:
-        return self.squared().transposed_dot(weights)
+        return self.column_sums(weights)[1]
+
+    def column_sums(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        sums = np.zeros((self.width, 2))
+        kernels.add_column_sums(*_arrays(self.stored), _doubles(weights), sums)
+        return sums[:, 0], sums[:, 1]
 
     def add_gram(self, total: np.ndarray, weights: np.ndarray | None) -> None:
         per_row = self.stored_values / max(self.height, 1)
-        if self._engine.kernels and SCATTER_COST * per_row**2 < self.width**2:
-            self._add_gram_by_rows(total, np.ones(self.height) if weights is None else weights)
+        if SCATTER_COST * per_row**2 < self.width**2:
+            factors = np.ones(self.height) if weights is None else _doubles(weights)
+            add_gram(*_arrays(_sorted(self.stored)), factors, total)
             return
         rows = (self.ready() if weights is None else self.row_scaled(np.sqrt(weights))).stored
         counts = np.bincount(rows.indices, minlength=self.width)
@@ -50,21 +76,9 @@ class SparseMatrix(Matrix):
         for start in range(0, self.height, step):
             self._engine.matrix(rows[start : start + step].toarray()).add_gram(total, None)
 
-    def _add_gram_by_rows(self, total: np.ndarray, weights: np.ndarray) -> None:
-        from spark_dist.engines.cpu.sparse_numba import add_gram  # Numba is slow to import
-
-        stored = self.stored if self.stored.has_sorted_indices else self.stored.sorted_indices()
-        add_gram(
-            stored.data.astype(np.float64, copy=False),
-            stored.indices.astype(np.int32, copy=False).view(np.uint32),
-            stored.indptr.astype(np.int32, copy=False).view(np.uint32),
-            weights,
-            total,
-        )
-
     def add_by_group(self, total: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> None:
-        cells = self._per_value(groups) * self.width + self.stored.indices
-        np.add.at(total.reshape(-1), cells, self._values() * self._per_value(weights))
+        groups = np.ascontiguousarray(groups, np.int64)
+        kernels.add_by_group(*_arrays(self.stored), groups, _doubles(weights), total)
 
     def squared_distances(self, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
         facing = points[self._per_value(groups), self.stored.indices]
@@ -96,6 +110,10 @@ class SparseMatrix(Matrix):
     def estimate_origin(self) -> np.ndarray:
         return csr_origin(self.stored)
 
+    @functools.cached_property
+    def _transposed(self) -> sparse.csc_matrix:
+        return self.stored.T
+
     def _values(self) -> np.ndarray:
         return self.stored.data.astype(np.float64, copy=False)
 
@@ -108,6 +126,23 @@ class SparseMatrix(Matrix):
     def _with_values(self, values: np.ndarray) -> "SparseMatrix":
         parts = (values, self.stored.indices, self.stored.indptr)
         return SparseMatrix(self._engine, sparse.csr_matrix(parts, shape=self.stored.shape))
+
+
+def _arrays(matrix: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The values, columns and starts, as kernels take them."""
+    columns, starts = (
+        np.ascontiguousarray(part, np.int32).view(np.uint32)
+        for part in (matrix.indices, matrix.indptr)
+    )
+    return _doubles(matrix.data), columns, starts
+
+
+def _doubles(array: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(array, np.float64)
+
+
+def _sorted(matrix: sparse.csr_matrix) -> sparse.csr_matrix:
+    return matrix if matrix.has_sorted_indices else matrix.sorted_indices()
 
 
 def _add_gram_in_parts(
@@ -133,15 +168,26 @@ def _add_gram_in_parts(
 def shift_csr(matrix: sparse.csr_matrix, origin: np.ndarray) -> sparse.csr_matrix:
     if not origin.any():
         return matrix
-    facing = origin[matrix.indices]
-    if np.count_nonzero(facing) == matrix.shape[0] * np.count_nonzero(origin):  # full already
-        return sparse.csr_matrix(
-            (matrix.data - facing, matrix.indices, matrix.indptr), matrix.shape
+    if not matrix.has_canonical_format:  # the kernels count on one entry for a column, in order
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    values, columns, starts = _arrays(matrix)
+    filled, shifted = np.flatnonzero(origin), np.empty(len(values))
+    changed = kernels.subtract_stored(values, columns, _doubles(origin), shifted)
+    parts = shifted, matrix.indices, matrix.indptr
+    if lacking := matrix.shape[0] * len(filled) - changed:
+        size = len(values) + lacking
+        parts = np.empty(size), np.empty(size, np.int32), np.zeros(len(starts), np.int32)
+        ended, new = (
+            np.append(filled, 2**32 - 1).astype(np.uint32),
+            (one.view(np.uint32) for one in parts[1:]),
         )
-    ones = sparse.csr_matrix(np.ones((matrix.shape[0], 1)))
-    shifted = matrix - ones @ sparse.csr_matrix(origin[None, :])
-    shifted.sort_indices()
-    return shifted
+        kernels.fill_columns(
+            shifted, columns, starts, ended, -_doubles(origin[filled]), parts[0], *new
+        )
+    found = sparse.csr_matrix(parts, matrix.shape)
+    found.has_canonical_format = True
+    return found
 
 
 def csr_origin(matrix: sparse.csr_matrix) -> np.ndarray:
