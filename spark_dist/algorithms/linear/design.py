@@ -1,6 +1,6 @@
 """Design matrices: some rows' standardized features, with a last column of ones.
 
-A loss forms its Hessian from their products. `offset` and `factors` standardize the features.
+A loss sums its Hessian from their products. `offset` and `factors` standardize the features.
 """
 
 import itertools
@@ -67,29 +67,35 @@ class DenseDesign:
 
 
 class SparseDesign:
-    """A sparse design matrix. Centering would fill it in, so that is applied to its products."""
+    """A sparse design matrix. Centering would fill it in, so its products are of the raw rows.
 
-    def __init__(self, engine: Engine, features: Matrix, offset: Array, factors: Array) -> None:
+    Of Gram matrices it gives the lower triangles. `finish` puts the summed Hessian right.
+    """
+
+    def __init__(self, engine: Engine, features: Matrix) -> None:
         self._engine, self._features = engine, features.ready()
-        self._offset, self._factors = offset, factors
+
+    @staticmethod
+    def finish(total: np.ndarray, outputs: int, offset: np.ndarray, factors: np.ndarray) -> None:
+        inputs = len(offset) + 1
+        owns = [slice(output * inputs, (output + 1) * inputs) for output in range(outputs)]
+        for one, other in itertools.product(owns, owns):
+            total[one, other] = np.tril(total[one, other]) + np.tril(total[one, other], -1).T
+        for side, own in itertools.product((total, total.T), owns):
+            by_features, by_one = side[own][:-1], side[own][-1]
+            by_features += np.outer(offset, by_one)
+            by_features *= factors[:, None]
 
     def transposed_dot(self, right: Array) -> Array:
-        total = right.sum()
-        by_features = (self._features.transposed_dot(right) + total * self._offset) * self._factors
-        return self._engine.xp.concatenate([by_features, total.reshape(1)])
+        by_features = self._features.transposed_dot(right)
+        return self._engine.xp.concatenate([by_features, right.sum().reshape(1)])
 
     def gram(self, weights: Array) -> Array:
-        xp, width = self._engine.xp, self._features.width
+        width = self._features.width
         lower = self._engine.zeros(width * width).reshape(width, width)
         self._features.add_gram(lower, weights)
-        # Σ w (x + o)(x + o)ᵀ = Σ w x xᵀ + h oᵀ + o hᵀ, where h = Σ w (x + o / 2).
-        sums, weight = self._features.transposed_dot(weights), weights.sum()
-        half = xp.outer(sums + weight / 2 * self._offset, self._offset) + xp.tril(lower, -1)
-        inner = half + half.T + xp.diag(lower.diagonal())
         gram = self._engine.zeros((width + 1) ** 2).reshape(width + 1, -1)
-        gram[:-1, :-1] = inner * self._factors * self._factors[:, None]
-        gram[-1, :-1] = gram[:-1, -1] = (sums + weight * self._offset) * self._factors
-        gram[-1, -1] = weight
+        gram[:-1, :-1], gram[-1] = lower, self.transposed_dot(weights)
         return gram
 
     def add_softmax_gram(self, chances: Array, weights: Array, total: Array) -> None:

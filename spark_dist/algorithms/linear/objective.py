@@ -7,13 +7,13 @@ import numpy as np
 from spark_dist.algorithms.distributed import sum_over_rows
 from spark_dist.algorithms.linear import kernels
 from spark_dist.algorithms.linear.block_hessian import sampled_blocks
-from spark_dist.algorithms.linear.design import DenseDesign, SparseDesign, filled_design
+from spark_dist.algorithms.linear.design import DenseDesign, Design, SparseDesign, filled_design
 from spark_dist.algorithms.linear.losses import Batch, Loss
 from spark_dist.algorithms.moments import Moments
 from spark_dist.algorithms.optim.nonsmooth import L1AndBounds
 from spark_dist.algorithms.sampling.randomness import block_uniforms
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Block, Rows
+from spark_dist.engines import Array, Block, Matrix, Rows
 from spark_dist.engines.rows import NARROW_GRAM_WIDTH
 from spark_dist.errors import SettingError
 
@@ -186,7 +186,11 @@ class Objective:
         engine, size = self._rows.engine, len(x)
         coefficients, intercepts, extras = self._placed(x)
         offset, factors = engine.array(self._offset), engine.array(self._factors)
-        design = SparseDesign if self._keeps_sparse else DenseDesign
+
+        def design(features: Matrix) -> Design:
+            if self._keeps_sparse:
+                return SparseDesign(engine, features)
+            return DenseDesign(engine, features, offset, factors)
 
         def add(block: Block, total: Array) -> None:
             height = block.features.height
@@ -211,11 +215,13 @@ class Objective:
                 label, weight = block.label[chosen], block.weight[chosen]
                 columns = {name: values[chosen] for name, values in block.columns.items()}
                 batch = Batch(engine, margins, label, weight, columns, extras, smoothing)
-                self._loss.add_curvature(batch, design(engine, features, offset, factors), total)
+                self._loss.add_curvature(batch, design(features), total)
 
         (total,) = sum_over_rows(
             self._rows, self._group, [(size, size)], add, parallel=size <= NARROW_GRAM_WIDTH
         )
+        if self._keeps_sparse:
+            SparseDesign.finish(total, self._loss.outputs, self._offset, self._factors)
         return total / (share * self._weight) + np.diag(self.l2)
 
     def curvature_by_output(self, x: np.ndarray, share: float) -> np.ndarray:

@@ -10,15 +10,15 @@ import numpy as np
 
 from spark_dist.algorithms.distributed import sum_over_rows
 from spark_dist.algorithms.linear.losses import Batch, Multinomial
+from spark_dist.algorithms.mlp.float32_rows import Float32Rows
 from spark_dist.algorithms.moments import Moments
+from spark_dist.algorithms.sampling.randomness import HOST
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Block, Engine, Matrix, Rows, free_memory
+from spark_dist.engines import Array, Block, Engine, Matrix, Rows
 
 Layers = list[tuple[Array, Array]]
 
 _FIRST_RANGE = 2.4
-# From this share of non-zeros, sparse rows are multiplied sooner if they are filled in.
-_FILLED_FROM = 0.08
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,10 @@ class Network:
         self._total, self._center, self._whitener = moments.weight, inputs.center, inputs.whitener
         self._offset, self._constant = inputs.center - origin, inputs.scales == 0
         self._scales = np.where(self._constant, 1.0, inputs.scales)[:, None]
-        # Converting takes as long as a third of a pass, so it is done once where there is room.
-        self._converted: dict[int, Matrix] = {}
-        is_resident = rows.resident_values == rows.stored_values and rows.engine.xp is np
-        self._keeps = is_resident and 8 * rows.count * rows.width <= free_memory(rows.engine.budget)
+        self._read: Callable[[Block], Block] = lambda block: block
+        if use_fp32 and rows.engine.xp is np:
+            converted = Float32Rows(self._rows)
+            self._rows, self._read = converted.leaders, converted.read
 
     def random(self, seed: int) -> np.ndarray:
         draws = np.random.default_rng(seed % 2**64)
@@ -116,7 +116,7 @@ class Network:
         """Converts the solver's weights to the model's."""
         weights = x.copy()
         matrix, biases = layers_in(weights, self._sizes)[0]
-        matrix[:] = (matrix if self._whitener is None else self._whitener @ matrix) / self._scales
+        matrix[:] = self._whitened(matrix) / self._scales
         biases -= (self._center if center is None else center) @ matrix
         return weights
 
@@ -128,7 +128,8 @@ class Network:
         step = min(max(256, 4 * engine.scratch_values // units), engine.rows_per_chunk(units))
 
         def add(block: Block, total: Array, *flat: Array) -> None:
-            features, by = self._features_of(block), list(zip(flat[::2], flat[1::2], strict=True))
+            block, by = self._read(block), list(zip(flat[::2], flat[1::2], strict=True))
+            features = block.features
             for start in range(0, features.height, step):
                 some = slice(start, start + step)
                 part = features.sliced(some) if features.height > step else features
@@ -140,18 +141,6 @@ class Network:
         value, *parts = sum_over_rows(self._rows, self._group, shapes, add)
         gradient = np.concatenate([part.ravel() for part in parts]) / self._total
         return float(value[0] / self._total), self._by_inner(gradient)
-
-    def _features_of(self, block: Block) -> Matrix:
-        """On the host, passes in float32 have all but very sparse rows as a float32 array."""
-        features, engine = block.features, self._rows.engine
-        is_dense = features.stored_values >= _FILLED_FROM * features.height * features.width
-        if not (self._use_fp32 and is_dense and engine.xp is np):
-            return features
-        if (found := self._converted.get(block.index)) is None:
-            found = engine.matrix(engine.cast(features.unconverted(), "float32"))
-        if self._keeps:
-            self._converted[block.index] = found
-        return found
 
     def _add(
         self,
@@ -192,6 +181,9 @@ class Network:
         by_matrix += back(slopes)
         return value
 
+    def _whitened(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix if self._whitener is None else HOST.product(self._whitener, matrix)
+
     def _unwhitened(self, weights: np.ndarray) -> np.ndarray:
         if self._whitener is not None:
             matrix = layers_in(weights, self._sizes)[0][0]
@@ -212,6 +204,5 @@ class Network:
         matrix -= np.outer(self._offset, biases)
         matrix /= self._scales
         matrix[self._constant] = 0
-        if self._whitener is not None:
-            matrix[:] = self._whitener @ matrix
+        matrix[:] = self._whitened(matrix)
         return gradient

@@ -138,9 +138,9 @@ def _scales(rows: Rows, group: Group, moments: Moments) -> np.ndarray:
     """Feature scales: about the standard deviation if normal, or the non-zero size if rare."""
 
     def add(block: Block, seconds: Array, fourths: Array) -> None:
-        x = block.features.ready()
-        seconds += x.column_squares(block.weight)
-        fourths += x.squared().column_squares(block.weight)
+        of_squares, of_fourths = block.features.ready().squared().column_sums(block.weight)
+        seconds += of_squares
+        fourths += of_fourths
 
     near = rows.shifted(moments.distant_origin(3))
     seconds, fourths = sum_over_rows(near, group, [(rows.width,), (rows.width,)], add)

@@ -10,7 +10,7 @@ from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
 from spark_dist.engines.cpu.jit.processors import host_cpus
 from spark_dist.engines.cpu.jit.simd import load_wide, multiply_add, padded, store
 from spark_dist.engines.cpu.jit.types import F64_2D, DenseRows
-from spark_dist.engines.cpu.vectors import aligned_zeros
+from spark_dist.engines.cpu.vectors import aligned_zeros, padded_rows
 
 # With more columns in the result, or fewer values in all, BLAS is quicker.
 _MOST_COLUMNS, _LEAST_VALUES = 64, 1 << 13
@@ -33,8 +33,7 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left @ right, for a tall `left`."""
     left = np.ascontiguousarray(left)
     depth, count = right.shape
-    aligned = aligned_zeros((depth, padded(count, 64 // right.itemsize)), right.dtype.type)
-    aligned[:, :count] = right
+    aligned = padded_rows(right, 64 // right.itemsize, right.dtype.type)
     found = np.zeros((len(left), aligned.shape[1]), right.dtype)
     _add_product(left, depth, 1, aligned, depth, depth, has_32_registers(), found)
     return found[:, :count]

@@ -6,23 +6,20 @@ spares Numba its check for negative ones.
 
 import numpy as np
 
-from spark_dist.engines.cpu.jit.intrinsics import add_one, add_pair, prefetch
+from spark_dist.engines.cpu.jit.intrinsics import add_one, add_pair
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
 from spark_dist.engines.cpu.jit.simd import LANES, load, multiply_add, splat, store
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, I64, U32
-
-_AHEAD = 24  # in entries: how early a row of a table is fetched
 
 
 @compiled()
 def times_table(values: F64, columns: U32, starts: U32, right: F64_2D, found: F64) -> None:
     """found = X right, flattened. Whole vectors are written, so `found` needs one to spare."""
-    count, last = right.shape[1], np.uintp(len(values) - 1)
+    count = right.shape[1]
     for row in range(len(starts) - 1):
         for lane in range(0, count, LANES):
             sums, to = splat(0.0), row * count + lane
             for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-                prefetch(right, columns[min(entry + np.uintp(_AHEAD), last)] * count + lane)
                 at = columns[entry] * count + lane
                 if at + LANES <= right.size:
                     sums = multiply_add(values[entry], load(right, at), sums)
@@ -39,7 +36,7 @@ def _scatter_last(
     values: F64, columns: U32, starts: U32, right: F64_2D, total: F64_2D, few: int
 ) -> None:
     """For the last `few` columns of the result. They are fewer than a vector holds."""
-    count, last = total.shape[1], np.uintp(len(values) - 1)
+    count = total.shape[1]
     lane, end = count - few, count - 1
     for row in range(len(right)):
         own = right[row]
@@ -47,7 +44,6 @@ def _scatter_last(
         d, e, f = own[min(lane + 3, end)], own[min(lane + 4, end)], own[min(lane + 5, end)]
         odd = own[end]
         for entry in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
-            prefetch(total, columns[min(entry + np.uintp(_AHEAD), last)] * count + lane)
             at, value = columns[entry] * count + lane, values[entry]
             if few >= 2:
                 add_pair(total, at, value * a, value * b)
