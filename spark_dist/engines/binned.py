@@ -13,8 +13,9 @@ from spark_dist.engines.matrix import Array
 class Bins(NamedTuple):
     """The bin index of every feature of every row.
 
-    If dense, `values` is rows x features. If sparse, it is flat, with CSR's `columns` and `starts`,
-    and `zeros` gives the bin of each absent feature. `values` and `columns` may be on a device.
+    If dense, `values` is rows x features, and best column-major for a CPU. If sparse, it is flat,
+    with CSR's `columns` and `starts`, and `zeros` gives the bin of each absent feature. `values` and
+    `columns` may be on a device.
     """
 
     values: Array
@@ -101,6 +102,10 @@ class BinnedRows(ABC):
     @abstractmethod
     def leaves(self, walk: Walk, routes: Routes) -> Array:
         """Each row's leaf; -1 for rows with no copies."""
+
+    @abstractmethod
+    def squares(self, walk: Walk, routes: Routes, targets: Targets, means: np.ndarray) -> Array:
+        """Each leaf's sum of squared deviations from its mean, by node. `means` are on the host."""
 
     @abstractmethod
     def histograms(self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int) -> Array:

@@ -107,8 +107,8 @@ class _Spilled:
         self.arrays: dict[int, SpilledArray] = replaced.arrays if replaced else {}
 
 
-_Reference = tuple[int, bool, tuple[np.generic, tuple[int, ...]] | None]
-"""An array's number, whether it is on the host, and the value and shape of a constant one."""
+_Reference = tuple[int, bool, bool, tuple[np.generic, tuple[int, ...]] | None]
+"""An array's number, whether it is on the host and transposed, and a constant's value and shape."""
 
 
 class _Writer(pickle.Pickler):
@@ -128,10 +128,12 @@ class _Writer(pickle.Pickler):
         if id(value) not in self._references:  # two names of one array must still share it
             number, on_host = len(self._references), isinstance(value, np.ndarray)
             array = value if isinstance(value, np.ndarray) else self._engine.to_host(value)
+            transposed = not array.flags.c_contiguous and array.flags.f_contiguous
+            array = array.T if transposed else array  # so that it stays column-major
             constant = (array.flat[0], array.shape) if _is_constant(array) else None
             if not constant:
                 self._arrays[number] = self._file.put(array, self._arrays.get(number))
-            self._references[id(value)] = number, on_host, constant
+            self._references[id(value)] = number, on_host, transposed, constant
         return self._references[id(value)]
 
 
@@ -146,9 +148,10 @@ class _Reader(pickle.Unpickler):
     def persistent_load(self, reference: _Reference | str) -> object:
         if isinstance(reference, str):
             return self._engine
-        number, on_host, constant = reference
+        number, on_host, transposed, constant = reference
         if number not in self._read:
             array = np.full(constant[1], constant[0]) if constant else self._arrays[number].read()
+            array = array.T if transposed else array
             self._read[number] = array if on_host else self._engine.array(array)
         return self._read[number]
 

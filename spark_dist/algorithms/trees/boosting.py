@@ -132,10 +132,7 @@ def fit(
     if options.subsampling_rate < 1:
         table.number_copies(group)
     engine, binary = table.engine, options.loss == "logistic"
-    scores, grower = (
-        _Scores(table, labels, options),
-        Grower(table, group, options, silent, snapshots),
-    )
+    scores, grower = _Scores(table, labels, options), Grower(table, group, options, silent)
 
     def leaves_afresh(chunk: int, routes: Routes) -> Array:
         binned, everyone = table.binned(chunk), engine.zeros(int(table.heights[chunk]), "uint8") + 1

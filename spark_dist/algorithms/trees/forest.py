@@ -73,7 +73,7 @@ def fit(
 
     targets = table.store.of(map(targets_of, table.labels))
     fit_target = FitTarget(targets, layout, labels.center, labels.spread)
-    grower = Grower(table, Group() if by_tree else group, options, progress, snapshots)
+    grower = Grower(table, Group() if by_tree else group, options, progress)
     height = int(table.heights.sum()) if by_tree else labels.most_rows
     together = max(1, min(_MAX_TREES_PER_BATCH, _WALK_BYTES // (5 * height)))
 

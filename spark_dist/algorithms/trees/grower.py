@@ -1,22 +1,22 @@
 """The histogram-based tree grower, which grows a batch of trees level by level.
 
-Rank 0 holds the trees and chooses the splits. It tells the other ranks which histograms it needs,
-and all ranks sum them. If a parent's histogram was kept, only the smaller child's is summed, and
-its sibling's is found by subtraction.
+The ranks sum their histograms. Each gets the same bits, and so makes the same splits by itself.
+If a parent's histogram was kept, only the smaller child's is summed, and its sibling's is found by
+subtraction.
 """
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from spark_dist.algorithms.distributed import Progress, follow_orders
+from spark_dist.algorithms.distributed import Progress, from_rank_zero
 from spark_dist.algorithms.trees.binned.table import Table
+from spark_dist.algorithms.trees.builder import TreeBuilder
 from spark_dist.algorithms.trees.device_splits import best_splits_on_device
 from spark_dist.algorithms.trees.options import MAX_NODES, TreeOptions
-from spark_dist.algorithms.trees.split_kernels import Rules, add_squares
+from spark_dist.algorithms.trees.split_kernels import Rules, subtract_siblings
 from spark_dist.algorithms.trees.splits import (
     FeatureSubset,
     Splits,
@@ -24,12 +24,11 @@ from spark_dist.algorithms.trees.splits import (
     draw_features,
     kinds_of,
 )
-from spark_dist.algorithms.trees.tree import Tree, TreeBuilder
+from spark_dist.algorithms.trees.tree import Tree
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Engine, RowState, free_memory
+from spark_dist.engines import Array, RowState, free_memory
 from spark_dist.engines.binned import BinnedRows, HistogramRequest, Routes, Targets, Walk
 from spark_dist.errors import SettingError
-from spark_dist.utils.snapshots import Snapshots
 
 # Histograms are summed this much at a time: more only misses the cache.
 _CHUNK_BYTES = 16 << 20
@@ -64,15 +63,9 @@ class Grower:
     """Grows trees on one binned table. Every rank has one, and computes its rows' histograms."""
 
     def __init__(
-        self,
-        table: Table,
-        group: Group,
-        options: TreeOptions,
-        progress: Progress,
-        snapshots: Snapshots,
+        self, table: Table, group: Group, options: TreeOptions, progress: Progress
     ) -> None:
-        self.table, self._group, self.options = table, group, options
-        self.progress, self._snapshots = progress, snapshots
+        self.table, self.group, self.options, self.progress = table, group, options, progress
         self.counts = table.edges.counts
         self.bins, usable = int(self.counts.max()), len(self.counts)
         self.places = np.full(table.width, -1, np.int32)
@@ -88,46 +81,26 @@ class Grower:
         self, numbers: Sequence[int], fit_target: FitTarget, bootstrap: bool = False
     ) -> list[GrownTree]:
         """Grows the trees with these numbers, and returns them on every rank."""
-        table, engine, targets = self.table, self.table.engine, fit_target.targets
+        table, engine = self.table, self.table.engine
         self._walks, self._batch = table.store.of([]), (numbers, bootstrap)
         node_bytes = self.node_bytes(fit_target.layout)
         table.require_memory(
             _WALK_BYTES * len(numbers), _DRAW_BYTES, "growing trees", 3 * node_bytes
         )
         engine.require_device_memory((3 + _SEARCH_COPIES) * node_bytes, "searching for splits")
+        return _Batch(self, numbers, fit_target).grow()
 
-        def summed(of_chunk: Callable[[BinnedRows, list[Walk], Targets], Array]) -> Array:
-            total = None
-            for chunk in table.chunks:
-                binned = table.binned(chunk)
-                own = self._walks_in(chunk, binned)
-                part = of_chunk(binned, own, targets[chunk])
-                total = part if total is None else engine.xp.add(total, part, out=total)
-                self._walks[chunk] = own
-                del binned, own, part  # before the next chunk's are made
-            return self._group.all_reduce(total) if self._group.size > 1 else total
-
-        def histograms(asked: list[tuple]) -> Array:
-            def of_chunk(binned: BinnedRows, own: list[Walk], targets: Targets) -> Array:
-                wanted = [HistogramRequest(own[tree], *rest) for tree, *rest in asked]
-                return binned.histograms(wanted, targets, self.bins)
-
-            return summed(of_chunk)
-
-        def squares(asked: list[tuple[Routes, np.ndarray]]) -> np.ndarray:
-            def of_chunk(binned: BinnedRows, own: list[Walk], targets: Targets) -> Array:
-                parts = [
-                    _leaf_squares(engine, binned.leaves(walk, routes), walk.copies, targets, means)
-                    for walk, (routes, means) in zip(own, asked, strict=True)
-                ]
-                return engine.xp.concatenate(parts)
-
-            return engine.to_host(summed(of_chunk))
-
-        def lead(*passes: Callable[[list], np.ndarray]) -> list[GrownTree]:
-            return _Coordinator(self, numbers, fit_target, *passes).run()
-
-        return follow_orders(self._group, [histograms, squares], lead, self._snapshots)
+    def summed(self, of_chunk: Callable[[int, BinnedRows, list[Walk]], Array]) -> Array:
+        """The sum over all ranks' chunks, each of which has a walk for each tree of the batch."""
+        table, total = self.table, None
+        for chunk in table.chunks:
+            binned = table.binned(chunk)
+            own = self._walks_in(chunk, binned)
+            part = of_chunk(chunk, binned, own)
+            total = part if total is None else table.engine.xp.add(total, part, out=total)
+            self._walks[chunk] = own
+            del binned, own, part  # before the next chunk's are made
+        return self.group.all_reduce(total) if self.group.size > 1 else total
 
     def node_bytes(self, layout: Targets) -> int:
         """The size of one node's histograms."""
@@ -160,36 +133,11 @@ class Grower:
         return list(map(binned.walk, samples))
 
 
-def _leaf_squares(
-    engine: Engine, leaves: Array, copies: Array, targets: Targets, means: np.ndarray
-) -> Array:
-    """Each leaf's sum of squared deviations from its mean, over this rank's rows."""
-    totals = engine.zeros(len(means))
-    if engine.runs_ahead:
-        leaves = leaves.clip(min=0)  # those rows have no copies
-        apart = targets.label - engine.array(means)[leaves]
-        engine.add_at(totals, leaves, copies * targets.weight * (apart * apart))
-    else:
-        add_squares(leaves, copies, targets.weight, targets.label, means, totals)
-    return totals
+class _Batch:
+    """The growth of some trees, which share their collectives."""
 
-
-class _Coordinator:
-    """Rank 0's part in growing a batch of trees: it requests histograms and chooses splits.
-
-    The frontier is two arrays, of trees and of their nodes, ordered by tree.
-    """
-
-    def __init__(
-        self,
-        grower: Grower,
-        numbers: Sequence[int],
-        fit_target: FitTarget,
-        histograms: Callable,
-        squares: Callable,
-    ) -> None:
+    def __init__(self, grower: Grower, numbers: Sequence[int], fit_target: FitTarget) -> None:
         self._grower, self._numbers, self._fit_target = grower, numbers, fit_target
-        self._histograms, self._squares = histograms, squares
         options, edges, layout = grower.options, grower.table.edges, fit_target.layout
         self._rules = Rules(
             classes=layout.classes,
@@ -201,7 +149,7 @@ class _Coordinator:
             noise=_RESIDUE * fit_target.scale * edges.weight,
         )
         self._kinds = kinds_of(edges.arities, layout.classes, min(options.max_bins, edges.rows))
-        self._builders = [TreeBuilder(grower.bins, layout.channels) for _ in numbers]
+        self._builder = TreeBuilder(len(numbers), grower.bins, layout.channels, self._rules)
         seeds = (np.random.SeedSequence([options.seed % 2**64, number, 1]) for number in numbers)
         self._salts = np.concatenate([seed.generate_state(1, np.uint64) for seed in seeds])
         self._node_bytes = grower.node_bytes(layout)
@@ -212,48 +160,39 @@ class _Coordinator:
             free = on_device * 6 / (6 + _SEARCH_COPIES)
         while 6 * self._room > free:  # by halves, so that a little more or less changes nothing
             self._room //= 2
+        if grower.group.size > 1:
+            self._room = int(grower.group.all_reduce(self._room, "min"))
 
-    def run(self) -> list[GrownTree]:
-        grower, options, count = self._grower, self._grower.options, len(self._numbers)
-        trees, nodes, parents = np.arange(count), np.zeros(count, np.int64), None
-        for depth in range(max(options.max_depth, 1)):
-            splits, kept = self._search(trees, nodes, parents)
-            if options.max_depth == 0:
+    def grow(self) -> list[GrownTree]:
+        grower, builder, kept = self._grower, self._builder, None
+        for depth in range(max(grower.options.max_depth, 1)):
+            splits, kept = self._search(kept)
+            if grower.options.max_depth == 0:
                 splits.feature[:] = -1
-            bounds = np.searchsorted(trees, np.arange(count + 1))
-            lefts = [
-                builder.split(nodes[a:b], Splits(*(part[a:b] for part in splits)))
-                for builder, (a, b) in zip(self._builders, itertools.pairwise(bounds), strict=True)
-            ]
-            made = splits.feature >= 0
-            grower.count_nodes(grower.nodes + 2 * int(made.sum()))
-            sides = np.stack([splits.left, splits.total - splits.left], axis=1)[made]
-            is_open = self._can_split(sides)
-            parents = None
-            if kept is not None and 2 * made.sum() * self._node_bytes <= self._room:
-                is_open[:] = is_open.any(axis=1, keepdims=True)
-                smaller = self._rows_in(sides).argmin(axis=1)
-                opened = grower.table.engine.array(np.flatnonzero(made)[is_open[:, 0]])
-                parents = kept[opened], smaller[is_open[:, 0]]
-            trees = np.repeat(trees[made], 2)[is_open.ravel()]
-            nodes = (np.concatenate(lefts)[:, None] + [0, 1])[is_open]
+            added = 2 * int(np.count_nonzero(splits.feature >= 0))
+            grower.count_nodes(grower.nodes + added)
+            if added * self._node_bytes > self._room:
+                kept = None
+            builder.split(splits, in_pairs=kept is not None)
             grower.progress(f"tree {self._numbers[0] + 1}, level", depth + 1, None)
-            if not len(nodes):
+            if not len(builder.frontier.nodes):
                 break
         return self._finish()
 
-    def _search(self, trees: np.ndarray, nodes: np.ndarray, parents: tuple | None) -> tuple:
-        """The frontier's splits, and its histograms if they are worth keeping."""
-        grower = self._grower
-        if parents is not None:
+    def _search(self, before: Array | None) -> tuple[Splits, Array | None]:
+        """The frontier's splits, and its histograms if they are worth keeping, as `before` were."""
+        grower, engine = self._grower, self._grower.table.engine
+        trees, nodes, parents, smaller = self._builder.frontier
+        if before is not None:
             assert grower.all_features is not None  # or no histograms would have been kept
-            before, smaller = parents
-            small = 2 * np.arange(len(smaller)) + smaller
-            found = self._ask(trees[small], nodes[small], grower.all_features)
-            engine, shape = grower.table.engine, (len(nodes), *before.shape[1:])
-            sums = before.new_empty(shape) if engine.runs_ahead else np.empty(shape)
-            sums[engine.array(small)] = found
-            sums[engine.array(small ^ 1)] = before - found
+            found = self._histograms(trees[smaller], nodes[smaller], grower.all_features)
+            shape = len(nodes), *before.shape[1:]
+            if engine.runs_ahead:
+                sums = before.new_empty(shape)
+                sums[engine.array(smaller)] = found
+                sums[engine.array(smaller ^ 1)] = before[engine.array(parents)] - found
+            else:
+                subtract_siblings(before, parents, found, smaller, sums := np.empty(shape))
             return self._best(sums, grower.all_features), sums
         whole = grower.all_features is not None and len(nodes) * self._node_bytes <= self._room
         step = len(nodes) if whole else max(1, min(self._room, _CHUNK_BYTES) // self._node_bytes)
@@ -261,55 +200,61 @@ class _Coordinator:
         for start in range(0, len(nodes), step):
             some = trees[start : start + step], nodes[start : start + step]
             choice = grower.all_features or self._draw(*some)
-            sums = self._ask(*some, choice)
+            sums = self._histograms(*some, choice)
             parts.append(self._best(sums, choice))
         return Splits(*map(np.concatenate, zip(*parts, strict=True))), sums if whole else None
 
-    def _ask(self, trees: np.ndarray, nodes: np.ndarray, choice: FeatureSubset) -> Array:
-        features = choice.features
-        present, firsts = np.unique(trees, return_index=True)
-        shared = self._grower.all_features is not None
-        return self._histograms(
-            [
-                (
-                    tree,
-                    self._builders[tree].routes,
-                    nodes[a:b],
-                    features if shared else features[a:b],
-                )
-                for tree, a, b in zip(present, firsts, [*firsts[1:], len(trees)], strict=True)
-            ]
-        )
+    def _histograms(self, trees: np.ndarray, nodes: np.ndarray, choice: FeatureSubset) -> Array:
+        grower, targets = self._grower, self._fit_target.targets
+
+        def of_chunk(chunk: int, binned: BinnedRows, walks: list[Walk]) -> Array:
+            wanted = self._requests(walks, trees, nodes, choice.features)
+            return binned.histograms(wanted, targets[chunk], grower.bins)
+
+        return grower.summed(of_chunk)
+
+    def _requests(
+        self, walks: list[Walk], trees: np.ndarray, nodes: np.ndarray, features: np.ndarray
+    ) -> list[HistogramRequest]:
+        bounds = itertools.pairwise(trees.searchsorted(range(len(walks) + 1)).tolist())
+        shared, routes = len(features) == 1, self._builder.routes
+        return [
+            HistogramRequest(
+                walks[tree], routes(tree), nodes[a:b], features if shared else features[a:b]
+            )
+            for tree, (a, b) in enumerate(bounds)
+            if a < b
+        ]
 
     def _best(self, sums: Array, choice: FeatureSubset) -> Splits:
-        engine = self._grower.table.engine
-        search = partial(best_splits_on_device, engine) if engine.runs_ahead else best_splits
-        return search(sums, choice, self._grower.counts, self._kinds, self._rules)
+        grower, engine = self._grower, self._grower.table.engine
+        given = sums, choice, grower.counts, self._kinds, self._rules
+        splits = best_splits_on_device(engine, *given) if engine.runs_ahead else best_splits(*given)
+        if engine.runs_ahead or self._rules.entropy:  # unlike devices, or logarithms, round apart
+            return from_rank_zero(grower.group, splits)
+        return splits
 
     def _draw(self, trees: np.ndarray, nodes: np.ndarray) -> FeatureSubset:
         grower = self._grower
         keys = self._salts[trees] + nodes.astype(np.uint64) * np.uint64(0xD1342543DE82EF95)
         return draw_features(keys, grower.places, grower.per_node)
 
-    def _rows_in(self, sums: np.ndarray) -> np.ndarray:
-        rules = self._rules
-        return sums[..., -1] if rules.counted else sums[..., : rules.classes or 1].sum(axis=-1)
-
-    def _can_split(self, sums: np.ndarray) -> np.ndarray:
-        large = self._rows_in(sums) >= 2 * self._rules.min_instances
-        classes = self._rules.classes
-        return large & (np.count_nonzero(sums[..., :classes], axis=-1) > 1) if classes else large
-
     def _finish(self) -> list[GrownTree]:
-        grower, ends = self._grower, np.cumsum([len(one.sums) for one in self._builders])
-        squares = np.zeros(ends[-1])
-        if not self._rules.classes:
-            squares = self._squares([(one.routes, one.means()) for one in self._builders])
-        finish = grower.table.edges, self._rules
+        grower, builder, target = self._grower, self._builder, self._fit_target
+        engine, trees = grower.table.engine, range(len(self._numbers))
+        routes, ends = [builder.routes(tree) for tree in trees], [0, *builder.sizes.cumsum()]
+
+        def of_chunk(chunk: int, binned: BinnedRows, walks: list[Walk]) -> Array:
+            own = target.targets[chunk]
+            parts = [binned.squares(walks[at], routes[at], own, builder.means(at)) for at in trees]
+            return engine.xp.concatenate(parts)
+
+        squares = np.empty(0) if self._rules.classes else engine.to_host(grower.summed(of_chunk))
+        edges, prune = grower.table.edges, grower.options.prune
         return [
             GrownTree(
-                builder.finished(*finish, own, self._fit_target.center, grower.options.prune),
-                builder.routes,
+                builder.finished(at, edges, squares[ends[at] : ends[at + 1]], target.center, prune),
+                routes[at],
             )
-            for builder, own in zip(self._builders, np.split(squares, ends[:-1]), strict=True)
+            for at in trees
         ]

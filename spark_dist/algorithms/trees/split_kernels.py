@@ -1,12 +1,13 @@
-"""Numba kernels for growing trees: the split search, draws of features, and leaves' variances."""
+"""Numba kernels for growing trees: the split search, and draws of features."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
+from spark_dist.algorithms.trees.binned.sampling import mixed_bits
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
-from spark_dist.engines.cpu.jit.types import F64, F64_2D, F64_4D, I32, I32_2D, I64, U8, U64, Bool2D
+from spark_dist.engines.cpu.jit.types import F64, F64_2D, F64_4D, I32, I32_2D, I64, U64, Bool2D
 
 CONTINUOUS, ORDERED, UNORDERED = range(3)
 _SLACK = 1e-6
@@ -46,6 +47,7 @@ def search_splits(
     total: F64_2D,
     side: F64,
     nothing: F64,
+    present: I64,
     order: I64,
     keys: F64,
 ) -> None:
@@ -55,19 +57,25 @@ def search_splits(
         whole = total[node]
         weight = _weight(whole, rules)
         parent = _weighted_impurity(whole, nothing, 1 / weight, rules)
+        classes = 0
+        for channel in range(rules.classes):
+            present[classes] = channel
+            classes += whole[channel] > 0
         for turn in range(turns.shape[1]):
             place = turns[node % len(turns), turn]
             column = features[node % len(features), place]
             if column < 0:
                 continue
             own, count, kind = sums[node, place], counts[column], kinds[column]
+            least = gain[node] * (1 - _SLACK) - slack
+            is_many = kind == CONTINUOUS and not (plain or rules.entropy)
+            if is_many and parent - _least_gini(own, count, whole, weight, present[:classes], side) < least:
+                continue
             filled = _filled_bins(own, count, rules, order)
             if kind == ORDERED:
                 _sort_categories(own, filled, rules, nothing, keys, order)
-            if plain:
-                most = _gain_upper_bound(own, filled, order, whole, rules.classes)
-                if most < gain[node] * (1 - _SLACK) - slack:
-                    continue
+            if plain and _gain_upper_bound(own, filled, order, whole, rules.classes) < least:
+                continue
             best = -1
             for trial in range((1 << (count - 1)) - 1 if kind == UNORDERED else filled - 1):
                 if kind == UNORDERED:
@@ -97,7 +105,7 @@ def _filled_bins(own: np.ndarray, count: int, rules: Rules, order: np.ndarray) -
     filled = 0
     for value in range(count):
         order[filled] = value
-        filled += (own[value, -1] if rules.counted else _weight(own[value], rules)) != 0
+        filled += rows_in(own[value], rules) != 0
     return filled
 
 
@@ -156,6 +164,36 @@ def _gain_upper_bound(
 
 
 @subroutine
+def _least_gini(
+    own: np.ndarray,
+    count: int,
+    whole: np.ndarray,
+    weight: float,
+    present: np.ndarray,
+    side: np.ndarray,
+) -> float:
+    """The least Gini impurity after any cut, allowed or not. It reads only the `present` classes."""
+    most, unit = 0.0, 1 / weight
+    for turn in range(len(present)):
+        side[turn] = 0
+    for value in range(count - 1):
+        left, left_squares, right, right_squares = 0.0, 0.0, 0.0, 0.0
+        for turn in range(len(present)):
+            channel = np.uintp(present[turn])
+            side[turn] += own[value, channel]
+            one, other = abs(side[turn] * unit), abs((whole[channel] - side[turn]) * unit)
+            left, left_squares = left + one, left_squares + one * one
+            right, right_squares = right + other, right_squares + other * other
+        most = max(most, left_squares / (left + TINY) + right_squares / (right + TINY))
+    return 1 - most
+
+
+@subroutine
+def rows_in(sums: np.ndarray, rules: Rules) -> float:
+    return sums[-1] if rules.counted else _weight(sums, rules)
+
+
+@subroutine
 def _weight(sums: np.ndarray, rules: Rules) -> float:
     weight = sums[0]
     for channel in range(np.uintp(1), np.uintp(rules.classes)):
@@ -211,9 +249,8 @@ def shuffle_features(keys: U64, places: I32, found: I32_2D, swaps: I64) -> None:
         state = keys[node]
         for step in range(len(swaps)):
             state += np.uint64(0x9E3779B97F4A7C15)
-            mixed = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            other = step + np.int64((mixed >> np.uint64(11)) % np.uint64(len(places) - step))
+            mixed = mixed_bits(state) >> np.uint64(11)
+            other = step + np.int64(mixed % np.uint64(len(places) - step))
             places[step], places[other], swaps[step] = places[other], places[step], other
             found[node, step] = places[step]
         for step in range(len(swaps) - 1, -1, -1):
@@ -221,10 +258,21 @@ def shuffle_features(keys: U64, places: I32, found: I32_2D, swaps: I64) -> None:
 
 
 @compiled()
-def add_squares(leaves: I32, copies: U8, weight: F64, label: F64, means: F64, totals: F64) -> None:
-    """Adds up each leaf's squared deviations from its mean. Rows at leaf -1 are left out."""
-    for row in range(len(leaves)):
-        leaf = leaves[row]
-        if leaf >= 0:
-            apart = label[row] - means[leaf]
-            totals[leaf] += copies[row] * weight[row] * (apart * apart)
+def add_totals(sums: F64_4D, total: F64_2D) -> None:
+    """Sums each node's first feature. The order is fixed, as that of BLAS is not."""
+    for node in range(len(sums)):
+        for value in range(sums.shape[2]):
+            for channel in range(sums.shape[3]):
+                total[node, channel] += sums[node, 0, value, channel]
+
+
+@compiled()
+def subtract_siblings(
+    before: F64_4D, parents: I64, found: F64_4D, smaller: I64, sums: F64_4D
+) -> None:
+    """Fills in the histograms of pairs of siblings, from their parents' and the smaller ones'."""
+    for pair in range(len(found)):
+        parent, own = before[parents[pair]].flat, found[pair].flat
+        small, large = sums[smaller[pair]].flat, sums[smaller[pair] ^ 1].flat
+        for cell in range(found[pair].size):
+            small[cell], large[cell] = own[cell], parent[cell] - own[cell]

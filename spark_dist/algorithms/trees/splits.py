@@ -16,6 +16,7 @@ from spark_dist.algorithms.trees.split_kernels import (
     ORDERED,
     UNORDERED,
     Rules,
+    add_totals,
     search_splits,
     shuffle_features,
 )
@@ -68,10 +69,13 @@ def best_splits(
         goes_left=np.zeros((nodes, bins if kinds.any() else 0), bool),
         gain=np.zeros(nodes),
         left=np.zeros((nodes, channels)),
-        total=np.ones(bins) @ sums[:, 0] if totals is None else totals,
+        total=np.zeros((nodes, channels)) if totals is None else totals,
     )
-    scratch = np.empty(channels), np.zeros(channels), np.empty(bins, np.int64), np.empty(bins)
-    search_splits(sums, *choice, counts, kinds, rules, *found, *scratch)
+    if totals is None:
+        add_totals(sums, found.total)
+    by_channel = np.empty(channels), np.zeros(channels), np.empty(channels, np.int64)
+    by_bin = np.empty(bins, np.int64), np.empty(bins)
+    search_splits(sums, *choice, counts, kinds, rules, *found, *by_channel, *by_bin)
     return found
 
 

@@ -1,9 +1,11 @@
 """Binned rows on a CPU.
 
-Rows are kept in the order of their nodes, so that each histogram stays in the cache. Threads take
-different trees or features, so the results do not depend on the number of threads.
+Dense bins are stored by column, so a node reads only the features that it needs. Rows are listed in
+the order of their nodes, so that each histogram stays in the cache. Threads take different trees or
+features, so the results do not depend on the number of threads.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +16,10 @@ import numpy as np
 from spark_dist.engines.base import Engine
 from spark_dist.engines.binned import BinnedRows, Bins, HistogramRequest, Routes, Targets, Walk
 from spark_dist.engines.cpu import binned_numba as kernels
+from spark_dist.engines.cpu.binned_histograms import add_dense, add_sparse
 
-# A tile of histograms fits the L1 cache, and a run of rows the L2 cache.
-_TILE_BYTES, _RUN_BYTES, _MIN_RUN_ROWS = 16 << 10, 256 << 10, 256
-# Few features use all their bins, so a histogram up to this size is not worth cutting into tiles.
-_UNTILED_BYTES = 64 << 10
+# Each run of rows reads the columns anew, and takes 16 bytes for each row.
+_RUN_ROWS = 1 << 18
 
 
 @dataclass
@@ -34,11 +35,12 @@ class NumbaRows(BinnedRows):
 
     def __init__(self, engine: Engine, bins: Bins) -> None:
         self._engine, self._width = engine, len(bins.zeros)
-        self._bins = bins._replace(values=bins.values.reshape(-1), zeros=bins.zeros.astype(int))
+        self._bins = bins._replace(values=bins.values.ravel("F"), zeros=bins.zeros.astype(int))
         self._is_sparse = bins.is_sparse
 
     def walk(self, copies: np.ndarray) -> Walk:
-        rows = np.flatnonzero(copies > 0).astype(np.uint32)
+        rows = np.empty(np.count_nonzero(copies), np.uint32)
+        kernels.list_rows(copies, rows)
         return Walk(copies, _Partition(rows, np.array([[0, len(rows)]])))
 
     def leaves(self, walk: Walk, routes: Routes) -> np.ndarray:
@@ -46,12 +48,21 @@ class NumbaRows(BinnedRows):
         kernels.mark_leaves(partition.rows, partition.spans, routes.child, found)
         return found
 
+    def squares(
+        self, walk: Walk, routes: Routes, targets: Targets, means: np.ndarray
+    ) -> np.ndarray:
+        totals, partition = np.zeros(len(means)), self._advanced(walk, routes)
+        by_row = walk.copies, targets.weight, targets.label, targets.counted
+        kernels.add_squares(partition.rows, partition.spans, routes.child, *by_row, means, totals)
+        return totals
+
     def histograms(
         self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int
     ) -> np.ndarray:
-        width, ends = wanted[0].features.shape[1], np.cumsum([len(one.nodes) for one in wanted])
-        sums = np.zeros((ends[-1], width, bins, targets.channels))
-        parts, threads = np.split(sums, ends[:-1]), self._engine.num_threads
+        ends = [0, *itertools.accumulate(len(one.nodes) for one in wanted)]
+        width, threads = wanted[0].features.shape[1], self._engine.num_threads
+        sums = np.empty((ends[-1], width, bins, targets.channels))
+        parts = [sums[first:end] for first, end in itertools.pairwise(ends)]
         if len(wanted) >= threads or self._is_sparse:
 
             def run_thread(first: int) -> None:
@@ -77,7 +88,8 @@ class NumbaRows(BinnedRows):
     def _advanced(self, walk: Walk, routes: Routes) -> _Partition:
         partition: _Partition = walk.state
         if (known := len(partition.spans)) < len(routes.child):
-            rows, spans = partition.rows, np.resize(partition.spans, (len(routes.child), 2))
+            rows, spans = partition.rows, np.empty((len(routes.child), 2), np.int64)
+            spans[:known] = partition.spans
             kernels.split_nodes(*self._bins, *routes, known, spans, rows, np.empty_like(rows))
             partition.spans = spans
         return partition
@@ -85,20 +97,12 @@ class NumbaRows(BinnedRows):
     def _add(
         self, one: HistogramRequest, targets: Targets, sums: np.ndarray, start: int, end: int
     ) -> None:
-        """Adds to `sums` the histograms of the features at these places."""
+        """Writes to `sums` the histograms of the features at these places."""
         partition, values = one.walk.state, self._bins.values
         nodes = partition.rows, partition.spans[one.nodes], one.walk.copies, *targets
         if self._is_sparse:
             scratch = np.full(self._width, -1, np.int32), np.empty(targets.channels)
-            kernels.add_sparse(*self._bins, *nodes, one.features, sums, *scratch)
-        elif np.array_equal(one.features, np.arange(self._width)[None]):
-            count, feature_bytes = end - start, sums[0, 0].nbytes
-            tile = max(8, _TILE_BYTES // feature_bytes)
-            height = max(_MIN_RUN_ROWS, _RUN_BYTES // (count * values.itemsize))
-            if count * feature_bytes <= _UNTILED_BYTES:
-                tile, height = count, _MIN_RUN_ROWS
-            run, terms = np.empty(height * count, values.dtype), np.empty((height, 3))
-            kernels.add_every_feature(values, start, end, tile, *nodes, sums, run, terms)
+            add_sparse(*self._bins, *nodes, one.features, sums, *scratch)
         else:
-            columns = one.features[:, start:end].clip(min=0).astype(np.uint32, order="C")
-            kernels.add_some_features(values, self._width, start, *nodes, columns, sums)
+            terms = np.empty(2 * min(len(partition.rows) + 1, _RUN_ROWS))
+            add_dense(values, *nodes, one.features, start, end, sums, terms)

@@ -51,6 +51,14 @@ class TorchRows(BinnedRows):
     def leaves(self, walk: Walk, routes: Routes) -> torch.Tensor:
         return self._advance(walk.state, routes)
 
+    def squares(
+        self, walk: Walk, routes: Routes, targets: Targets, means: np.ndarray
+    ) -> torch.Tensor:
+        engine, leaves = self._engine, self.leaves(walk, routes).clip(min=0)  # -1 has no copies
+        totals, apart = engine.zeros(len(means)), targets.label - engine.array(means)[leaves]
+        engine.add_at(totals, leaves, walk.copies * targets.weight * (apart * apart))
+        return totals
+
     def histograms(
         self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int
     ) -> torch.Tensor:

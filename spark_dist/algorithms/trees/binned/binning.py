@@ -9,9 +9,12 @@ from spark_dist.algorithms.trees.binned import device_binning
 from spark_dist.algorithms.trees.binned.edges import Edges
 from spark_dist.engines import Block, Rows
 from spark_dist.engines.binned import Bins
+from spark_dist.engines.cpu.jit.intrinsics import prefetch
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, I32, I64, BinIndices
 from spark_dist.errors import DataError
+
+_TILE_ROWS = 64  # their bins fill a cache line of each column
 
 
 def bin_rows(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
@@ -25,19 +28,20 @@ def bin_rows(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
 
 
 def _bin_on_host(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
-    kind = _bin_type(edges)
+    kind, counts = _bin_type(edges), edges.counts
     zeros = (edges.edges < 0).sum(axis=1).astype(kind)
     starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
-    dense = np.empty((0 if edges.is_sparse else rows.count, len(zeros)), kind)
+    dense = np.empty((0 if edges.is_sparse else rows.count, len(zeros)), kind, order="F")
 
     def convert(block: Block) -> tuple[np.ndarray, ...]:
-        features, place = block.features.on_host(), slice(*starts[block.index : block.index + 2])
+        features, first = block.features.on_host(), int(starts[block.index])
+        place = slice(first, first + block.features.height)
         _check_categories(features, arities)
         if not (edges.is_sparse or sparse.issparse(features)):
-            features, bins = np.ascontiguousarray(features), dense[place]
+            features, table = np.ascontiguousarray(features), (edges.columns, edges.edges, counts)
             rows.engine.map_on_host(
-                lambda own: bin_dense(features[own], edges.columns, edges.edges, bins[own].ravel()),
-                len(bins),
+                lambda own: bin_dense(features[own], *table, dense.ravel("F"), first + own.start),
+                len(features),
             )
             return ()
         some = sparse.csr_matrix(features)[:, edges.columns]
@@ -81,28 +85,56 @@ def _check_categories(features: np.ndarray | sparse.csr_matrix, arities: Mapping
 
 
 @subroutine
-def _bin_of(value: float, edges: np.ndarray, feature: int) -> int:
-    """A binary search without branches, so that a processor overlaps one with the next.
+def _past(edges: np.ndarray, found: int, half: int, value: float) -> int:
+    """A step of a binary search without branches, so that a processor overlaps several searches.
 
     It takes the sign of a difference, since LLVM turns a comparison back into a branch.
     """
-    found, half = 0, edges.shape[1] >> 1
+    apart = np.float64(edges[np.uintp(found + half - 1)] - value)
+    return found + (half & (apart.view(np.int64) >> 63))
+
+
+@subroutine
+def _bin_of(value: float, edges: np.ndarray, half: int) -> int:
+    found = 0
     while half:
-        apart = np.float64(edges[feature, np.uintp(found + half - 1)] - value)
-        found += half & (apart.view(np.int64) >> 63)
-        half >>= 1
+        found, half = _past(edges, found, half, value), half >> 1
     return found
 
 
 @compiled()
-def bin_dense(features: F64_2D, columns: I64, edges: F64_2D, out: BinIndices) -> None:
-    for row in range(len(features)):
+def bin_dense(
+    features: F64_2D, columns: I64, edges: F64_2D, counts: I64, out: BinIndices, start: int
+) -> None:
+    """Writes the bins into the column-major table `out`, from its row `start` on."""
+    (height, width), cells = features.shape, features.flat
+    for top in range(0, height, _TILE_ROWS):
+        end, coming = min(top + _TILE_ROWS, height), (top + _TILE_ROWS) * width
         for j in range(len(columns)):
-            value = features[row, np.uintp(columns[j])]
-            out[np.uintp(row * len(columns) + j)] = _bin_of(value, edges, j)
+            for _ in range(_TILE_ROWS // 8):  # the next tile, in the order of its memory
+                prefetch(features, coming)
+                coming += 8
+            own, bins = edges[j], out[j * (len(out) // len(columns)) + start :]
+            widest, whole = 1, end - (end - top) % 4
+            while 2 * widest < counts[j]:
+                widest *= 2
+            for row in range(top, whole, 4):
+                at = np.uintp(row * width + columns[j])
+                step = np.uintp(width)
+                w, x = cells[at], cells[at + step]
+                y, z = cells[at + step + step], cells[at + step + step + step]
+                a, b, c, d, half = 0, 0, 0, 0, widest
+                while half:
+                    a, b = _past(own, a, half, w), _past(own, b, half, x)
+                    c, d = _past(own, c, half, y), _past(own, d, half, z)
+                    half >>= 1
+                bins[np.uintp(row)], bins[np.uintp(row + 1)] = a, b
+                bins[np.uintp(row + 2)], bins[np.uintp(row + 3)] = c, d
+            for row in range(whole, end):
+                bins[row] = _bin_of(features[row, columns[j]], own, widest)
 
 
 @compiled()
 def bin_entries(values: F64, columns: I32, edges: F64_2D, out: BinIndices) -> None:
     for entry in range(len(values)):
-        out[entry] = _bin_of(values[entry], edges, np.int64(columns[entry]))
+        out[entry] = _bin_of(values[entry], edges[np.uintp(columns[entry])], edges.shape[1] >> 1)

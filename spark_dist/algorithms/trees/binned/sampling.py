@@ -20,6 +20,8 @@ from spark_dist.algorithms.sampling.randomness import (
 )
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Engine, Rows, RowState
+from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
+from spark_dist.engines.cpu.jit.types import F64, I64, U8
 
 _ROWS_PER_PASS, _PROPOSALS_PER_PASS = 1 << 16, 1 << 20
 _SORT_BYTES = 56  # for each row of a bucket
@@ -81,3 +83,24 @@ def _draw(
         found.append(totals.draw(share, salt, group))
     drawn, chances = map(np.concatenate, zip(*found, strict=True))
     return drawn, chances
+
+
+@subroutine
+def mixed_bits(state: np.uint64) -> np.uint64:
+    """SplitMix64's output function, but for its last step, which changes only the lower bits."""
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    return (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+
+
+@compiled()
+def count_levels(keys: I64, salt: int, levels: F64, passed: U8) -> None:
+    """How many of the ascending `levels` are below each key's `salted` number."""
+    for row in range(len(keys)):
+        bits = mixed_bits(np.uint64(keys[row]) + np.uint64(salt))
+        chance = (np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52
+        count = 0
+        for level in range(min(len(levels), 4)):
+            count += chance > levels[level]
+        while 4 <= count < len(levels) and chance > levels[count]:
+            count += 1
+        passed[row] = count

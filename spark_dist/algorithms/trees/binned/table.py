@@ -13,7 +13,7 @@ from spark_dist.algorithms.sampling.randomness import per_row, salted
 from spark_dist.algorithms.trees.binned.binning import bin_rows
 from spark_dist.algorithms.trees.binned.chunking import split
 from spark_dist.algorithms.trees.binned.edges import Edges, find_edges
-from spark_dist.algorithms.trees.binned.sampling import hashes_of
+from spark_dist.algorithms.trees.binned.sampling import count_levels, hashes_of
 from spark_dist.algorithms.trees.options import TreeOptions
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Engine, Rows, StateStore, require_memory
@@ -117,7 +117,10 @@ class Table:
         """The table of all ranks' rows as one chunk, on every rank. None may have spilled."""
 
         def joined(own: Iterable[np.ndarray]) -> np.ndarray:
-            return np.concatenate(group.all_to_all([np.concatenate(list(own))] * group.size))
+            """Joins the rows. They travel transposed, so that dense bins stay column-major."""
+            parts = [part.T for part in own]
+            mine = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+            return np.concatenate(group.all_to_all([mine] * group.size), axis=-1).T
 
         def placed(own: Iterable[Array]) -> Array:
             return self.engine.array(joined(map(self.engine.to_host, own)))
@@ -142,12 +145,17 @@ class Table:
         if rate == 1 and not bootstrap:
             return [engine.cast(is_training, "uint8") for _ in trees]
         keys = self._keys[chunk]
+        levels = _poisson_levels(rate) if bootstrap else np.array([rate])
 
-        def drawn(chances: Array) -> Array:
-            return _poisson(engine, chances, rate) if bootstrap else chances < rate
+        def drawn(salt: np.uint64) -> Array:
+            if engine.runs_ahead:
+                passed = engine.xp.searchsorted(engine.array(levels), salted(keys, salt))
+                passed = engine.cast(passed, "uint8")
+            else:
+                count_levels(keys, int(salt.view(np.int64)), levels, passed := np.empty(len(keys), np.uint8))
+            return (passed if bootstrap else 1 - passed) * is_training
 
-        samples = (drawn(salted(keys, self._salt(tree))) for tree in trees)
-        return [engine.cast(counts, "uint8") * is_training for counts in samples]
+        return [drawn(self._salt(tree)) for tree in trees]
 
     def _bytes_of(self, chunks: int) -> int:
         """The size of so many of the first chunks."""
@@ -170,15 +178,7 @@ def _binning(options: TreeOptions) -> str:
     return f"edges for {options.max_bins} bins and seed {options.seed}"
 
 
-def _poisson(engine: Engine, chances: Array, rate: float) -> Array:
-    """The Poisson counts of these uniform numbers."""
+def _poisson_levels(rate: float) -> np.ndarray:
+    """The chances of at most 0, 1, 2... copies."""
     counts = np.arange(12)  # the rate is at most 1, so more copies have a chance below 1e-9
-    levels = np.cumsum(np.exp(-rate) * np.cumprod(np.append(1.0, rate / counts[1:])))
-    if engine.runs_ahead:
-        return engine.xp.searchsorted(engine.array(levels), chances)
-    copies = np.zeros(len(chances), np.uint8)
-    for level in levels[:4]:
-        copies += chances > level
-    many = np.flatnonzero(copies == 4)
-    copies[many] = np.searchsorted(levels, chances[many])
-    return copies
+    return np.cumsum(np.exp(-rate) * np.cumprod(np.append(1.0, rate / counts[1:])))
