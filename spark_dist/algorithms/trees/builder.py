@@ -34,7 +34,9 @@ class TreeBuilder:
         self._sums, self._gain = np.zeros((count, 1, channels)), np.zeros((count, 1))
         self._sets = np.zeros((count, 0, bins), bool)
         self.sizes, self._set_counts = np.ones(count, np.int64), np.zeros(count, np.int64)
-        self.frontier = Frontier(np.arange(count), np.zeros(count, np.int64), *np.empty((2, 0), int))
+        self.frontier = Frontier(
+            np.arange(count), np.zeros(count, np.int64), *np.empty((2, 0), int)
+        )
 
     def routes(self, tree: int) -> Routes:
         """A view, which holds until the next `split`."""
@@ -51,7 +53,10 @@ class TreeBuilder:
             self._sums, self._gain = (_lengthened(one, 1, size) for one in (self._sums, self._gain))
         if splits.goes_left.size and (size := self._set_counts.max() + most) > self._sets.shape[1]:
             self._sets = _lengthened(self._sets, 1, size)
-        sets, found = self._sets.reshape(-1, self._sets.shape[2]), np.empty((4, 2 * len(nodes)), int)
+        sets, found = (
+            self._sets.reshape(-1, self._sets.shape[2]),
+            np.empty((4, 2 * len(nodes)), int),
+        )
         grown = *self._links, sets, self._gain, self._sums, self.sizes, self._set_counts
         count = add_level(trees, nodes, *splits, self._rules, in_pairs, *grown, found)
         pairs = count // 2 * in_pairs

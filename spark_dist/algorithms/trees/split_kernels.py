@@ -69,7 +69,10 @@ def search_splits(
             own, count, kind = sums[node, place], counts[column], kinds[column]
             least = gain[node] * (1 - _SLACK) - slack
             is_many = kind == CONTINUOUS and not (plain or rules.entropy)
-            if is_many and parent - _least_gini(own, count, whole, weight, present[:classes], side) < least:
+            if (
+                is_many
+                and parent - _least_gini(own, count, whole, weight, present[:classes], side) < least
+            ):
                 continue
             filled = _filled_bins(own, count, rules, order)
             if kind == ORDERED:

@@ -27,17 +27,17 @@ class Tree:
     count: np.ndarray
     stats: np.ndarray
 
-    def __getstate__(self) -> dict[str, object]:
-        """The masks are joined, since a pickle takes microseconds for each array."""
+    def __reduce__(self) -> tuple[object, ...]:
+        """Joins the masks, since a pickle takes microseconds for each array."""
         masks = self.categories.values()
         ends = [0, *itertools.accumulate(map(len, masks))]
         joined = np.concatenate([np.empty(0, bool), *masks])
-        return vars(self) | {"categories": (list(self.categories), ends, joined)}
+        return _unpickled, (vars(self) | {"categories": {}}, list(self.categories), ends, joined)
 
-    def __setstate__(self, state: dict[str, tuple[list[int], list[int], np.ndarray]]) -> None:
-        nodes, ends, joined = state["categories"]
-        masks = (joined[start:end] for start, end in itertools.pairwise(ends))
-        vars(self).update(state, categories=dict(zip(nodes, masks, strict=True)))
+
+def _unpickled(fields: dict, nodes: list[int], ends: list[int], joined: np.ndarray) -> Tree:
+    masks = (joined[start:end] for start, end in itertools.pairwise(ends))
+    return Tree(**fields | {"categories": dict(zip(nodes, masks, strict=True))})
 
 
 def preorder(tree: Tree) -> tuple[np.ndarray, np.ndarray]:

@@ -152,7 +152,9 @@ class Table:
                 passed = engine.xp.searchsorted(engine.array(levels), salted(keys, salt))
                 passed = engine.cast(passed, "uint8")
             else:
-                count_levels(keys, int(salt.view(np.int64)), levels, passed := np.empty(len(keys), np.uint8))
+                count_levels(
+                    keys, int(salt.view(np.int64)), levels, passed := np.empty(len(keys), np.uint8)
+                )
             return (passed if bootstrap else 1 - passed) * is_training
 
         return [drawn(self._salt(tree)) for tree in trees]
