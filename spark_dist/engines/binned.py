@@ -80,7 +80,8 @@ class Walk:
 class HistogramRequest(NamedTuple):
     """A request for the histograms of some leaves of one tree.
 
-    `features` has a row for each leaf, or one row for all; -1 is padding.
+    `features` has a row for each leaf, or one row of all the features. They ascend, and -1 is
+    padding.
     """
 
     walk: Walk

@@ -1,13 +1,10 @@
 """Gradient boosting as MLlib does it: F = T₀ + step × Σ Tₘ.
 
 T₀ is a regression tree of the labels, and each Tₘ one of the loss's negative gradient at F so far.
-
-    squared (y − F)²      absolute |y − F|      logistic 2 log(1 + exp(−2yF)), for y = ±1
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,35 +13,16 @@ from spark_dist.algorithms.trees.binned.table import Labels, Table
 from spark_dist.algorithms.trees.ensemble import Ensemble
 from spark_dist.algorithms.trees.grower import FitTarget, Grower, GrownTree
 from spark_dist.algorithms.trees.labels import LabelSummary, summarize_labels
+from spark_dist.algorithms.trees.losses import Goal, add_tree
 from spark_dist.algorithms.trees.options import TreeOptions
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Engine, Rows
+from spark_dist.engines import Array, Rows
 from spark_dist.engines.binned import Routes, Targets
 from spark_dist.errors import DataError, SettingError
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
-# A row's score, gradient and `_Goal`, and the temporaries of its next loss and gradient.
-_STATE_BYTES, _TEMPORARY_BYTES = 24, 56
-
-
-def _squared(engine: Engine, label: Array, scores: Array) -> tuple[Array, Array]:
-    residuals = label - scores
-    return residuals * residuals, 2 * residuals
-
-
-def _absolute(engine: Engine, label: Array, scores: Array) -> tuple[Array, Array]:
-    return abs(label - scores), 1 - 2 * engine.cast(label < scores, "float64")
-
-
-def _logistic(engine: Engine, label: Array, scores: Array) -> tuple[Array, Array]:
-    xp, against = engine.xp, -2 * label * scores
-    small = xp.exp(-abs(against))
-    wrong = xp.maximum(small, against > 0) / (1 + small)
-    return 2 * (against.clip(min=0) + xp.log1p(small)), 4 * label * wrong
-
-
-# Each gives the rows' losses and their negative gradients.
-_LOSSES = {"squared": _squared, "absolute": _absolute, "logistic": _logistic}
+# A row's score, gradient and `Goal`, and the temporaries of its next loss and gradient.
+_STATE_BYTES, _TEMPORARY_BYTES, _TEMPORARY_BYTES_ON_DEVICE = 24, 24, 56
 
 
 @dataclass(frozen=True)
@@ -60,34 +38,23 @@ class Options(TreeOptions):
     validation_tol: float | None = None
 
 
-class _Goal(NamedTuple):
-    """A chunk's labels, the differences from them that are only rounding, and its weights.
-
-    The loss is that of the `watched` rows.
-    """
-
-    label: Array
-    rounding: Array
-    weight: Array
-    watched: Array
-
-
 class _Scores:
     """The ensemble's predictions for a rank's rows so far, and the `targets` of the next tree."""
 
     def __init__(self, table: Table, labels: LabelSummary, options: Options) -> None:
-        table.require_memory(_STATE_BYTES, _TEMPORARY_BYTES, "boosting")
+        temporary = _TEMPORARY_BYTES_ON_DEVICE if table.engine.runs_ahead else _TEMPORARY_BYTES
+        table.require_memory(_STATE_BYTES, temporary, "boosting")
         engine, store, is_binary = table.engine, table.store, options.loss == "logistic"
         self._table, self._options = table, options
         self.layout = Targets(None, None, 0, labels.weighted)
         self.center = 0.0 if is_binary else labels.center
 
-        def goal_of(own: Labels) -> _Goal:
-            label, size = (2 * own.label - 1, 1.0) if is_binary else (own.label, abs(own.label))
-            rounding = 1e-13 * (size + abs(self.center) + labels.spread)
-            validates = options.validation_tol is not None
-            watched = engine.positions(own.held_out) if validates else slice(None)
-            return _Goal(label, rounding, own.weight, watched)
+        self._scale = abs(self.center) + labels.spread
+
+        def goal_of(own: Labels) -> Goal:
+            watched = own.weight if options.validation_tol is None else own.weight * own.held_out
+            label = 2 * own.label - 1 if is_binary else own.label
+            return Goal(label, own.weight, watched, float(watched.sum()))
 
         self._goals = store.of(map(goal_of, table.labels))
         self._scores = store.of(engine.zeros(int(height)) for height in table.heights)
@@ -98,20 +65,15 @@ class _Scores:
 
     def add(self, number: int, one: GrownTree, leaves: Callable[[int, Routes], Array]) -> Array:
         """Adds a tree, given each chunk's `leaves`. Returns the sums of the losses and weights."""
-        engine, loss = self._table.engine, _LOSSES[self._options.loss]
+        engine, loss = self._table.engine, self._options.loss
         steps = engine.array((self._options.step if number else 1.0) * one.tree.prediction)
 
-        def of_chunk(chunk: int) -> Array:
-            (label, rounding, weight, watched), scores = self._goals[chunk], self._scores[chunk]
-            scores += engine.rows_at(steps, leaves(chunk, one.routes))
+        def of_chunk(chunk: int) -> np.ndarray:
+            goal, scores, own = self._goals[chunk], self._scores[chunk], leaves(chunk, one.routes)
+            total, gradients = add_tree(engine, loss, goal, self._scale, scores, steps, own)
             self._scores[chunk] = scores
-            # A leaf of equal labels predicts them but for rounding, which must not decide a sign.
-            exact = abs(label - scores) <= rounding
-            if engine.runs_ahead or exact.any():  # asking a device would wait for it
-                scores = engine.xp.where(exact, label, scores)
-            losses, gradients = loss(engine, label, scores)
-            self.targets[chunk] = self.layout._replace(weight=weight, label=gradients)
-            return engine.xp.stack([weight[watched] @ losses[watched], weight[watched].sum()])
+            self.targets[chunk] = self.layout._replace(weight=goal.weight, label=gradients)
+            return np.array([float(total), goal.mass])
 
         return sum(map(of_chunk, self._table.chunks))
 
@@ -138,8 +100,8 @@ def fit(
         binned, everyone = table.binned(chunk), engine.zeros(int(table.heights[chunk]), "uint8") + 1
         return binned.leaves(binned.walk(everyone), routes)
 
-    def mean_loss(own: Array) -> float:
-        total, weight_sum = engine.to_host(group.all_reduce(own))
+    def mean_loss(own: np.ndarray) -> float:
+        total, weight_sum = group.all_reduce(own)
         if not weight_sum:
             raise DataError("validationIndicatorCol marks no row of positive weight for validation")
         return float(total / weight_sum)

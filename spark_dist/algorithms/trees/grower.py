@@ -5,6 +5,7 @@ If a parent's histogram was kept, only the smaller child's is summed, and its si
 subtraction.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -34,8 +35,8 @@ from spark_dist.errors import SettingError
 _CHUNK_BYTES = 16 << 20
 # The rounding error of a histogram found by subtraction, as a share of the root's sums.
 _RESIDUE = 1e-14
-# For each row: in each tree that grows, and while a tree's sample is drawn.
-_WALK_BYTES, _DRAW_BYTES = 5, 24
+# For each row: in each tree that grows, in each whose histograms are summed, and in a draw.
+_WALK_BYTES, _LISTED_BYTES, _DRAW_BYTES = 5, 4, 24
 # The temporaries of the split search on a device, in histograms.
 _SEARCH_COPIES = 8
 
@@ -84,11 +85,24 @@ class Grower:
         table, engine = self.table, self.table.engine
         self._walks, self._batch = table.store.of([]), (numbers, bootstrap)
         node_bytes = self.node_bytes(fit_target.layout)
-        table.require_memory(
-            _WALK_BYTES * len(numbers), _DRAW_BYTES, "growing trees", 3 * node_bytes
-        )
+        # A node's histograms, a chunk's part of them, and the copy in transit.
+        least = (1 + (len(table.chunks) > 1) + (self.group.size > 1)) * node_bytes
+        temporary = max(_DRAW_BYTES, _LISTED_BYTES * len(numbers))
+        table.require_memory(_WALK_BYTES * len(numbers), temporary, "growing trees", least)
         engine.require_device_memory((3 + _SEARCH_COPIES) * node_bytes, "searching for splits")
         return _Batch(self, numbers, fit_target).grow()
+
+    @functools.cached_property
+    def room(self) -> int:
+        """The bytes for a level's histograms, on which all ranks agree."""
+        room, engine = self.options.histogram_bytes // 4, self.table.engine
+        free = free_memory(engine.budget)
+        if (on_device := engine.free_bytes()) is not None:
+            free = on_device * 6 / (6 + _SEARCH_COPIES)
+        # Its parents' and those in transit count too.
+        while 6 * room > free:  # by halves, so that a little more or less changes nothing
+            room //= 2
+        return int(self.group.all_reduce(room, "min"))
 
     def summed(self, of_chunk: Callable[[int, BinnedRows, list[Walk]], Array]) -> Array:
         """The sum over all ranks' chunks, each of which has a walk for each tree of the batch."""
@@ -100,7 +114,7 @@ class Grower:
             total = part if total is None else table.engine.xp.add(total, part, out=total)
             self._walks[chunk] = own
             del binned, own, part  # before the next chunk's are made
-        return self.group.all_reduce(total) if self.group.size > 1 else total
+        return self.group.all_reduce(total, inplace=True) if self.group.size > 1 else total
 
     def node_bytes(self, layout: Targets) -> int:
         """The size of one node's histograms."""
@@ -153,15 +167,7 @@ class _Batch:
         seeds = (np.random.SeedSequence([options.seed % 2**64, number, 1]) for number in numbers)
         self._salts = np.concatenate([seed.generate_state(1, np.uint64) for seed in seeds])
         self._node_bytes = grower.node_bytes(layout)
-        # A level's histograms, its parents', and the copies in transit.
-        self._room = options.histogram_bytes // 4
-        free = free_memory(grower.table.engine.budget)
-        if (on_device := grower.table.engine.free_bytes()) is not None:
-            free = on_device * 6 / (6 + _SEARCH_COPIES)
-        while 6 * self._room > free:  # by halves, so that a little more or less changes nothing
-            self._room //= 2
-        if grower.group.size > 1:
-            self._room = int(grower.group.all_reduce(self._room, "min"))
+        self._room = grower.room
 
     def grow(self) -> list[GrownTree]:
         grower, builder, kept = self._grower, self._builder, None
@@ -194,15 +200,16 @@ class _Batch:
             else:
                 subtract_siblings(before, parents, found, smaller, sums := np.empty(shape))
             return self._best(sums, grower.all_features), sums
-        whole = grower.all_features is not None and len(nodes) * self._node_bytes <= self._room
-        step = len(nodes) if whole else max(1, min(self._room, _CHUNK_BYTES) // self._node_bytes)
+        if grower.all_features and len(nodes) * self._node_bytes <= self._room:
+            sums = self._histograms(trees, nodes, grower.all_features)
+            return self._best(sums, grower.all_features), sums
+        step = max(1, min(self._room, _CHUNK_BYTES) // self._node_bytes)
         parts = []
         for start in range(0, len(nodes), step):
             some = trees[start : start + step], nodes[start : start + step]
             choice = grower.all_features or self._draw(*some)
-            sums = self._histograms(*some, choice)
-            parts.append(self._best(sums, choice))
-        return Splits(*map(np.concatenate, zip(*parts, strict=True))), sums if whole else None
+            parts.append(self._best(self._histograms(*some, choice), choice))
+        return Splits(*map(np.concatenate, zip(*parts, strict=True))), None
 
     def _histograms(self, trees: np.ndarray, nodes: np.ndarray, choice: FeatureSubset) -> Array:
         grower, targets = self._grower, self._fit_target.targets

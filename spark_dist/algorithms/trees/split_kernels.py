@@ -7,6 +7,7 @@ import numpy as np
 
 from spark_dist.algorithms.trees.binned.sampling import mixed_bits
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
+from spark_dist.engines.cpu.jit.simd import LANES, load, splat, store, totals, where_less
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, F64_4D, I32, I32_2D, I64, U64, Bool2D
 
 CONTINUOUS, ORDERED, UNORDERED = range(3)
@@ -47,20 +48,18 @@ def search_splits(
     total: F64_2D,
     side: F64,
     nothing: F64,
-    present: I64,
+    lanes: F64_2D,
     order: I64,
     keys: F64,
 ) -> None:
-    """Fills in the fields of `Splits`. `nothing` is zeros, and the rest is scratch space."""
+    """Fills in the fields of `Splits`. `nothing` and `lanes` are zeros. The rest is scratch space."""
     plain, slack = rules.classes <= 2 and not rules.entropy, 1e-12 if rules.classes else 0.0
     for node in range(len(sums)):
         whole = total[node]
         weight = _weight(whole, rules)
         parent = _weighted_impurity(whole, nothing, 1 / weight, rules)
-        classes = 0
         for channel in range(rules.classes):
-            present[classes] = channel
-            classes += whole[channel] > 0
+            lanes[0, channel], lanes[1, channel] = 1 / weight, whole[channel] / weight
         for turn in range(turns.shape[1]):
             place = turns[node % len(turns), turn]
             column = features[node % len(features), place]
@@ -68,11 +67,8 @@ def search_splits(
                 continue
             own, count, kind = sums[node, place], counts[column], kinds[column]
             least = gain[node] * (1 - _SLACK) - slack
-            is_many = kind == CONTINUOUS and not (plain or rules.entropy)
-            if (
-                is_many
-                and parent - _least_gini(own, count, whole, weight, present[:classes], side) < least
-            ):
+            is_many = kind == CONTINUOUS and 2 * rules.classes >= LANES and not rules.entropy
+            if is_many and parent - _least_gini(own, count, lanes) < least:
                 continue
             filled = _filled_bins(own, count, rules, order)
             if kind == ORDERED:
@@ -167,27 +163,28 @@ def _gain_upper_bound(
 
 
 @subroutine
-def _least_gini(
-    own: np.ndarray,
-    count: int,
-    whole: np.ndarray,
-    weight: float,
-    present: np.ndarray,
-    side: np.ndarray,
-) -> float:
-    """The least Gini impurity after any cut, allowed or not. It reads only the `present` classes."""
-    most, unit = 0.0, 1 / weight
-    for turn in range(len(present)):
-        side[turn] = 0
+def _least_gini(own: np.ndarray, count: int, lanes: np.ndarray) -> float:
+    """The least Gini impurity after any cut, allowed or not.
+
+    For each class, `lanes` has the unit of weight, its total and its sum so far, padded with zeros
+    to whole vectors. The classes must fill half a vector, since one reads on into the next bin.
+    """
+    most, size, zero = 0.0, lanes.shape[1], splat(0.0)
+    for at in range(0, size, LANES):
+        store(lanes, 2 * size + at, zero)
     for value in range(count - 1):
-        left, left_squares, right, right_squares = 0.0, 0.0, 0.0, 0.0
-        for turn in range(len(present)):
-            channel = np.uintp(present[turn])
-            side[turn] += own[value, channel]
-            one, other = abs(side[turn] * unit), abs((whole[channel] - side[turn]) * unit)
+        left = left_squares = right = right_squares = zero
+        for at in range(0, size, LANES):
+            one = load(lanes, 2 * size + at) + load(own, value * own.shape[1] + at) * load(
+                lanes, at
+            )
+            store(lanes, 2 * size + at, one)
+            one, other = where_less(one, zero, zero, one), load(lanes, size + at) - one
+            other = where_less(other, zero, zero, other)
             left, left_squares = left + one, left_squares + one * one
             right, right_squares = right + other, right_squares + other * other
-        most = max(most, left_squares / (left + TINY) + right_squares / (right + TINY))
+        a, squares_a, b, squares_b = totals(left, left_squares, right, right_squares)
+        most = max(most, squares_a / (a + TINY) + squares_b / (b + TINY))
     return 1 - most
 
 
@@ -264,9 +261,11 @@ def shuffle_features(keys: U64, places: I32, found: I32_2D, swaps: I64) -> None:
 def add_totals(sums: F64_4D, total: F64_2D) -> None:
     """Sums each node's first feature. The order is fixed, as that of BLAS is not."""
     for node in range(len(sums)):
-        for value in range(sums.shape[2]):
-            for channel in range(sums.shape[3]):
-                total[node, channel] += sums[node, 0, value, channel]
+        for channel in range(sums.shape[3]):
+            found = 0.0
+            for value in range(sums.shape[2]):
+                found += sums[node, 0, value, channel]
+            total[node, channel] = found
 
 
 @compiled()

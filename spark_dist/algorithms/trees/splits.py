@@ -20,6 +20,7 @@ from spark_dist.algorithms.trees.split_kernels import (
     search_splits,
     shuffle_features,
 )
+from spark_dist.engines.cpu.jit.simd import padded
 
 
 class FeatureSubset(NamedTuple):
@@ -73,7 +74,7 @@ def best_splits(
     )
     if totals is None:
         add_totals(sums, found.total)
-    by_channel = np.empty(channels), np.zeros(channels), np.empty(channels, np.int64)
+    by_channel = np.empty(channels), np.zeros(channels), np.zeros((3, padded(channels)))
     by_bin = np.empty(bins, np.int64), np.empty(bins)
     search_splits(sums, *choice, counts, kinds, rules, *found, *by_channel, *by_bin)
     return found

@@ -16,10 +16,21 @@ import numpy as np
 from spark_dist.engines.base import Engine
 from spark_dist.engines.binned import BinnedRows, Bins, HistogramRequest, Routes, Targets, Walk
 from spark_dist.engines.cpu import binned_numba as kernels
-from spark_dist.engines.cpu.binned_histograms import add_dense, add_sparse
+from spark_dist.engines.cpu.binned_histograms import (
+    COPY_BITS,
+    TILE,
+    add_dense,
+    add_sparse,
+    count_classes,
+    pack_rows,
+)
 
 # Each run of rows reads the columns anew, and takes 16 bytes for each row.
 _RUN_ROWS = 1 << 18
+# Where nodes differ in their features, they share so much of the columns: about an L2 cache.
+import os
+
+_WINDOW_BYTES = int(os.environ.get("WB", 512)) << 10
 
 
 @dataclass
@@ -36,7 +47,7 @@ class NumbaRows(BinnedRows):
     def __init__(self, engine: Engine, bins: Bins) -> None:
         self._engine, self._width = engine, len(bins.zeros)
         self._bins = bins._replace(values=bins.values.ravel("F"), zeros=bins.zeros.astype(int))
-        self._is_sparse = bins.is_sparse
+        self._is_sparse, self._height = bins.is_sparse, bins.height
 
     def walk(self, copies: np.ndarray) -> Walk:
         rows = np.empty(np.count_nonzero(copies), np.uint32)
@@ -62,6 +73,11 @@ class NumbaRows(BinnedRows):
         ends = [0, *itertools.accumulate(len(one.nodes) for one in wanted)]
         width, threads = wanted[0].features.shape[1], self._engine.num_threads
         sums = np.empty((ends[-1], width, bins, targets.channels))
+        shift = COPY_BITS + (targets.classes - 1).bit_length()
+        is_plain = targets.classes and not (targets.counted or self._is_sparse)
+        if is_plain and width < self._width and self._height << shift <= 1 << 31:
+            self._count_classes(wanted, targets, shift, sums)
+            return sums
         parts = [sums[first:end] for first, end in itertools.pairwise(ends)]
         if len(wanted) >= threads or self._is_sparse:
 
@@ -85,6 +101,36 @@ class NumbaRows(BinnedRows):
         )
         return sums
 
+    def _count_classes(
+        self, wanted: Sequence[HistogramRequest], targets: Targets, shift: int, sums: np.ndarray
+    ) -> None:
+        """Takes a column at a time for all the trees, since each node draws few of them."""
+        engine, threads = self._engine, self._engine.num_threads
+        states = engine.run_threads(
+            [partial(self._advanced, one.walk, one.routes) for one in wanted]
+        )
+        spans = [state.spans[one.nodes] for state, one in zip(states, wanted, strict=True)]
+        starts = np.append(0, np.diff(np.concatenate(spans)).cumsum())
+        packed = np.empty(starts[-1], np.uint32)
+        firsts = starts[np.cumsum([0, *map(len, spans[:-1])])]
+        engine.run_threads(
+            [
+                partial(
+                    pack_rows, state.rows, own, one.walk.copies, targets.label, shift, packed[at:]
+                )
+                for state, own, one, at in zip(states, spans, wanted, firsts, strict=True)
+            ]
+        )
+        features = np.concatenate([one.features for one in wanted])
+        order = features.astype(np.uint16).argsort(axis=None, kind="stable")  # a radix sort
+        given = self._bins.values, self._height, packed, starts, shift, features
+        engine.run_threads(
+            [
+                partial(count_classes, *given, some, sums, np.zeros(sums[0, 0].size, np.uint32))
+                for some in np.array_split(order, threads)
+            ]
+        )
+
     def _advanced(self, walk: Walk, routes: Routes) -> _Partition:
         partition: _Partition = walk.state
         if (known := len(partition.spans)) < len(routes.child):
@@ -105,4 +151,6 @@ class NumbaRows(BinnedRows):
             add_sparse(*self._bins, *nodes, one.features, sums, *scratch)
         else:
             terms = np.empty(2 * min(len(partition.rows) + 1, _RUN_ROWS))
-            add_dense(values, *nodes, one.features, start, end, sums, terms)
+            window = max(1, _WINDOW_BYTES * self._width // max(values.nbytes, 1))
+            places = one.features, start, end, window if sums.shape[1] < self._width else TILE
+            add_dense(values, self._width, *nodes, *places, sums, terms, np.empty(len(sums), int))

@@ -19,12 +19,14 @@ from spark_dist.engines.cpu.jit.types import (
 # Features that are summed together. More would not fit the registers, and with fewer, an addition
 # waits for the one before it to the same bin.
 TILE = 4
+COPY_BITS = 4  # a sample has at most 12 copies of a row
 _index = np.uintp  # unsigned, to skip Numba's check for negative indices
 
 
 @compiled()
 def add_dense(
     values: BinIndices,
+    columns: int,
     rows: U32,
     spans: I64_2D,
     copies: U8,
@@ -35,16 +37,18 @@ def add_dense(
     features: I32_2D,
     start: int,
     end: int,
+    window: int,
     sums: F64_4D,
     terms: F64,
+    cursors: I64,
 ) -> None:
     """Fills in the histograms at the places from `start` to `end`.
 
-    What the rows add is gathered into `terms`, for a run of rows at a time. Then a tile of features
-    serves all of the run's nodes, so that its columns are read from memory once.
+    What the rows add is gathered into `terms`, for a run of rows at a time. Then each `window` of
+    columns serves all of the run's nodes, while it is in the cache. The rest is scratch space.
     """
     _, width, bins, channels = sums.shape
-    total, room, tiles = 0, len(terms) // 2, (end - start + TILE - 1) // TILE
+    total, room = 0, len(terms) // 2
     for slot in range(len(spans)):
         total += spans[slot, 1] - spans[slot, 0]
     for run in range(0, max(total, 1), room):
@@ -52,27 +56,43 @@ def add_dense(
             seen, paired = -run, classes <= 2 and not counts
             for slot in range(len(spans)):
                 own, at, seen = _part_of_run(rows, spans, slot, seen, room)
+                cursors[slot] = start
                 if counts:
                     for turn in range(len(own)):
                         _keep(terms, at + turn, copies[own[turn]], channels - 1)
                 else:
                     _gather(own, copies, weight, label, classes, counted, terms, at)
-            for tile in range(tiles):
-                first = start + (end - start) * tile // tiles
-                count, seen = start + (end - start) * (tile + 1) // tiles - first, -run
+            for beyond in range(window, columns + window, window):
+                seen = -run
                 for slot in range(len(spans)):
                     own, at, seen = _part_of_run(rows, spans, slot, seen, room)
-                    corner = (slot * width + first) * bins * channels
-                    if not (run or counts):
-                        _clear(sums, corner, count * bins * channels)
-                    chosen = features[slot if len(features) > 1 else 0, first : first + count]
-                    tile_of = values, len(copies), chosen, own, terms[2 * at :], sums, corner
-                    if paired and channels == 2 and count == TILE:  # the same, but for constants
-                        _add_tile(*tile_of, TILE, 2, True)
-                    elif paired:
-                        _add_tile(*tile_of, count, channels, True)
-                    else:
-                        _add_tile(*tile_of, count, channels, False)
+                    chosen, first = features[slot if len(features) > 1 else 0], cursors[slot]
+                    while cursors[slot] < end and chosen[cursors[slot]] < beyond:
+                        cursors[slot] += 1
+                    while first < cursors[slot]:
+                        left = cursors[slot] - first
+                        count = left if left <= TILE else TILE - (left < 2 * TILE - 1)
+                        corner = (slot * width + first) * bins * channels
+                        if not (run or counts):
+                            _clear(sums, corner, count * bins * channels)
+                        tile = (
+                            values,
+                            len(copies),
+                            chosen[first:],
+                            own,
+                            terms[2 * at :],
+                            sums,
+                            corner,
+                        )
+                        if paired and channels == 2 and count == TILE:  # constants speed it up
+                            _add_tile(*tile, TILE, 2, True)
+                        elif paired and channels == 2 and count == 1:
+                            _add_tile(*tile, 1, 2, True)
+                        elif paired:
+                            _add_tile(*tile, count, channels, True)
+                        else:
+                            _add_tile(*tile, count, channels, False)
+                        first += count
 
 
 @subroutine
@@ -151,6 +171,46 @@ def _add(sums: np.ndarray, cell: int, first: float, second: float, paired: bool)
         add_pair(sums, cell, first, second)
     else:
         add_one(sums, cell, first)
+
+
+@compiled()
+def pack_rows(rows: U32, spans: I64_2D, copies: U8, label: F64, shift: int, packed: U32) -> None:
+    """Lists the nodes' rows. Below its lowest `shift` bits, each has its class and its copies."""
+    at = _index(0)
+    for slot in range(len(spans)):
+        for turn in range(_index(spans[slot, 0]), _index(spans[slot, 1])):
+            row = rows[turn]
+            packed[at] = row << shift | np.int32(label[row]) << COPY_BITS | copies[row]
+            at += _index(1)
+
+
+@compiled()
+def count_classes(
+    values: BinIndices,
+    height: int,
+    packed: U32,
+    starts: I64,
+    shift: int,
+    features: I32_2D,
+    order: I64,
+    sums: F64_4D,
+    counts: U32,
+) -> None:
+    """Fills in histograms of unweighted classes, at the flat places of `features` in `order`.
+
+    Each node's rows are those of `packed` from its start on. `counts` are zeros, and are left so.
+    """
+    width, step, cells = sums.shape[1], _index(sums.shape[3]), sums.flat
+    by, classes = _index(shift), _index((1 << (shift - COPY_BITS)) - 1)
+    for place in order:
+        slot = place // width
+        column = values[max(features[slot, place - slot * width], 0) * height :]
+        for turn in range(_index(starts[slot]), _index(starts[slot + 1])):
+            entry = _index(packed[turn])
+            cell = column[entry >> by] * step + (entry >> _index(COPY_BITS) & classes)
+            counts[cell] += entry & _index((1 << COPY_BITS) - 1)
+        for cell in range(len(counts)):
+            cells[_index(place * len(counts) + cell)], counts[cell] = np.int32(counts[cell]), 0
 
 
 @compiled()

@@ -11,6 +11,7 @@ from spark_dist.engines import Block, Rows
 from spark_dist.engines.binned import Bins
 from spark_dist.engines.cpu.jit.intrinsics import prefetch
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
+from spark_dist.engines.cpu.jit.simd import LANES, at_most, first_lane, load, padded, splat
 from spark_dist.engines.cpu.jit.types import F64, F64_2D, I32, I64, BinIndices
 from spark_dist.errors import DataError
 
@@ -28,7 +29,7 @@ def bin_rows(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
 
 
 def _bin_on_host(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
-    kind, counts = _bin_type(edges), edges.counts
+    kind, trees = _bin_type(edges), _search_trees(edges)
     zeros = (edges.edges < 0).sum(axis=1).astype(kind)
     starts = np.cumsum([0, *(block.features.height for block in rows.blocks)])
     dense = np.empty((0 if edges.is_sparse else rows.count, len(zeros)), kind, order="F")
@@ -38,7 +39,7 @@ def _bin_on_host(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
         place = slice(first, first + block.features.height)
         _check_categories(features, arities)
         if not (edges.is_sparse or sparse.issparse(features)):
-            features, table = np.ascontiguousarray(features), (edges.columns, edges.edges, counts)
+            features, table = np.ascontiguousarray(features), (edges.columns, *trees)
             rows.engine.map_on_host(
                 lambda own: bin_dense(features[own], *table, dense.ravel("F"), first + own.start),
                 len(features),
@@ -47,7 +48,7 @@ def _bin_on_host(rows: Rows, edges: Edges, arities: Mapping[int, int]) -> Bins:
         some = sparse.csr_matrix(features)[:, edges.columns]
         some.sort_indices()
         values = np.empty(some.nnz, kind)
-        bin_entries(some.data.astype(float), some.indices.astype(np.int32), edges.edges, values)
+        bin_entries(some.data.astype(float), some.indices.astype(np.int32), *trees, values)
         if edges.is_sparse:
             return values, some.indices.astype(np.int32), np.diff(some.indptr)
         dense[place] = zeros
@@ -84,27 +85,38 @@ def _check_categories(features: np.ndarray | sparse.csr_matrix, arities: Mapping
         )
 
 
-@subroutine
-def _past(edges: np.ndarray, found: int, half: int, value: float) -> int:
-    """A step of a binary search without branches, so that a processor overlaps several searches.
+def _search_trees(edges: Edges) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's edges as a search tree whose nodes are vectors, and where its levels start.
 
-    It takes the sign of a difference, since LLVM turns a comparison back into a branch.
+    Level 0 has all the edges, and each later one the last of every node below it. A key is the next
+    number after its edge, or NaN for padding, so that no value is beyond the last bin.
     """
-    apart = np.float64(edges[np.uintp(found + half - 1)] - value)
-    return found + (half & (apart.view(np.int64) >> 63))
+    keys, levels = np.where(edges.edges < np.inf, np.nextafter(edges.edges, np.inf), np.nan), []
+    while not levels or levels[-1].shape[1] > LANES:
+        levels.append(np.full((len(keys), padded(keys.shape[1])), np.nan))
+        levels[-1][:, : keys.shape[1]] = keys
+        keys = levels[-1][:, LANES - 1 :: LANES]
+    return np.concatenate(levels, axis=1), np.cumsum([0, *(one.shape[1] for one in levels[:-1])])
 
 
 @subroutine
-def _bin_of(value: float, edges: np.ndarray, half: int) -> int:
-    found = 0
-    while half:
-        found, half = _past(edges, found, half, value), half >> 1
-    return found
+def _descended(keys: np.ndarray, level: int, node: int, value: float) -> int:
+    """The node of the level below, or finally the bin. `level` is where this one starts."""
+    below = at_most(load(keys, level + LANES * node), splat(value))
+    return LANES * node + first_lane(~below)
+
+
+@subroutine
+def _bin_of(value: float, keys: np.ndarray, levels: np.ndarray, feature: int) -> int:
+    node = 0
+    for depth in range(len(levels) - 1, -1, -1):
+        node = _descended(keys, feature * keys.shape[1] + levels[np.uintp(depth)], node, value)
+    return node
 
 
 @compiled()
 def bin_dense(
-    features: F64_2D, columns: I64, edges: F64_2D, counts: I64, out: BinIndices, start: int
+    features: F64_2D, columns: I64, keys: F64_2D, levels: I64, out: BinIndices, start: int
 ) -> None:
     """Writes the bins into the column-major table `out`, from its row `start` on."""
     (height, width), cells = features.shape, features.flat
@@ -114,27 +126,23 @@ def bin_dense(
             for _ in range(_TILE_ROWS // 8):  # the next tile, in the order of its memory
                 prefetch(features, coming)
                 coming += 8
-            own, bins = edges[j], out[j * (len(out) // len(columns)) + start :]
-            widest, whole = 1, end - (end - top) % 4
-            while 2 * widest < counts[j]:
-                widest *= 2
-            for row in range(top, whole, 4):
-                at = np.uintp(row * width + columns[j])
-                step = np.uintp(width)
+            bins, whole = out[j * (len(out) // len(columns)) + start :], end - (end - top) % 4
+            for row in range(top, whole, 4):  # four searches overlap
+                at, step = np.uintp(row * width + columns[j]), np.uintp(width)
                 w, x = cells[at], cells[at + step]
                 y, z = cells[at + step + step], cells[at + step + step + step]
-                a, b, c, d, half = 0, 0, 0, 0, widest
-                while half:
-                    a, b = _past(own, a, half, w), _past(own, b, half, x)
-                    c, d = _past(own, c, half, y), _past(own, d, half, z)
-                    half >>= 1
+                a = b = c = d = 0
+                for depth in range(len(levels) - 1, -1, -1):
+                    level = j * keys.shape[1] + levels[np.uintp(depth)]
+                    a, b = _descended(keys, level, a, w), _descended(keys, level, b, x)
+                    c, d = _descended(keys, level, c, y), _descended(keys, level, d, z)
                 bins[np.uintp(row)], bins[np.uintp(row + 1)] = a, b
                 bins[np.uintp(row + 2)], bins[np.uintp(row + 3)] = c, d
             for row in range(whole, end):
-                bins[row] = _bin_of(features[row, columns[j]], own, widest)
+                bins[row] = _bin_of(features[row, columns[j]], keys, levels, j)
 
 
 @compiled()
-def bin_entries(values: F64, columns: I32, edges: F64_2D, out: BinIndices) -> None:
+def bin_entries(values: F64, columns: I32, keys: F64_2D, levels: I64, out: BinIndices) -> None:
     for entry in range(len(values)):
-        out[entry] = _bin_of(values[entry], edges[np.uintp(columns[entry])], edges.shape[1] >> 1)
+        out[entry] = _bin_of(values[entry], keys, levels, np.int64(columns[entry]))
