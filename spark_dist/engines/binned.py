@@ -111,3 +111,12 @@ class BinnedRows(ABC):
     @abstractmethod
     def histograms(self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int) -> Array:
         """Sums by node, feature, bin and channel. Padding holds the node's total, in any bins."""
+
+    def gini_gains(
+        self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int, min_rows: float
+    ) -> np.ndarray | None:
+        """By node and feature, the best gain of a cut with `min_rows` on each side, on the host.
+
+        It is None unless the engine finds them far sooner than it would sum the histograms.
+        """
+        return None

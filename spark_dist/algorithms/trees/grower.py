@@ -21,6 +21,7 @@ from spark_dist.algorithms.trees.split_kernels import Rules, subtract_siblings
 from spark_dist.algorithms.trees.splits import (
     FeatureSubset,
     Splits,
+    best_features,
     best_splits,
     draw_features,
     kinds_of,
@@ -39,6 +40,7 @@ _RESIDUE = 1e-14
 _WALK_BYTES, _LISTED_BYTES, _DRAW_BYTES = 5, 4, 24
 # The temporaries of the split search on a device, in histograms.
 _SEARCH_COPIES = 8
+_SCREENING_BYTES = 48  # for each feature of each node
 
 
 class FitTarget(NamedTuple):
@@ -109,7 +111,7 @@ class Grower:
         table, total = self.table, None
         for chunk in table.chunks:
             binned = table.binned(chunk)
-            own = self._walks_in(chunk, binned)
+            own = self.walks_in(chunk, binned)
             part = of_chunk(chunk, binned, own)
             total = part if total is None else table.engine.xp.add(total, part, out=total)
             self._walks[chunk] = own
@@ -123,7 +125,7 @@ class Grower:
     def leaves(self, chunk: int, routes: Routes) -> Array:
         """A chunk's leaves in the first tree of the last `grow`, which has these routes."""
         engine, binned = self.table.engine, self.table.binned(chunk)
-        found = binned.leaves(self._walks_in(chunk, binned)[0], routes)
+        found = binned.leaves(self.walks_in(chunk, binned)[0], routes)
         if (unsampled := found < 0).any():
             others = binned.leaves(binned.walk(engine.cast(unsampled, "uint8")), routes)
             return engine.xp.maximum(found, others)
@@ -138,7 +140,7 @@ class Grower:
             )
         self.nodes = nodes
 
-    def _walks_in(self, chunk: int, binned: BinnedRows) -> list[Walk]:
+    def walks_in(self, chunk: int, binned: BinnedRows) -> list[Walk]:
         """A chunk's walk for each tree of the batch, which starts when it is first needed."""
         if chunk < len(self._walks):
             return self._walks[chunk]
@@ -204,12 +206,39 @@ class _Batch:
             sums = self._histograms(trees, nodes, grower.all_features)
             return self._best(sums, grower.all_features), sums
         step = max(1, min(self._room, _CHUNK_BYTES) // self._node_bytes)
+        drawn = self._screened(trees, nodes) if len(nodes) > step else None
+        if drawn is not None:
+            step *= min(grower.per_node, len(grower.counts))
         parts = []
         for start in range(0, len(nodes), step):
-            some = trees[start : start + step], nodes[start : start + step]
-            choice = grower.all_features or self._draw(*some)
-            parts.append(self._best(self._histograms(*some, choice), choice))
+            some = slice(start, start + step)
+            if drawn is None:
+                choice = grower.all_features or self._draw(trees[some], nodes[some])
+            else:
+                choice = FeatureSubset(drawn[some, None], np.zeros((1, 1), np.int32))
+            parts.append(self._best(self._histograms(trees[some], nodes[some], choice), choice))
         return Splits(*map(np.concatenate, zip(*parts, strict=True))), None
+
+    def _screened(self, trees: np.ndarray, nodes: np.ndarray) -> np.ndarray | None:
+        """Each node's best drawn feature, if that can be found without keeping histograms.
+
+        That takes all the rows in one chunk, and Gini's impurity of continuous features.
+        """
+        grower, rules, table = self._grower, self._rules, self._grower.table
+        is_local = grower.group.size == 1 and len(table.chunks) == 1 and table.store.resident
+        is_gini = rules.classes and not rules.entropy
+        if grower.all_features or self._kinds.any() or not (is_local and is_gini):
+            return None
+        step = max(1, min(self._room, _CHUNK_BYTES) // (_SCREENING_BYTES * grower.per_node))
+        binned, targets, parts = table.binned(0), self._fit_target.targets[0], []
+        for start in range(0, len(nodes), step):
+            some = trees[start : start + step], nodes[start : start + step]
+            choice, min_rows = self._draw(*some), max(rules.min_instances, rules.min_weight, 1)
+            wanted = self._requests(grower.walks_in(0, binned), *some, choice.features)
+            if (gains := binned.gini_gains(wanted, targets, grower.bins, min_rows)) is None:
+                return None
+            parts.append(best_features(gains, choice))
+        return np.concatenate(parts)
 
     def _histograms(self, trees: np.ndarray, nodes: np.ndarray, choice: FeatureSubset) -> Array:
         grower, targets = self._grower, self._fit_target.targets

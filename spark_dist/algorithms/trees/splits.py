@@ -14,6 +14,7 @@ import numpy as np
 from spark_dist.algorithms.trees.split_kernels import (
     CONTINUOUS,
     ORDERED,
+    TIE,
     UNORDERED,
     Rules,
     add_totals,
@@ -78,6 +79,14 @@ def best_splits(
     by_bin = np.empty(bins, np.int64), np.empty(bins)
     search_splits(sums, *choice, counts, kinds, rules, *found, *by_channel, *by_bin)
     return found
+
+
+def best_features(gains: np.ndarray, choice: FeatureSubset) -> np.ndarray:
+    """Each node's first feature to be tried among those of the largest gain."""
+    in_turn = np.take_along_axis(np.where(choice.features < 0, -1, gains), choice.turns, axis=1)
+    turns = (in_turn * (1 + TIE) >= in_turn.max(axis=1, keepdims=True)).argmax(axis=1)
+    nodes = np.arange(len(gains))
+    return choice.features[nodes, choice.turns[nodes, turns]]
 
 
 def draw_features(keys: np.ndarray, places: np.ndarray, count: int) -> FeatureSubset:

@@ -7,7 +7,7 @@ features, so the results do not depend on the number of threads.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,22 +15,14 @@ import numpy as np
 
 from spark_dist.engines.base import Engine
 from spark_dist.engines.binned import BinnedRows, Bins, HistogramRequest, Routes, Targets, Walk
+from spark_dist.engines.cpu import binned_classes
 from spark_dist.engines.cpu import binned_numba as kernels
-from spark_dist.engines.cpu.binned_histograms import (
-    COPY_BITS,
-    TILE,
-    add_dense,
-    add_sparse,
-    count_classes,
-    pack_rows,
-)
+from spark_dist.engines.cpu.binned_histograms import add_dense, add_sparse
 
-# Each run of rows reads the columns anew, and takes 16 bytes for each row.
-_RUN_ROWS = 1 << 18
-# Where nodes differ in their features, they share so much of the columns: about an L2 cache.
-import os
-
-_WINDOW_BYTES = int(os.environ.get("WB", 512)) << 10
+# The rows of a range take 20 bytes each in the L2 cache, beside a window of its columns. It is
+# longer if its nodes would otherwise have too few rows to be worth reading their histograms again.
+_RANGE_ROWS, _MAX_RANGE_ROWS, _ROWS_PER_BIN = 1 << 14, 1 << 18, 4
+_WINDOW_BYTES = 128 << 10
 
 
 @dataclass
@@ -73,26 +65,15 @@ class NumbaRows(BinnedRows):
         ends = [0, *itertools.accumulate(len(one.nodes) for one in wanted)]
         width, threads = wanted[0].features.shape[1], self._engine.num_threads
         sums = np.empty((ends[-1], width, bins, targets.channels))
-        shift = COPY_BITS + (targets.classes - 1).bit_length()
-        is_plain = targets.classes and not (targets.counted or self._is_sparse)
-        if is_plain and width < self._width and self._height << shift <= 1 << 31:
-            self._count_classes(wanted, targets, shift, sums)
+        if self._counts_by_column(wanted, targets):
+            shares = self._by_column(wanted, targets, bins)
+            self._run([partial(binned_classes.count_classes, *share, sums) for share in shares])
             return sums
         parts = [sums[first:end] for first, end in itertools.pairwise(ends)]
-        if len(wanted) >= threads or self._is_sparse:
-
-            def run_thread(first: int) -> None:
-                for one, part in zip(wanted[first::threads], parts[first::threads], strict=True):
-                    self._advanced(one.walk, one.routes)
-                    self._add(one, targets, part, 0, width)
-
-            self._engine.run_threads(
-                [partial(run_thread, n) for n in range(min(threads, len(wanted)))]
-            )
-            return sums
-        self._engine.run_threads([partial(self._advanced, one.walk, one.routes) for one in wanted])
-        step = math.ceil(width / (threads // len(wanted)))
-        self._engine.run_threads(
+        self._run([partial(self._advanced, one.walk, one.routes) for one in wanted])
+        shares = 1 if self._is_sparse else max(1, threads // len(wanted))
+        step = math.ceil(width / shares)
+        self._run(
             [
                 partial(self._add, one, targets, part, start, min(start + step, width))
                 for one, part in zip(wanted, parts, strict=True)
@@ -101,35 +82,59 @@ class NumbaRows(BinnedRows):
         )
         return sums
 
-    def _count_classes(
-        self, wanted: Sequence[HistogramRequest], targets: Targets, shift: int, sums: np.ndarray
-    ) -> None:
-        """Takes a column at a time for all the trees, since each node draws few of them."""
-        engine, threads = self._engine, self._engine.num_threads
-        states = engine.run_threads(
-            [partial(self._advanced, one.walk, one.routes) for one in wanted]
-        )
-        spans = [state.spans[one.nodes] for state, one in zip(states, wanted, strict=True)]
-        starts = np.append(0, np.diff(np.concatenate(spans)).cumsum())
-        packed = np.empty(starts[-1], np.uint32)
-        firsts = starts[np.cumsum([0, *map(len, spans[:-1])])]
-        engine.run_threads(
+    def gini_gains(
+        self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int, min_rows: float
+    ) -> np.ndarray | None:
+        if not self._counts_by_column(wanted, targets):
+            return None
+        gains = np.empty((sum(len(one.nodes) for one in wanted), wanted[0].features.shape[1]))
+        self._run(
             [
                 partial(
-                    pack_rows, state.rows, own, one.walk.copies, targets.label, shift, packed[at:]
+                    binned_classes.find_gini_gains, *share, np.empty((3, bins)), min_rows, gains
                 )
-                for state, own, one, at in zip(states, spans, wanted, firsts, strict=True)
+                for share in self._by_column(wanted, targets, bins)
             ]
         )
+        return gains
+
+    def _run(self, jobs: Sequence[Callable[[], object]]) -> None:
+        """Deals the jobs to the threads."""
+        threads = min(self._engine.num_threads, len(jobs))
+
+        def run_thread(first: int) -> None:
+            for job in jobs[first::threads]:
+                job()
+
+        self._engine.run_threads([partial(run_thread, first) for first in range(threads)])
+
+    def _counts_by_column(self, wanted: Sequence[HistogramRequest], targets: Targets) -> bool:
+        """Whether `binned_classes` applies."""
+        is_plain = targets.classes > 0 and not (targets.counted or self._is_sparse)
+        fits = self._height << _shift(targets) <= 1 << 31
+        return is_plain and fits and wanted[0].features.shape[1] < self._width
+
+    def _by_column(
+        self, wanted: Sequence[HistogramRequest], targets: Targets, bins: int
+    ) -> list[tuple[np.ndarray | int, ...]]:
+        """For each thread, the first arguments of the kernels in `binned_classes`."""
+        self._run([partial(self._advanced, one.walk, one.routes) for one in wanted])
+        spans, shift = [one.walk.state.spans[one.nodes] for one in wanted], _shift(targets)
+        starts = np.append(0, np.diff(np.concatenate(spans)).cumsum())
+        packed = np.empty(starts[-1], np.uint32)
+
+        def pack(one: HistogramRequest, own: np.ndarray, first: int) -> None:
+            by_row = one.walk.copies, targets.label, shift
+            binned_classes.pack_rows(one.walk.state.rows, own, *by_row, packed[starts[first] :])
+
+        firsts = itertools.accumulate(map(len, spans), initial=0)
+        self._run([partial(pack, *given) for given in zip(wanted, spans, firsts, strict=False)])
         features = np.concatenate([one.features for one in wanted])
         order = features.astype(np.uint16).argsort(axis=None, kind="stable")  # a radix sort
         given = self._bins.values, self._height, packed, starts, shift, features
-        engine.run_threads(
-            [
-                partial(count_classes, *given, some, sums, np.zeros(sums[0, 0].size, np.uint32))
-                for some in np.array_split(order, threads)
-            ]
-        )
+        size = binned_classes.TABLES * bins * targets.classes
+        shares = np.array_split(order, self._engine.num_threads)
+        return [(*given, share, np.zeros(size, np.int32)) for share in shares]
 
     def _advanced(self, walk: Walk, routes: Routes) -> _Partition:
         partition: _Partition = walk.state
@@ -145,12 +150,19 @@ class NumbaRows(BinnedRows):
     ) -> None:
         """Writes to `sums` the histograms of the features at these places."""
         partition, values = one.walk.state, self._bins.values
-        nodes = partition.rows, partition.spans[one.nodes], one.walk.copies, *targets
+        nodes = partition.rows, (spans := partition.spans[one.nodes]), one.walk.copies, *targets
         if self._is_sparse:
             scratch = np.full(self._width, -1, np.int32), np.empty(targets.channels)
             add_sparse(*self._bins, *nodes, one.features, sums, *scratch)
         else:
-            terms = np.empty(2 * min(len(partition.rows) + 1, _RUN_ROWS))
-            window = max(1, _WINDOW_BYTES * self._width // max(values.nbytes, 1))
-            places = one.features, start, end, window if sums.shape[1] < self._width else TILE
-            add_dense(values, self._width, *nodes, *places, sums, terms, np.empty(len(sums), int))
+            count, listed = len(sums), max(int((spans[:, 1] - spans[:, 0]).sum()), 1)
+            rows = max(_RANGE_ROWS, _ROWS_PER_BIN * sums.shape[2] * count)
+            height = max(1, min(rows * self._height // listed, _MAX_RANGE_ROWS, self._height))
+            places = one.features, start, end, max(1, _WINDOW_BYTES // height)
+            scratch = np.empty(2 * height), np.empty_like(spans), np.empty(count, np.int64)
+            add_dense(values, self._width, *nodes, *places, sums, *scratch)
+
+
+def _shift(targets: Targets) -> int:
+    """The bits for a row's class and copies."""
+    return binned_classes.COPY_BITS + (targets.classes - 1).bit_length()

@@ -19,7 +19,6 @@ from spark_dist.engines.cpu.jit.types import (
 # Features that are summed together. More would not fit the registers, and with fewer, an addition
 # waits for the one before it to the same bin.
 TILE = 4
-COPY_BITS = 4  # a sample has at most 12 copies of a row
 _index = np.uintp  # unsigned, to skip Numba's check for negative indices
 
 
@@ -40,45 +39,50 @@ def add_dense(
     window: int,
     sums: F64_4D,
     terms: F64,
+    runs: I64_2D,
     cursors: I64,
 ) -> None:
     """Fills in the histograms at the places from `start` to `end`.
 
-    What the rows add is gathered into `terms`, for a run of rows at a time. Then each `window` of
-    columns serves all of the run's nodes, while it is in the cache. The rest is scratch space.
+    It takes a range of the table's rows at a time, and gathers what they add into `terms`. Then each
+    `window` of columns serves all the nodes, while it is in the cache. The rest is scratch space.
     """
     _, width, bins, channels = sums.shape
-    total, room = 0, len(terms) // 2
     for slot in range(len(spans)):
-        total += spans[slot, 1] - spans[slot, 0]
-    for run in range(0, max(total, 1), room):
+        runs[slot, 1] = spans[slot, 0]
+    for top in range(0, max(len(copies), 1), len(terms) // 2):
+        for slot in range(len(spans)):
+            first = runs[slot, 0] = runs[slot, 1]
+            runs[slot, 1] += _count_below(rows[first : spans[slot, 1]], top + len(terms) // 2)
         for counts in range(1 + counted):  # the rows' counts take a pass of their own
-            seen, paired = -run, classes <= 2 and not counts
+            at, paired = 0, classes <= 2 and not counts
             for slot in range(len(spans)):
-                own, at, seen = _part_of_run(rows, spans, slot, seen, room)
-                cursors[slot] = start
+                own, cursors[slot] = rows[runs[slot, 0] : runs[slot, 1]], start
                 if counts:
                     for turn in range(len(own)):
                         _keep(terms, at + turn, copies[own[turn]], channels - 1)
                 else:
                     _gather(own, copies, weight, label, classes, counted, terms, at)
+                at += len(own)
             for beyond in range(window, columns + window, window):
-                seen = -run
+                at = 0
                 for slot in range(len(spans)):
-                    own, at, seen = _part_of_run(rows, spans, slot, seen, room)
+                    own = rows[runs[slot, 0] : runs[slot, 1]]
                     chosen, first = features[slot if len(features) > 1 else 0], cursors[slot]
-                    while cursors[slot] < end and chosen[cursors[slot]] < beyond:
-                        cursors[slot] += 1
-                    while first < cursors[slot]:
-                        left = cursors[slot] - first
-                        count = left if left <= TILE else TILE - (left < 2 * TILE - 1)
-                        corner = (slot * width + first) * bins * channels
-                        if not (run or counts):
+                    last = first
+                    while last < end and chosen[last] < beyond:
+                        last += 1
+                    # Odd features wait for the next window's, to fill a tile.
+                    cursors[slot] = last = last if last == end else last - (last - first) % TILE
+                    for place in range(first, last, TILE):
+                        count = min(TILE, last - place)
+                        corner = (slot * width + place) * bins * channels
+                        if not (top or counts):
                             _clear(sums, corner, count * bins * channels)
                         tile = (
                             values,
                             len(copies),
-                            chosen[first:],
+                            chosen[place:],
                             own,
                             terms[2 * at :],
                             sums,
@@ -86,23 +90,20 @@ def add_dense(
                         )
                         if paired and channels == 2 and count == TILE:  # constants speed it up
                             _add_tile(*tile, TILE, 2, True)
-                        elif paired and channels == 2 and count == 1:
-                            _add_tile(*tile, 1, 2, True)
                         elif paired:
                             _add_tile(*tile, count, channels, True)
                         else:
                             _add_tile(*tile, count, channels, False)
-                        first += count
+                    at += len(own)
 
 
 @subroutine
-def _part_of_run(
-    rows: np.ndarray, spans: np.ndarray, slot: int, seen: int, room: int
-) -> tuple[np.ndarray, int, int]:
-    """A node's rows in the run, their place in it, and `seen`, which counts from the run's start."""
-    first, size = spans[slot, 0], spans[slot, 1] - spans[slot, 0]
-    own = rows[first + max(-seen, 0) : first + max(min(room - seen, size), 0)]
-    return own, max(seen, 0), seen + size
+def _count_below(ascending: np.ndarray, limit: int) -> int:
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ascending[middle] < limit else (low, middle)
+    return low
 
 
 @subroutine
@@ -171,46 +172,6 @@ def _add(sums: np.ndarray, cell: int, first: float, second: float, paired: bool)
         add_pair(sums, cell, first, second)
     else:
         add_one(sums, cell, first)
-
-
-@compiled()
-def pack_rows(rows: U32, spans: I64_2D, copies: U8, label: F64, shift: int, packed: U32) -> None:
-    """Lists the nodes' rows. Below its lowest `shift` bits, each has its class and its copies."""
-    at = _index(0)
-    for slot in range(len(spans)):
-        for turn in range(_index(spans[slot, 0]), _index(spans[slot, 1])):
-            row = rows[turn]
-            packed[at] = row << shift | np.int32(label[row]) << COPY_BITS | copies[row]
-            at += _index(1)
-
-
-@compiled()
-def count_classes(
-    values: BinIndices,
-    height: int,
-    packed: U32,
-    starts: I64,
-    shift: int,
-    features: I32_2D,
-    order: I64,
-    sums: F64_4D,
-    counts: U32,
-) -> None:
-    """Fills in histograms of unweighted classes, at the flat places of `features` in `order`.
-
-    Each node's rows are those of `packed` from its start on. `counts` are zeros, and are left so.
-    """
-    width, step, cells = sums.shape[1], _index(sums.shape[3]), sums.flat
-    by, classes = _index(shift), _index((1 << (shift - COPY_BITS)) - 1)
-    for place in order:
-        slot = place // width
-        column = values[max(features[slot, place - slot * width], 0) * height :]
-        for turn in range(_index(starts[slot]), _index(starts[slot + 1])):
-            entry = _index(packed[turn])
-            cell = column[entry >> by] * step + (entry >> _index(COPY_BITS) & classes)
-            counts[cell] += entry & _index((1 << COPY_BITS) - 1)
-        for cell in range(len(counts)):
-            cells[_index(place * len(counts) + cell)], counts[cell] = np.int32(counts[cell]), 0
 
 
 @compiled()

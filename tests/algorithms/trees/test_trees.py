@@ -12,12 +12,15 @@ from scipy import sparse
 from sklearn import datasets
 from sklearn import tree as sklearn_tree
 
-from spark_dist.algorithms.trees import boosting, forest
+from spark_dist.algorithms.trees import boosting, forest, grower
+from spark_dist.algorithms.trees.binned.binning import bin_rows
+from spark_dist.algorithms.trees.binned.edges import Edges
 from spark_dist.algorithms.trees.contributions import Explainer
 from spark_dist.algorithms.trees.options import TreeOptions
+from spark_dist.engines import Rows
 from spark_dist.errors import DataError
 from spark_dist.utils.snapshots import Snapshots
-from tests.support.ranks import fit
+from tests.support.ranks import blocks_of, fit, make_engine
 
 
 def goes_left(tree, node, row):
@@ -109,6 +112,52 @@ def test_a_forest_does_not_depend_on_the_layout(seed, density, impurity, subset,
         fit(forest, x[by_label], y[by_label], w if w is None else w[by_label], **options, **other),
         expected,
     )
+
+
+@pytest.mark.parametrize(("classes", "min_instances"), [(2, 1), (5, 7), (11, 1)])
+def test_screened_features_give_the_forest_of_whole_histograms(classes, min_instances, monkeypatch):
+    draws = np.random.default_rng(classes)
+    x = draws.normal(size=(1500, 30)).round(1) * (draws.random((1500, 30)) < 0.6)
+    x[:, 3], x[:, 9] = 0, x[:, 1]  # one cannot be split, and two tie
+    y = (x[:, :3].sum(axis=1) + draws.normal(size=1500)).astype(int) % classes
+    options = {"impurity": "gini", "trees": 4, "bootstrap": True, "feature_subset": "9"}
+    options |= {"max_depth": 6, "min_instances": min_instances}
+    expected = fit(forest, x, y, engine="torch", **options)
+    assert_same(fit(forest, x, y, **options), expected)
+    monkeypatch.setattr(grower, "_CHUNK_BYTES", 20_000)
+    assert_same(fit(forest, x, y, threads=3, **options), expected)
+
+
+@pytest.mark.parametrize("loss", ["squared", "absolute", "logistic"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_boosting_in_ranges_of_rows_is_that_of_arrays(loss, weighted, monkeypatch):
+    monkeypatch.setattr("spark_dist.engines.cpu.binned._MAX_RANGE_ROWS", 200)
+    draws, errors = np.random.default_rng(0), {"numpy": [], "torch": []}
+    x, w = draws.normal(size=(1300, 7)), draws.uniform(0.5, 2, 1300) if weighted else None
+    y = x[:, 0] * x[:, 6] + draws.normal(size=1300)
+    options = {"loss": loss, "rounds": 3, "max_depth": 3, "min_instances": 20}
+    found, expected = (
+        fit(
+            *(boosting, x, y > 0 if loss == "logistic" else y, w),
+            **{"engine": name, **options},
+            progress=lambda _, __, error, own=own: own.append(error),
+        )
+        for name, own in errors.items()
+    )
+    assert_same(found, expected)
+    assert_allclose(*errors.values(), rtol=1e-12)
+
+
+@pytest.mark.parametrize("bins", [2, 8, 9, 64, 65, 256, 600])
+@pytest.mark.parametrize("layout", ["dense", "sparse"])
+def test_a_bin_is_the_number_of_edges_below(bins, layout):
+    draws = np.random.default_rng(bins)
+    table = np.full((2, 1 << (bins - 1).bit_length()), np.inf)
+    table[0, : bins - 1], table[1, 0] = np.sort(draws.normal(size=bins - 1)), 0
+    x = draws.choice(np.r_[table[0, : bins - 1], draws.normal(size=bins), 0, -9, 9], (301, 3))
+    edges = Edges(np.array([0, 2]), table, np.zeros(2, int), False, len(x), len(x))
+    rows = Rows.load(make_engine("numpy"), 3, blocks_of(x, layout=layout))
+    assert_array_equal(bin_rows(rows, edges, {}).values, (table < x[:, [0, 2], None]).sum(axis=2))
 
 
 def test_drawn_features_that_tie_are_chosen_alike():
