@@ -14,8 +14,8 @@ class Bins(NamedTuple):
     """The bin index of every feature of every row.
 
     If dense, `values` is rows x features, and best column-major for a CPU. If sparse, it is flat,
-    with CSR's `columns` and `starts`, and `zeros` gives the bin of each absent feature. `values` and
-    `columns` may be on a device.
+    with CSR's `columns` and `starts`, and `zeros` gives the bin of each absent feature. `values`
+    and `columns` may be on a device.
     """
 
     values: Array

@@ -52,7 +52,7 @@ def search_splits(
     order: I64,
     keys: F64,
 ) -> None:
-    """Fills in the fields of `Splits`. `nothing` and `lanes` are zeros. The rest is scratch space."""
+    """Fills in the fields of `Splits`. `nothing` and `lanes` are zeros, and the rest scratch."""
     plain, slack = rules.classes <= 2 and not rules.entropy, 1e-12 if rules.classes else 0.0
     for node in range(len(sums)):
         whole = total[node]

@@ -44,8 +44,8 @@ def add_dense(
 ) -> None:
     """Fills in the histograms at the places from `start` to `end`.
 
-    It takes a range of the table's rows at a time, and gathers what they add into `terms`. Then each
-    `window` of columns serves all the nodes, while it is in the cache. The rest is scratch space.
+    It takes a range of the table's rows at a time, and gathers what they add into `terms`. Then
+    each `window` of columns serves all the nodes while it is cached. The rest is scratch space.
     """
     _, width, bins, channels = sums.shape
     for slot in range(len(spans)):

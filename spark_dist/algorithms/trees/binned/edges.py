@@ -9,12 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from spark_dist.algorithms.sampling.randomness import rows_at
+from spark_dist.algorithms.trees.binned.midpoints import cut_columns, find_midpoints
 from spark_dist.algorithms.trees.binned.sampling import weighted_sample
 from spark_dist.algorithms.trees.options import TreeOptions
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Engine, Matrix, Rows, RowState, require_memory
-from spark_dist.engines.cpu.jit.kernel import compiled
-from spark_dist.engines.cpu.jit.types import F64
 from spark_dist.errors import DataError
 
 _SampledBlock: TypeAlias = tuple[np.ndarray | sparse.csr_matrix, np.ndarray]
@@ -75,28 +74,37 @@ def find_edges(
         chosen, weights = _every_row(row_weights)
     limit = int(min(options.max_bins, count)) - 1
     height, mass = group.all_reduce(np.array([len(chosen), weights.sum()]))
-    every: Iterator[tuple[int, np.ndarray]]
     sampled = rows.stored_values * len(chosen) / max(rows.count, 1)
     in_transit = min(_VALUES_AT_A_TIME, stored * height / all_rows)
     needed = 8 * (sampled + 3 * in_transit)
     require_memory(rows.engine.budget, needed, "the sample for the trees' bin edges")
     sample = rows_at(rows, chosen, weights)
     if 2 * stored >= all_rows * rows.width:
-        every = enumerate(_cuts_of_full_columns(sample, rows, group, mass, limit))
+        table = _cuts_of_full_columns(sample, rows, group, mass, limit)
+        owners, cuts = np.nonzero(table < np.inf)[0], table[table < np.inf]
     else:
         parts = [(some.on_host(), own) for some, own in sample]
-        columns = _sampled_columns(parts, rows.width, group)
-        every = ((at, _cuts(values, own, mass, height, limit)) for at, values, own in columns)
-    found = [(column, cuts) for column, cuts in every if column not in options.arities]
-    found += [(c, np.arange(arity - 1) + 0.5) for c, arity in options.arities.items()]
-    usable = {c: cuts for c, cuts in sorted(found, key=lambda pair: pair[0]) if len(cuts)}
-    usable = usable or {0: np.empty(0)}  # a root still needs its totals
-    edges = np.full((len(usable), 1 << max(map(len, usable.values())).bit_length()), np.inf)
-    for row, cuts in zip(edges, usable.values(), strict=True):
-        row[: len(cuts)] = cuts + 0.0  # binning goes by signs, so no edge may be -0.0
-    arities = np.array([options.arities.get(column, 0) for column in usable])
+        batches = _sampled_columns(parts, rows.width, group)
+        found = (_cuts_of_columns(*batch, mass, height, limit) for batch in batches)
+        owners, cuts = map(np.concatenate, zip(*found, strict=True))
+    arities = np.zeros(rows.width, int)
+    arities[list(options.arities)] = list(options.arities.values())
+    usable, edges = _table_of(owners, cuts, arities)
     is_sparse = bool(stored < SPARSE_SHARE * all_rows * len(usable))
-    return Edges(np.array(list(usable)), edges, arities, is_sparse, int(count), float(total))
+    return Edges(usable, edges, arities[usable], is_sparse, int(count), float(total))
+
+
+def _table_of(
+    owners: np.ndarray, cuts: np.ndarray, arities: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns that can be split, and their edges. The cuts' columns, `owners`, ascend."""
+    counts = np.where(arities > 0, arities - 1, np.bincount(owners, minlength=len(arities)))
+    usable = np.flatnonzero(counts) if counts.any() else np.zeros(1, int)  # a root needs its totals
+    places = np.arange(1 << int(counts.max()).bit_length())
+    is_edge, is_categorical = places < counts[usable, None], arities[usable, None] > 0
+    edges = np.where(is_edge, places + 0.5, np.inf)
+    edges[is_edge & ~is_categorical] = cuts[arities[owners] == 0] + 0.0  # never -0.0
+    return usable, edges
 
 
 def _every_row(row_weights: RowState[Array]) -> tuple[np.ndarray, np.ndarray]:
@@ -111,7 +119,8 @@ def _every_row(row_weights: RowState[Array]) -> tuple[np.ndarray, np.ndarray]:
 
 def _cuts_of_full_columns(
     sample: Iterable[tuple[Matrix, np.ndarray]], rows: Rows, group: Group, mass: float, limit: int
-) -> Iterator[np.ndarray]:
+) -> np.ndarray:
+    """Each column's edges, padded with infinity."""
     engine, width = rows.engine, rows.width
     # A GPU takes over only from a lone rank, since all ranks must exchange the same arrays.
     if engine.has_cuda_kernels and group.size == 1:
@@ -132,10 +141,10 @@ def _cuts_of_full_columns(
     def fill(table: np.ndarray, own_cuts: np.ndarray, some: slice) -> None:
         for column, row in zip(table[some], own_cuts[some], strict=True):
             if alike:  # sort is much faster than argsort
-                found = _midpoints(np.sort(column), weights, mass, limit)
+                ordered = np.sort(column), weights
             else:
-                found = _cuts(column, weights, mass, len(weights), limit)
-            row[: len(found)] = found
+                ordered = column[order := np.argsort(column)], weights[order]
+            find_midpoints(*ordered, mass, limit, *np.empty((2, len(column))), row)
 
     for first in range(0, width, step):
         table = np.zeros((min(step, width - first), len(weights)))
@@ -145,24 +154,27 @@ def _cuts_of_full_columns(
         turns = slice((group.rank - first) % group.size, None, group.size)
         table, own_cuts = group.all_reduce(table)[turns], cuts[first : first + step][turns]
         rows.engine.map_on_host(partial(fill, table, own_cuts), len(table))
-    return (row[row < np.inf] for row in group.all_reduce(cuts, "min"))
+    return group.all_reduce(cuts, "min")
 
 
 def _cuts_on_gpu(
     engine: Engine, sample: list[tuple[Matrix, np.ndarray]], mass: float, limit: int
-) -> Iterator[np.ndarray]:
+) -> np.ndarray:
     from spark_dist.engines.cuda.trees import find_midpoints
 
     table = engine.xp.concatenate([some.filled() for some, _ in sample]).T
     weights = engine.array(np.concatenate([own for _, own in sample]))
     cuts = find_midpoints(table, weights, engine.array(np.array([mass])), limit)
-    return (row[row < np.inf] for row in engine.to_host(cuts))
+    return engine.to_host(cuts)
 
 
 def _sampled_columns(
     parts: list[_SampledBlock], width: int, group: Group
-) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """Each column's non-zeros in all ranks' chosen rows, with their weights, a few at a time."""
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """The column, value and weight of the non-zeros in all ranks' chosen rows, in batches.
+
+    They ascend by column, and then by value.
+    """
     own_counts = np.zeros(width, np.int64)
     for taken, _ in parts:
         own_counts += np.asarray((taken != 0).sum(axis=0)).ravel()
@@ -177,49 +189,23 @@ def _sampled_columns(
             entries[:, at : at + some.nnz] = some.col, some.data, weights[some.row]
             at += some.nnz
         columns, values, weights = group.all_reduce(entries)
-        order = np.argsort(columns.astype(np.min_scalar_type(end - first)), kind="stable")
-        ends = counts[first:end].cumsum()
-        for place in np.flatnonzero(counts[first:end]):
-            own = order[ends[place] - counts[first + place] : ends[place]]
-            yield int(first + place), values[own], weights[own]
+        order = np.argsort(values)
+        order = order[
+            np.argsort(columns.astype(np.min_scalar_type(end - first))[order], kind="stable")
+        ]
+        yield first + columns[order].astype(np.int64), values[order], weights[order]
 
 
-def _cuts(
-    values: np.ndarray, weights: np.ndarray, total: float, height: float, limit: int
-) -> np.ndarray:
-    """A column's bin edges, from its non-zero values in the sample."""
-    if len(values) < height:
-        values, weights = np.append(values, 0.0), np.append(weights, max(total - weights.sum(), 0))
-    order = np.argsort(values)
-    return _midpoints(values[order], weights[order], total, limit)
-
-
-def _midpoints(values: np.ndarray, weights: np.ndarray, total: float, limit: int) -> np.ndarray:
-    distinct, masses, cuts = np.zeros((3, len(values)))
-    return cuts[: find_midpoints(values, weights, total, limit, distinct, masses, cuts)].copy()
-
-
-@compiled()
-def find_midpoints(
-    values: F64, weights: F64, total: float, limit: int, distinct: F64, masses: F64, cuts: F64
-) -> int:
-    """Bin edges between all distinct values if `limit` allows, or else at weighted quantiles.
-
-    `values` ascend, and `masses` are zeros. Returns the number of `cuts`.
-    """
-    count = 0
-    for place in range(len(values)):
-        if not count or values[place] != distinct[count - 1]:
-            distinct[count] = values[place]
-            count += 1
-        masses[count - 1] += weights[place]
-    made, below, stride = 0, 0.0, total / (limit + 1)
-    for place in range(1, count):
-        below += masses[place - 1]
-        # The margin keeps rounding, which depends on the rows' order, from settling a tie.
-        nearest = below + masses[place] / 2 > (made + 1) * stride * (1 + 1e-12)
-        if made < limit and (count - 1 <= limit or nearest):
-            middle = distinct[place - 1] / 2 + distinct[place] / 2
-            cuts[made] = middle if middle < distinct[place] else distinct[place - 1]
-            made += 1
-    return made
+def _cuts_of_columns(
+    columns: np.ndarray,
+    values: np.ndarray,
+    weights: np.ndarray,
+    total: float,
+    height: float,
+    limit: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of a batch of `_sampled_columns`, and their columns."""
+    owners, cuts = np.empty_like(columns), np.empty_like(values)
+    scratch = np.empty((4, min(len(values), int(height)) + 1))
+    made = cut_columns(columns, values, weights, total, int(height), limit, scratch, owners, cuts)
+    return owners[:made].copy(), cuts[:made].copy()

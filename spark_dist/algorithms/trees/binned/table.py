@@ -16,7 +16,7 @@ from spark_dist.algorithms.trees.binned.edges import Edges, find_edges
 from spark_dist.algorithms.trees.binned.sampling import count_levels, hashes_of
 from spark_dist.algorithms.trees.options import TreeOptions
 from spark_dist.collective import Group
-from spark_dist.engines import Array, Engine, Rows, StateStore, require_memory
+from spark_dist.engines import Array, Rows, StateStore, require_memory
 from spark_dist.engines.binned import BinnedRows, Bins
 from spark_dist.utils.snapshots import Snapshots
 
