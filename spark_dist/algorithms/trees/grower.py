@@ -5,7 +5,6 @@ If a parent's histogram was kept, only the smaller child's is summed, and its si
 subtraction.
 """
 
-import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -28,7 +27,7 @@ from spark_dist.algorithms.trees.splits import (
 )
 from spark_dist.algorithms.trees.tree import Tree
 from spark_dist.collective import Group
-from spark_dist.engines import Array, RowState, free_memory
+from spark_dist.engines import Array, Engine, RowState, free_memory
 from spark_dist.engines.binned import BinnedRows, HistogramRequest, Routes, Targets, Walk
 from spark_dist.errors import SettingError
 
@@ -36,7 +35,7 @@ from spark_dist.errors import SettingError
 _CHUNK_BYTES = 16 << 20
 # The rounding error of a histogram found by subtraction, as a share of the root's sums.
 _RESIDUE = 1e-14
-# For each row: in each tree that grows, in each whose histograms are summed, and in a draw.
+# For each row: in each tree that grows, in each whose classes are counted, and in a draw.
 _WALK_BYTES, _LISTED_BYTES, _DRAW_BYTES = 5, 4, 24
 # The temporaries of the split search on a device, in histograms.
 _SEARCH_COPIES = 8
@@ -76,7 +75,7 @@ class Grower:
         self.per_node = options.features_per_node(table.width)
         every = np.arange(usable, dtype=np.int32)[None]
         self.all_features = FeatureSubset(every, every) if self.per_node >= table.width else None
-        self.nodes = 0
+        self.nodes, self.room = 0, int(group.all_reduce(_room(table.engine, options), "min"))
         self._walks: RowState[list[Walk]] = table.store.of([])
         self._batch: tuple[Sequence[int], bool] = (), False
 
@@ -89,22 +88,10 @@ class Grower:
         node_bytes = self.node_bytes(fit_target.layout)
         # A node's histograms, a chunk's part of them, and the copy in transit.
         least = (1 + (len(table.chunks) > 1) + (self.group.size > 1)) * node_bytes
-        temporary = max(_DRAW_BYTES, _LISTED_BYTES * len(numbers))
+        temporary = max(_DRAW_BYTES, _LISTED_BYTES * len(numbers) * bool(fit_target.layout.classes))
         table.require_memory(_WALK_BYTES * len(numbers), temporary, "growing trees", least)
         engine.require_device_memory((3 + _SEARCH_COPIES) * node_bytes, "searching for splits")
         return _Batch(self, numbers, fit_target).grow()
-
-    @functools.cached_property
-    def room(self) -> int:
-        """The bytes for a level's histograms, on which all ranks agree."""
-        room, engine = self.options.histogram_bytes // 4, self.table.engine
-        free = free_memory(engine.budget)
-        if (on_device := engine.free_bytes()) is not None:
-            free = on_device * 6 / (6 + _SEARCH_COPIES)
-        # Its parents' and those in transit count too.
-        while 6 * room > free:  # by halves, so that a little more or less changes nothing
-            room //= 2
-        return int(self.group.all_reduce(room, "min"))
 
     def summed(self, of_chunk: Callable[[int, BinnedRows, list[Walk]], Array]) -> Array:
         """The sum over all ranks' chunks, each of which has a walk for each tree of the batch."""
@@ -149,6 +136,16 @@ class Grower:
         return list(map(binned.walk, samples))
 
 
+def _room(engine: Engine, options: TreeOptions) -> int:
+    """The bytes for a level's histograms, beside its parents' and the copies in transit."""
+    room, free = options.histogram_bytes // 4, free_memory(engine.budget)
+    if (on_device := engine.free_bytes()) is not None:
+        free = on_device * 6 / (6 + _SEARCH_COPIES)
+    while 6 * room > free:  # by halves, so that a little more or less changes nothing
+        room //= 2
+    return room
+
+
 class _Batch:
     """The growth of some trees, which share their collectives."""
 
@@ -169,7 +166,6 @@ class _Batch:
         seeds = (np.random.SeedSequence([options.seed % 2**64, number, 1]) for number in numbers)
         self._salts = np.concatenate([seed.generate_state(1, np.uint64) for seed in seeds])
         self._node_bytes = grower.node_bytes(layout)
-        self._room = grower.room
 
     def grow(self) -> list[GrownTree]:
         grower, builder, kept = self._grower, self._builder, None
@@ -179,7 +175,7 @@ class _Batch:
                 splits.feature[:] = -1
             added = 2 * int(np.count_nonzero(splits.feature >= 0))
             grower.count_nodes(grower.nodes + added)
-            if added * self._node_bytes > self._room:
+            if added * self._node_bytes > grower.room:
                 kept = None
             builder.split(splits, in_pairs=kept is not None)
             grower.progress(f"tree {self._numbers[0] + 1}, level", depth + 1, None)
@@ -202,10 +198,10 @@ class _Batch:
             else:
                 subtract_siblings(before, parents, found, smaller, sums := np.empty(shape))
             return self._best(sums, grower.all_features), sums
-        if grower.all_features and len(nodes) * self._node_bytes <= self._room:
+        if grower.all_features and len(nodes) * self._node_bytes <= grower.room:
             sums = self._histograms(trees, nodes, grower.all_features)
             return self._best(sums, grower.all_features), sums
-        step = max(1, min(self._room, _CHUNK_BYTES) // self._node_bytes)
+        step = max(1, min(grower.room, _CHUNK_BYTES) // self._node_bytes)
         drawn = self._screened(trees, nodes) if len(nodes) > step else None
         if drawn is not None:
             step *= min(grower.per_node, len(grower.counts))
@@ -229,7 +225,7 @@ class _Batch:
         is_gini = rules.classes and not rules.entropy
         if grower.all_features or self._kinds.any() or not (is_local and is_gini):
             return None
-        step = max(1, min(self._room, _CHUNK_BYTES) // (_SCREENING_BYTES * grower.per_node))
+        step = max(1, min(grower.room, _CHUNK_BYTES) // (_SCREENING_BYTES * grower.per_node))
         binned, targets, parts = table.binned(0), self._fit_target.targets[0], []
         for start in range(0, len(nodes), step):
             some = trees[start : start + step], nodes[start : start + step]
@@ -266,7 +262,8 @@ class _Batch:
         grower, engine = self._grower, self._grower.table.engine
         given = sums, choice, grower.counts, self._kinds, self._rules
         splits = best_splits_on_device(engine, *given) if engine.runs_ahead else best_splits(*given)
-        if engine.runs_ahead or self._rules.entropy:  # unlike devices, or logarithms, round apart
+        # Devices, and hosts' logarithms, may round differently.
+        if engine.runs_ahead or self._rules.entropy:
             return from_rank_zero(grower.group, splits)
         return splits
 
