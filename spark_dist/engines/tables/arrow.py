@@ -69,9 +69,6 @@ def dictionary_encode(strings: pa.Array) -> tuple[np.ndarray, pa.Array]:
 
 
 def tokens_of(documents: Sequence[Sequence[str | None]], is_null: np.ndarray) -> Tokens:
-    terms = list(itertools.chain.from_iterable(documents))
-    distinct = [term for term in dict.fromkeys(terms) if term is not None]
-    code_of = dict(zip([None, *distinct], itertools.count(-1)))
-    codes = np.fromiter(map(code_of.__getitem__, terms), np.int32, len(terms))
+    terms = pa.array(list(itertools.chain.from_iterable(documents)), pa.large_string())
     starts = np.cumsum([0, *map(len, documents)])
-    return Tokens(Strings(codes, of_texts(distinct)), starts, is_null)
+    return Tokens(Strings(*dictionary_encode(terms)), starts, is_null)

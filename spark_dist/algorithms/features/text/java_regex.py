@@ -61,20 +61,6 @@ def translate(pattern: str) -> re.Pattern[str]:
     return compiled
 
 
-def bytes_of_class(pattern: str) -> list[bool] | None:
-    """Whether each byte of UTF-8 belongs to a character that the pattern matches.
-
-    None unless the pattern is one character or class, and treats all but ASCII alike.
-    """
-    token = _TOKEN.fullmatch(pattern)
-    if not token or not pattern.isascii() or re.search(r"\\u|\\x[^0-7]", pattern):
-        return None
-    if token.lastgroup not in ("set", "class", "escaped", "plain") or pattern in ".^$|)":
-        return None
-    matches = translate(pattern).match
-    return [bool(matches(chr(min(byte, 0x80)))) for byte in range(256)]
-
-
 def _translated(text: str, kind: str | None) -> str:
     if kind == "set":
         negation = "^" if text.startswith("[^") else ""

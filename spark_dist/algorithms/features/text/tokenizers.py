@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from spark_dist.algorithms.features.text import java_case, java_regex
-from spark_dist.algorithms.features.text.splitting import ByteSplitter
 from spark_dist.engines.tables import Strings, Tokens, arrow
 from spark_dist.stages import Fitted, Operation, Params, Read, Step, register
 from spark_dist.stages.columns import GivenLabels
@@ -17,8 +16,6 @@ from spark_dist.stages.steps import refuse_nulls
 
 # Java has its own rules of lower case for these languages.
 _SPECIAL_CASING = ("az", "lt", "tr")
-# Fewer texts, as in a request, are split sooner one by one.
-_MANY_TEXTS = 32
 _AT_SPACES = {"pattern": r"\s", "gaps": True, "toLowercase": True, "minTokenLength": 0}
 
 
@@ -46,15 +43,9 @@ class Tokenize(Operation[Strings | GivenLabels]):
     def apply(self, *columns: Strings | GivenLabels) -> Tokens:
         (column,) = columns
         refuse_nulls(column)
-        values = column.values
-        texts = [str(values[at]) for at in column.codes.tolist()]
-        texts = list(map(java_case.lower, texts)) if self.lowers else texts
-        if len(texts) >= _MANY_TEXTS and self._splitter:
-            tokens = self._splitter.split(texts, column.is_null)
-            if self.least_length <= 1:
-                return tokens
-        else:
-            tokens = arrow.tokens_of(list(map(self._terms, texts)), column.is_null)
+        texts = column.values
+        documents = [self._terms(str(texts[at])) for at in column.codes]
+        tokens = arrow.tokens_of(documents, column.is_null)
         return _without(self._is_too_short, tokens) if self.least_length else tokens
 
     def java(self, code: Code, *inputs: str) -> str:
@@ -73,11 +64,8 @@ class Tokenize(Operation[Strings | GivenLabels]):
     def _translated(self) -> re.Pattern[str]:
         return java_regex.translate(self.pattern)
 
-    @functools.cached_property
-    def _splitter(self) -> ByteSplitter | None:
-        return ByteSplitter.of(self.pattern, gaps=self.gaps, drops_empty=self.least_length > 0)
-
     def _terms(self, text: str) -> list[str]:
+        text = java_case.lower(text) if self.lowers else text
         if not self.gaps:
             return self._translated.findall(text)
         # Java's `split` drops the empty strings at the end, unless nothing matched.
