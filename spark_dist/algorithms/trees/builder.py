@@ -47,11 +47,15 @@ class TreeBuilder:
     def split(self, splits: Splits, in_pairs: bool) -> None:
         """Adds a level, from the frontier's splits."""
         trees, nodes, *_ = self.frontier
-        most = int(np.bincount(trees).max())
-        if (size := int(self.sizes.max()) + 2 * most) > self._gain.shape[1]:
+        made, count = splits.feature >= 0, len(self.sizes)
+        size = (self.sizes + 2 * np.bincount(trees[made], minlength=count)).max()
+        if size > self._gain.shape[1]:
             self._links = _lengthened(self._links, 2, size)
             self._sums, self._gain = (_lengthened(one, 1, size) for one in (self._sums, self._gain))
-        if splits.goes_left.size and (size := self._set_counts.max() + most) > self._sets.shape[1]:
+        size = (
+            self._set_counts + np.bincount(trees[made & (splits.cut < 0)], minlength=count)
+        ).max()
+        if size > self._sets.shape[1]:
             self._sets = _lengthened(self._sets, 1, size)
         sets, found = (
             self._sets.reshape(-1, self._sets.shape[2]),
@@ -111,7 +115,7 @@ class TreeBuilder:
 
 def _lengthened(array: np.ndarray, axis: int, least: int) -> np.ndarray:
     shape = list(array.shape)
-    shape[axis] = max(2 * least, 128)
+    shape[axis] = max(least, 128)
     longer = np.zeros(shape, array.dtype)
     longer[tuple(map(slice, array.shape))] = array
     return longer

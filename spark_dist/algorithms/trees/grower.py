@@ -229,7 +229,7 @@ class _Batch:
         binned, targets, parts = table.binned(0), self._fit_target.targets[0], []
         for start in range(0, len(nodes), step):
             some = trees[start : start + step], nodes[start : start + step]
-            choice, min_rows = self._draw(*some), max(rules.min_instances, rules.min_weight, 1)
+            choice, min_rows = self._draw(*some), max(rules.min_instances, rules.min_weight, 1.0)
             wanted = self._requests(grower.walks_in(0, binned), *some, choice.features)
             if (gains := binned.gini_gains(wanted, targets, grower.bins, min_rows)) is None:
                 return None

@@ -125,17 +125,31 @@ def _sort_categories(
     keys: np.ndarray,
     order: np.ndarray,
 ) -> None:
-    """Sorts `order` by mean, weight of class 1, or impurity. Near ties keep their order."""
+    """Sorts `order` by mean, weight of class 1, or impurity. Near ties keep their order.
+
+    It is Shell's sort, which for few categories is a plain insertion sort.
+    """
     for turn in range(filled):
-        value, place = order[turn], turn
+        sums = own[order[turn]]
         if rules.classes > 2:
-            key = _weighted_impurity(own[value], nothing, 1 / _weight(own[value], rules), rules)
+            keys[turn] = _weighted_impurity(sums, nothing, 1 / _weight(sums, rules), rules)
         else:
-            key = own[value, 1] if rules.classes else own[value, 1] / own[value, 0]
-        while place and keys[place - 1] - key > 1e-12 * abs(key):
-            keys[place], order[place] = keys[place - 1], order[place - 1]
-            place -= 1
-        keys[place], order[place] = key, value
+            keys[turn] = sums[1] if rules.classes else sums[1] / sums[0]
+    gap = np.uintp(1)
+    while 12 * gap < filled:
+        gap = np.uintp(4 * gap + 1)
+    while gap:
+        for first in range(gap, np.uintp(filled)):
+            key, value, place = keys[first], order[first], first
+            margin = 1e-12 * abs(key)
+            while place >= gap:
+                apart = keys[place - gap] - key
+                if not (apart > margin or (apart >= -margin and order[place - gap] > value)):
+                    break
+                keys[place], order[place] = keys[place - gap], order[place - gap]
+                place -= gap
+            keys[place], order[place] = key, value
+        gap //= np.uintp(4)
 
 
 @subroutine

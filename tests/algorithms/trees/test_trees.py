@@ -249,6 +249,16 @@ def test_nothing_to_split():
         assert tree.prediction.tolist() == [4]
 
 
+def test_many_categories_are_cut_in_the_order_of_their_means():
+    draws = np.random.default_rng(0)
+    x = draws.permutation(3000) % 500
+    y = draws.integers(3, size=3000) + 1.0
+    means = np.bincount(x, y) / 6
+    theirs = sklearn_tree.DecisionTreeRegressor(max_depth=1).fit(means[x, None], y)
+    (tree,) = fit(forest, 1.0 * x[:, None], y, max_depth=1, max_bins=500, arities={0: 500}).trees
+    assert_array_equal(tree.categories[0], means <= theirs.tree_.threshold[0])
+
+
 def test_bad_categories():
     x = np.array([[0.0], [1.0], [2.5]])
     with pytest.raises(DataError, match=r"feature 0 holds 2\.5.* from 0 to 2"):
