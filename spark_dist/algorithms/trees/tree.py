@@ -36,8 +36,9 @@ class Tree:
 
 
 def _unpickled(fields: dict, nodes: list[int], ends: list[int], joined: np.ndarray) -> Tree:
-    masks = (joined[start:end] for start, end in itertools.pairwise(ends))
-    return Tree(**fields | {"categories": dict(zip(nodes, masks, strict=True))})
+    tree, masks = Tree(**fields), (joined[start:end] for start, end in itertools.pairwise(ends))
+    tree.categories.update(zip(nodes, masks, strict=True))
+    return tree
 
 
 def preorder(tree: Tree) -> tuple[np.ndarray, np.ndarray]:
