@@ -195,7 +195,7 @@ def _statistics(
             theta[~has_terms] = 0
             parts = documents.data / norms, documents.indices, documents.indptr
             ratios = sparse.csr_matrix(parts, shape=(len(gamma), len(terms)))
-            sums[:-2] += engine.matrix(ratios).transposed_dot(engine.array(theta))
+            engine.matrix(ratios).add_transposed_dot(sums[:-2], engine.array(theta))
             others[1] += times.sum()
     sums[:-2] *= inference.weights
     sums[-2:] = engine.array(others)
