@@ -15,6 +15,7 @@ from spark_dist.engines.cpu.vectors import four, four_dots
 MAX_LOGIT = 6.0
 """As in MLlib, a node whose logit is this far from 0 is not updated."""
 _RELAXATION = 1.5
+_AHEAD = 6
 
 
 def sigmoid_table(size: int = 1024) -> np.ndarray:
@@ -70,12 +71,16 @@ def skip_gram(
 @subroutine
 def _prefetch_ahead(words: np.ndarray, center: int, parents: np.ndarray, model: np.ndarray) -> None:
     """Rare words' rows, and the nodes near them, are not in the cache."""
-    stride, last = model.shape[1], len(words) - 1
-    row, parent = words[min(center + 6, last)], parents[words[min(center + 1, last)]]
-    for lane in range(0, stride, WIDE_LANES):
-        prefetch(model, row * stride + lane)
-        prefetch(model, parent * stride + lane)
-        prefetch(model, parents[parent] * stride + lane)
+    last = len(words) - 1
+    parent = parents[words[min(center + 1, last)]]
+    for row in (words[min(center + _AHEAD, last)], parent, parents[parent]):
+        _prefetch_row(model, row)
+
+
+@subroutine
+def _prefetch_row(model: np.ndarray, row: int) -> None:
+    for lane in range(0, model.shape[1], WIDE_LANES):
+        prefetch(model, row * model.shape[1] + lane)
 
 
 @subroutine
@@ -125,7 +130,9 @@ def add_changes(rows: I64, touched: U8, replica: F32_2D, base: F32_2D, sums: F32
     """Adds the replica's change in these rows to `sums`, and its square to the last column."""
     width = base.shape[1]
     for at in range(len(rows)):
-        row = np.uintp(rows[at])
+        row, coming = np.uintp(rows[at]), rows[min(at + _AHEAD, len(rows) - 1)]
+        _prefetch_row(replica, coming)
+        _prefetch_row(base, coming)
         if touched[row]:
             square = np.float32(0)
             for column in range(width):

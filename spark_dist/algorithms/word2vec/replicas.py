@@ -20,7 +20,7 @@ from spark_dist.engines import Engine
 from spark_dist.engines.cpu.jit.simd import WIDE_LANES
 from spark_dist.engines.cpu.vectors import padded_rows
 
-_BYTES_PER_EXCHANGE = 32 << 20
+_BYTES_PER_EXCHANGE, _BYTES_IN_CACHE = 32 << 20, 256 << 10
 
 
 class Replicas:
@@ -41,25 +41,35 @@ class Replicas:
         if self._is_alone:
             return
         rows = np.flatnonzero(self._group.all_reduce(self.touched.max(axis=0), "max"))
-        step = max(1, _BYTES_PER_EXCHANGE // self.model[0].nbytes)
-        for at in range(0, len(rows), step):
-            self._merge_rows(rows[at : at + step])
+        if self._group.size == 1:
+            shares = np.array_split(rows, self._engine.num_threads)
+            self._engine.run_threads([partial(self._merge_locally, some) for some in shares])
+        else:
+            for some in self._pieces(rows, _BYTES_PER_EXCHANGE):
+                self._merge_over_ranks(some)
         self.touched[:] = 0
 
-    def _merge_rows(self, rows: np.ndarray) -> None:
-        def add(some: np.ndarray, own: np.ndarray) -> None:
-            own[:] = 0
-            for touched, copy in zip(self.touched, self.copies, strict=True):
-                kernels.add_changes(some, touched, copy, self.model, own)
+    def _pieces(self, rows: np.ndarray, size: int) -> list[np.ndarray]:
+        return np.array_split(rows, 1 + len(rows) * self.model[0].nbytes // size)
 
-        def apply(some: np.ndarray, own: np.ndarray) -> None:
-            kernels.apply_changes(some, own, self.model)
-            for copy in self.copies:
-                kernels.copy_rows(some, self.model, copy)
+    def _merge_locally(self, rows: np.ndarray) -> None:
+        for some in self._pieces(rows, _BYTES_IN_CACHE):
+            self._add(some, sums := np.empty((len(some), self.model.shape[1] + 1), np.float32))
+            self._apply(some, sums)
 
+    def _merge_over_ranks(self, rows: np.ndarray) -> None:
         sums = np.empty((len(rows), self.model.shape[1] + 1), np.float32)
         shares = [np.array_split(whole, self._engine.num_threads) for whole in (rows, sums)]
-        self._engine.run_threads([partial(add, *one) for one in zip(*shares, strict=True)])
-        if self._group.size > 1:
-            self._group.all_reduce(sums, inplace=True)
-        self._engine.run_threads([partial(apply, *one) for one in zip(*shares, strict=True)])
+        self._engine.run_threads([partial(self._add, *one) for one in zip(*shares, strict=True)])
+        self._group.all_reduce(sums, inplace=True)
+        self._engine.run_threads([partial(self._apply, *one) for one in zip(*shares, strict=True)])
+
+    def _add(self, rows: np.ndarray, sums: np.ndarray) -> None:
+        sums[:] = 0
+        for touched, copy in zip(self.touched, self.copies, strict=True):
+            kernels.add_changes(rows, touched, copy, self.model, sums)
+
+    def _apply(self, rows: np.ndarray, sums: np.ndarray) -> None:
+        kernels.apply_changes(rows, sums, self.model)
+        for copy in self.copies:
+            kernels.copy_rows(rows, self.model, copy)
