@@ -74,10 +74,11 @@ def fit(
     approximate = options.rank >= _APPROXIMATE_FROM_RANK
     for iteration in range(done, options.max_iter):
         is_last = iteration + 1 == options.max_iter
-        item_factors = solve(items, user_factors, item_factors, approximate=approximate)
-        user_factors = solve(
-            users, item_factors, user_factors, approximate=approximate and not is_last
-        )
+        with engine.iterating():
+            item_factors = solve(items, user_factors, item_factors, approximate=approximate)
+            user_factors = solve(
+                users, item_factors, user_factors, approximate=approximate and not is_last
+            )
         if not is_last:
             checkpoints.save(iteration + 1, (user_factors, item_factors))
         progress("alternate", iteration + 1, None)

@@ -7,12 +7,14 @@ The means are initialized by k-means. On large data, k-means and the first EM st
 and well-conditioned steps that are far from convergence run in float32.
 """
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from spark_dist.algorithms import kmeans
 from spark_dist.algorithms.distributed import Progress, check_model_size, silent
+from spark_dist.algorithms.mixture.compiled_step import has_kernels
 from spark_dist.algorithms.mixture.em_step import cluster_sizes, em_step
 from spark_dist.algorithms.mixture.model import GaussianMixtureModel
 from spark_dist.algorithms.moments import shared_moments
@@ -72,9 +74,10 @@ def fit(
         return GaussianMixtureModel(found.weights, found.means, found.covariances)
 
     large = moments.count * options.k * rows.width**2 >= _FP32_FROM_WORK
-    first = snapshots.get("known")[0] if snapshots.get("known") else start()
-    result = _iterate(rows, group, first, options, large, progress, snapshots)
-    return replace(result, sizes=cluster_sizes(rows, group, result))
+    with rows.engine.iterating() if has_kernels(rows.engine, rows.width) else nullcontext():
+        first = snapshots.get("known")[0] if snapshots.get("known") else start()
+        result = _iterate(rows, group, first, options, large, progress, snapshots)
+        return replace(result, sizes=cluster_sizes(rows, group, result))
 
 
 def _from_kmeans(

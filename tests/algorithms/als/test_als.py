@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 from spark_dist.algorithms import als
-from spark_dist.algorithms.als import checkpoint, shuffle
+from spark_dist.algorithms.als import checkpoint, shuffle, solving
 from spark_dist.algorithms.als.top_scores import top_scores
 from spark_dist.benchmark.datasets.synthetic import ratings
 from spark_dist.engines import Budget
@@ -50,6 +50,23 @@ def test_each_user_solves_its_own_problem_on_any_ranks(engine, implicit, nonnega
         )
     (_, alone), _ = factors(fit(als, PAIRS, RATINGS, **options))
     assert_allclose(x, alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+@pytest.mark.parametrize("rank", [1, 8, 17])
+def test_the_kernel_solves_as_batches_do(monkeypatch, rank, implicit):
+    options = {"rank": rank, "max_iter": 2, "implicit": implicit, "every_rank": True}
+    found = fit(als, PAIRS, RATINGS, **options)
+    monkeypatch.setattr(solving, "_KERNEL_RANKS", (0, 0))
+    assert_same_factors(found, fit(als, PAIRS, RATINGS, **options), "exact")
+
+
+def test_ids_may_span_all_of_int32():
+    pairs = np.array([[-(2**31), 2**31 - 1], [2**31 - 1, -(2**31)], [0, 2**31 - 1]], float)
+    found = fit(als, pairs, [1.0, 2.0, 3.0], rank=2, reg_param=1e-9, every_rank=True)
+    (users, x), (items, y) = factors(found)
+    scores = x[users.searchsorted(pairs[:, 0])] * y[items.searchsorted(pairs[:, 1])]
+    assert_allclose(scores.sum(axis=1), [1, 2, 3], rtol=1e-5)
 
 
 def test_it_recovers_a_matrix_of_low_rank_without_a_penalty():

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import datasets, metrics, mixture
 
-from spark_dist.algorithms.mixture import gaussian_mixture
+from spark_dist.algorithms.mixture import compiled_step, gaussian_mixture
 from spark_dist.algorithms.mixture.model import GaussianMixtureModel
 from spark_dist.errors import DataError
 from tests.support.ranks import fit
@@ -33,6 +33,18 @@ def test_its_steps_are_scikit_learns(engine, origin):
     assert_allclose(found.means - origin, rival.means_, rtol=1e-7)
     assert_allclose(found.covariances, rival.covariances_, atol=1e-8)
     assert found.log_likelihood == pytest.approx(rival.lower_bound_ * copies.sum())
+
+
+@pytest.mark.parametrize("width", [1, 12, 47])
+def test_kernels_take_the_steps_of_arrays(monkeypatch, width):
+    x = datasets.make_blobs(1203, width, centers=3, cluster_std=20, random_state=0)[0]
+    options = {"k": 3, "max_iter": 3, "height": 700}
+    found = fit(gaussian_mixture, x, **options)
+    monkeypatch.setattr(compiled_step, "_WIDEST", 0)
+    expected = fit(gaussian_mixture, x, **options)
+    assert_allclose(found.covariances, expected.covariances, atol=1e-9)
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood, rel=1e-12)
+    assert found.sizes.tolist() == expected.sizes.tolist()
 
 
 def test_it_separates_clusters_whose_densities_vanish():
