@@ -45,7 +45,7 @@ def make_engine(name):
         from tests.support.cuda_emulator import emulated_engine
 
         return emulated_engine() if DEVICE == "cpu" else make_engine("torch")
-    return create_engine("numpy" if name == "compiled" else name, Device(DEVICE))
+    return create_engine(name, Device(DEVICE))
 
 
 def blocks_of(x, y=None, w=None, layout="dense", height=97, **more):

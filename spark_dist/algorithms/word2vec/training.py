@@ -20,11 +20,13 @@ import numpy as np
 
 from spark_dist.algorithms.distributed import Progress, from_rank_zero, silent
 from spark_dist.algorithms.features.counting import Counts
+from spark_dist.algorithms.word2vec import kernels
 from spark_dist.algorithms.word2vec.model import Word2VecModel
 from spark_dist.algorithms.word2vec.sentences import Sentences, in_rounds
 from spark_dist.algorithms.word2vec.vocabulary import MAX_DEPTH, HuffmanTree, learn_vocabulary
 from spark_dist.collective import Group
 from spark_dist.engines import Engine, free_memory, require_memory
+from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
 from spark_dist.engines.tables import Table, Tokens
 from spark_dist.errors import DataError, SettingError
 from spark_dist.stages import InvalidValue, Params
@@ -149,10 +151,6 @@ class _Training:
         vocabulary: Counts,
         options: Options,
     ) -> None:
-        # Numba is slow to import, and a driver that only plans the fit does without it.
-        from spark_dist.algorithms.word2vec import kernels
-        from spark_dist.engines.cpu.jit.simd import WIDE_LANES, padded
-
         self._read, self._engine, self._group, self._options = read, engine, group, options
         self._seed, self._size = options.seed % 2**64, len(vocabulary.strings)
         self._all_words = int(vocabulary.counts.sum())

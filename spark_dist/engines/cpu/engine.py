@@ -81,7 +81,7 @@ class NumpyEngine(Engine):
                 yield from ([part] for part in block.split(most_rows))
 
     def binned(self, bins: Bins) -> BinnedRows:
-        from spark_dist.engines.cpu.binned import NumbaRows  # Numba is slow to import
+        from spark_dist.engines.cpu.binned import NumbaRows  # only trees need it
 
         return NumbaRows(self, bins)
 
