@@ -76,14 +76,14 @@ def test_nothing_is_left_in_the_scratch_folder(spark, tmp_path):
     "name", ["LinearRegression", "LogisticRegression", "KMeans", "RandomForestClassifier"]
 )
 def test_a_server_that_refuses_jars_gives_the_same_model(spark, name, monkeypatch):
-    from spark_dist.cluster.backends.connect import served_store
+    from spark_dist.cluster.backends.connect import preparation
 
     def refuse(*args, **kwargs):
         raise grpc.RpcError
 
     frame, quick = dataset(spark, CASES[name].data), QUICK if name == "LogisticRegression" else {}
     expected = ours(name, **quick).fit(frame)
-    monkeypatch.setattr(served_store, "_refusals", {})
+    monkeypatch.setattr(preparation, "_refusals", {})
     monkeypatch.setattr(spark.client, "add_artifacts", refuse)
     model = ours(name, **quick).fit(frame)
     assert (expected.fitReport.packer, model.fitReport.packer) == ("jvm", "arrow")

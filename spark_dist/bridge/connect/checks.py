@@ -16,7 +16,7 @@ from spark_dist.bridge.connect.scratch import scratch_folder
 from spark_dist.bridge.params import value_of
 from spark_dist.bridge.persistence.files import require_part
 from spark_dist.cluster.backends.connect.jars import service
-from spark_dist.cluster.backends.connect.served_store import runs_our_java
+from spark_dist.cluster.backends.connect.preparation import runs_our_java
 from spark_dist.cluster.backends.connect.session import activated
 from spark_dist.errors import SettingError, SparkDistError, UnsupportedError
 from spark_dist.stages import Fitted

@@ -13,7 +13,7 @@ from spark_dist.bridge.connect.releasing import release_in_background
 from spark_dist.bridge.connect.scratch import scratch_folder
 from spark_dist.bridge.models.formats import as_frame, metadata_of, texts_of
 from spark_dist.cluster.backends.connect.jars import REFUSALS
-from spark_dist.cluster.backends.connect.served_store import runs_our_java
+from spark_dist.cluster.backends.connect.preparation import runs_our_java
 from spark_dist.stages import Fitted, Params, Tables
 
 _log = logging.getLogger("spark_dist")

@@ -13,7 +13,8 @@ from spark_dist.cluster.backends.classic.discovery import spark_version
 from spark_dist.cluster.backends.connect.discovery import discover_cluster
 from spark_dist.cluster.backends.connect.jobs import explained
 from spark_dist.cluster.backends.connect.launcher import ConnectLauncher
-from spark_dist.cluster.backends.connect.served_store import ServedStore, refusal_of_java
+from spark_dist.cluster.backends.connect.preparation import refusal_of_java
+from spark_dist.cluster.backends.connect.served_store import ServedStore
 from spark_dist.cluster.backends.connect.store import FrameStore
 from spark_dist.cluster.backends.launcher import LaunchOptions
 from spark_dist.cluster.data import block_format

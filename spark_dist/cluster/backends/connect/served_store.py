@@ -3,58 +3,25 @@
 import base64
 import collections
 import contextlib
-import logging
-import threading
 import uuid
-import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from pyspark import StorageLevel
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
-from spark_dist.cluster.backends.connect.jars import REFUSALS, add_services, on_server
+from spark_dist.cluster.backends.connect.jars import REFUSALS, on_server
 from spark_dist.cluster.backends.connect.partitions import FramePartitions, of_blocks
 from spark_dist.cluster.backends.connect.session import small_arrow_batches
 from spark_dist.cluster.data import block_format
 from spark_dist.cluster.planning.assignment import Assignment, Partition, oversized, slices_of
-from spark_dist.cluster.settings import Settings
 from spark_dist.engines.residuals import ResidualQuery
 from spark_dist.errors import RankLost
 
 _ALL = 2**31 - 1
 _SCHEMA = T.StructType().add("block", T.BinaryType())
-
-_log = logging.getLogger("spark_dist")
-_lock = threading.Lock()
-_refusals: "weakref.WeakKeyDictionary[SparkSession, str | None]" = weakref.WeakKeyDictionary()
-
-
-def runs_our_java(spark: SparkSession) -> bool:
-    return Settings(spark.conf).choice("packer") != "arrow" and not refusal_of_java(spark)
-
-
-def refusal_of_java(spark: SparkSession) -> str | None:
-    """Why the server cannot pack rows and build models with our Java, if it cannot.
-
-    A session's first call adds the jar, and has an executor pack a row.
-    """
-    with _lock:
-        if spark not in _refusals:
-            try:
-                add_services(spark, ("Blocks", "Models", "ParamCheck"), {})
-                row = spark.range(1, numPartitions=1).selectExpr("double(id)")
-                with ServedStore(row, ("n", 1), None) as trial:
-                    trial.store()
-                _refusals[spark] = None
-            except REFUSALS as refusal:
-                if "OPERATION_CANCELED" in str(refusal):
-                    raise
-                _refusals[spark] = str(refusal).partition("\n")[0] or repr(refusal)
-                _log.debug("The server refuses our Java, so rows go through Arrow: %s", refusal)
-        return _refusals[spark]
 
 
 class ServedStore:
@@ -84,7 +51,8 @@ class ServedStore:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._cleanup:  # an analysis is quicker than an action
+        with self._cleanup, contextlib.suppress(*REFUSALS if error[0] else ()):  # which says more
+            # An analysis is quicker than an action.
             _ = on_server("Blocks", f"drop {self._view}", self._spark.range(0)).schema
 
     @property
