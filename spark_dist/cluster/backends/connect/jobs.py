@@ -9,7 +9,6 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import astuple
 
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
@@ -74,12 +73,6 @@ class ConnectJob:
 
     def cancel(self) -> None:
         keep_canceling(self.future, lambda: self._spark.interruptTag(self._tag))
-
-
-def carrying(failure: Failure) -> Exception:
-    """An exception for a task to raise, from whose text `explained` recovers the failure."""
-    encoded = base64.b64encode(json.dumps(astuple(failure)).encode()).decode()
-    return RuntimeError(f"spark_dist failure <{encoded}>")
 
 
 def explained(error: PySparkException) -> Exception | None:

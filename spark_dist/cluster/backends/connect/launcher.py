@@ -6,30 +6,28 @@ ends the job by raising.
 
 import functools
 import ipaddress
-import time
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from spark_dist.cluster.backends.connect.discovery import discover_cluster
-from spark_dist.cluster.backends.connect.jobs import ConnectJob, carrying
+from spark_dist.cluster.backends.connect.jobs import ConnectJob
 from spark_dist.cluster.backends.connect.partitions import FramePartitions, items_of, to_partitions
 from spark_dist.cluster.backends.connect.served_store import ServedStore
 from spark_dist.cluster.backends.connect.store import FrameStore
+from spark_dist.cluster.backends.connect.tasks import end_job, nothing
 from spark_dist.cluster.backends.launcher import Launcher, LaunchOptions
 from spark_dist.cluster.backends.profiles import task_profile
 from spark_dist.cluster.backends.stage_monitor import StageMonitor, TrackerUnreachable
-from spark_dist.cluster.control.failures import GRACE_SECONDS, Failure
 from spark_dist.cluster.control.sharded_results import as_frames
 from spark_dist.cluster.executor.network import address_towards
 from spark_dist.cluster.executor.rank import RankTask
 from spark_dist.cluster.executor.task import Outcome
 from spark_dist.cluster.planning.assignment import Assignment, Partition
 from spark_dist.cluster.planning.plan import Cluster, Plan
-from spark_dist.collective import PeerSilent
 
 # Sessions whose executors could not connect to the client, with the ports that they tried. Trying
 # again would cost each fit a few seconds.
@@ -86,7 +84,7 @@ class ConnectLauncher(Launcher):
     ) -> list[Outcome]:
         plan = task.plan
         if plan.is_barrier and plan.ranks > 1:
-            task = replace(task, on_failure=functools.partial(_end_job, task.keeps_shards))
+            task = replace(task, on_failure=functools.partial(end_job, task.keeps_shards))
         stage, kept = self._stage(task, assignments), []
 
         def collect() -> list:
@@ -122,23 +120,6 @@ class ConnectLauncher(Launcher):
             blocks = self._store.distribute(assignments, alone_unshuffled=not cpus)
         else:
             one_each = spark.range(plan.tasks, numPartitions=plan.tasks)
-            blocks = FramePartitions(one_each, plan.tasks, _nothing)
+            blocks = FramePartitions(one_each, plan.tasks, nothing)
         profile = task_profile(spark, cpus, plan.device) if cpus else None
         return blocks.map(task).output(barrier=plan.is_barrier and plan.ranks > 1, profile=profile)
-
-
-def _nothing(batches: Iterable[object]) -> tuple[()]:
-    return ()
-
-
-def _end_job(keeps_shards: bool, failure: Failure) -> None:
-    """Raises a rank's failure on its executor, so that Spark ends the other ranks.
-
-    Raising would also make Spark rerun a stage that keeps shards, so there only a silent peer is
-    raised.
-    """
-    if keeps_shards and failure.kind != PeerSilent.__name__:
-        return
-    if failure.is_symptom or failure.peer is not None:
-        time.sleep(GRACE_SECONDS)  # so that the root cause reaches Spark first
-    raise carrying(failure)

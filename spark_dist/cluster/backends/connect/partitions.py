@@ -2,39 +2,29 @@
 
 import functools
 import itertools
-import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
 from pyspark.resource import ResourceProfile
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from spark_dist.cluster.backends.base import Item, Output, Partitions
-from spark_dist.cluster.control.result_chunks import Piece, as_pieces, decode, other_items
+from spark_dist.cluster.backends.connect.tasks import (
+    as_batches,
+    blocks_in,
+    partition_number,
+    unpickled,
+)
+from spark_dist.cluster.control.result_chunks import Piece, decode, other_items
 from spark_dist.cluster.data.block_format import Packed
 from spark_dist.cluster.executor.pickling import dumps
 from spark_dist.cluster.executor.version_check import VersionChecked
 
 _PIECES = T.StructType().add("table", T.IntegerType()).add("block", T.BinaryType())
-
-
-def blocks_in(batches: Iterable[pa.RecordBatch]) -> Iterator[np.ndarray]:
-    """The values of the column `block`. They are copied, so that doubles are aligned."""
-    for batch in batches:
-        for value in batch["block"]:
-            if value.is_valid:
-                yield np.frombuffer(value.as_buffer(), np.uint8).copy()
-
-
-def partition_number() -> int:
-    task = TaskContext.get()
-    assert task
-    return task.partitionId()
 
 
 @dataclass(frozen=True)
@@ -62,14 +52,14 @@ class FramePartitions(Partitions[Item]):
     def shuffle(self, count: int, partition_of: Callable[[Item], int]) -> "FramePartitions[Item]":
         placed = self.map(lambda _, items: (Piece(partition_of(one), dumps(one)) for one in items))
         moved = to_partitions(placed.output(), F.col("table"), count)
-        return FramePartitions(moved, count, _unpickled)
+        return FramePartitions(moved, count, unpickled)
 
     def collect(self) -> list[Item]:
         return items_of(self.output())
 
     def output(self, barrier: bool = False, profile: ResourceProfile | None = None) -> DataFrame:
         """A row of `table` and `block` for each `Piece`; other items are for `items_of`."""
-        write = VersionChecked(functools.partial(_as_batches, self.read))
+        write = VersionChecked(functools.partial(as_batches, self.read))
         return self.frame.mapInArrow(write, _PIECES, barrier, profile)
 
 
@@ -78,20 +68,8 @@ def of_blocks(frame: DataFrame, count: int) -> FramePartitions[Packed]:
     return FramePartitions(frame, count, blocks_in)
 
 
-def _unpickled(batches: Iterable[pa.RecordBatch]) -> Iterator:
-    return (pickle.loads(block.data) for block in blocks_in(batches))
-
-
 def items_of(output: DataFrame) -> list:
     return decode(other_items(output).collect())
-
-
-def _as_batches(read: Callable, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for table, block in as_pieces(read(batches)):
-        columns = [pa.array([table], pa.int32()), pa.array([block], pa.binary())]
-        yield pa.record_batch(columns, ["table", "block"])
-    for _ in batches:  # Spark would not reuse a worker that left some unread
-        pass
 
 
 def to_partitions(frame: DataFrame, number: Column, count: int) -> DataFrame:

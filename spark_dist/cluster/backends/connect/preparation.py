@@ -4,16 +4,16 @@ import contextlib
 import logging
 import threading
 import weakref
-from functools import partial
 
 from pyspark.sql import SparkSession
 
 from spark_dist.cluster.backends.classic.workers import count_for
 from spark_dist.cluster.backends.connect.discovery import discover_cluster
 from spark_dist.cluster.backends.connect.jars import REFUSALS, add_services
+from spark_dist.cluster.backends.connect.partitions import FramePartitions
 from spark_dist.cluster.backends.connect.served_store import ServedStore
+from spark_dist.cluster.backends.connect.tasks import nothing
 from spark_dist.cluster.executor.preparation import libraries_of, warm_up
-from spark_dist.cluster.executor.version_check import VersionChecked
 from spark_dist.cluster.settings import Settings
 
 _WARM_UP_SECONDS = 20.0
@@ -61,5 +61,5 @@ def _start_workers(spark: SparkSession) -> None:
         if are_reused and Settings(conf).choice("warmUp") == "true":
             cluster = discover_cluster(spark, conf, "cpu", None)
             if count := count_for(cluster) * len(cluster.executors):
-                task = VersionChecked(partial(warm_up, libraries_of("numpy")))
-                spark.range(count, numPartitions=count).mapInArrow(task, "id long").collect()
+                tasks = FramePartitions(spark.range(count, numPartitions=count), count, nothing)
+                tasks.map(lambda _, items: warm_up(libraries_of("numpy"), items)).collect()

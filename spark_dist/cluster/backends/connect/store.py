@@ -15,10 +15,10 @@ from pyspark.sql import functions as F
 from spark_dist.cluster.backends.connect.partitions import (
     FramePartitions,
     of_blocks,
-    partition_number,
     to_partitions,
 )
 from spark_dist.cluster.backends.connect.session import small_arrow_batches
+from spark_dist.cluster.backends.connect.tasks import partition_number
 from spark_dist.cluster.data import block_format
 from spark_dist.cluster.data.packing import ArrowPacking
 from spark_dist.cluster.executor.version_check import VersionChecked
