@@ -72,7 +72,7 @@ def logistic_slopes(
 @subroutine
 def _class_of(label: float, classes: int) -> int:
     """Labels have been checked, but a stray one must not reach outside an array."""
-    return min(np.uintp(np.intp(label)), np.uintp(classes - 1))
+    return max(0, min(int(label), classes - 1))
 
 
 @compiled()

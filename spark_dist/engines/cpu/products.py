@@ -33,6 +33,7 @@ def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left @ right, for a tall `left`."""
     left = np.ascontiguousarray(left)
     depth, count = right.shape
+    assert left.shape[1] == depth  # the kernel checks no index
     aligned = padded_rows(right, 64 // right.itemsize, right.dtype.type)
     found = np.zeros((len(left), aligned.shape[1]), right.dtype)
     _add_product(left, depth, 1, aligned, depth, depth, has_32_registers(), found)
@@ -43,6 +44,7 @@ def transposed_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left.T @ right, for two tall matrices."""
     left, right = np.ascontiguousarray(left), np.ascontiguousarray(right)
     depth, count = right.shape
+    assert len(left) == depth
     found = aligned_zeros((left.shape[1], padded(count, 64 // right.itemsize)), right.dtype.type)
     # A vector reads on into the next rows, so the last ones are left to NumPy.
     safe = max(0, depth + (count - found.shape[1]) // count)

@@ -31,6 +31,7 @@ class SparseMatrix(Matrix):
     def dot(self, right: np.ndarray) -> np.ndarray:
         if right.ndim == 1:
             return self.stored @ right
+        assert len(right) == self.width  # the kernels check no index
         size = self.height * right.shape[1]
         found = np.empty(size + LANES)
         kernels.times_table(*_arrays(self.stored), _doubles(right), found)
@@ -47,6 +48,7 @@ class SparseMatrix(Matrix):
         if right.ndim == 1:
             total[:, 0] += self._transposed @ right
         else:
+            assert (len(right), *total.shape) == (self.height, self.width, right.shape[1])
             kernels.add_transposed_times_table(*_arrays(self.stored), _doubles(right), total)
 
     def row_squares(self) -> np.ndarray:

@@ -20,7 +20,7 @@ def add_gram(
     """Adds Xᵀ diag(weights) X to the lower triangle of `total`. Columns ascend in each row."""
     width, sampled = len(total), min(_SAMPLE_ROWS, len(weights))
     counts = np.bincount(columns[: starts[sampled]], minlength=width)
-    lanes = padded(np.count_nonzero(counts > _COMMON_SHARE * sampled))
+    lanes = padded(int(np.count_nonzero(counts > _COMMON_SHARE * sampled)))
     common = np.argsort(-counts, kind="stable")[:lanes].astype(np.uint32)
     slots = np.full(width, lanes, np.uint32)
     slots[common] = np.arange(len(common))
@@ -91,5 +91,5 @@ def _add_gram(
             begin = end
     for column in range(len(across)):
         for slot in range(min(len(common), slots[column] + 1)):
-            other = np.intp(common[slot])
-            total[max(column, other), min(column, other)] += across[column, slot]
+            partner = int(common[slot])
+            total[max(column, partner), min(column, partner)] += across[column, slot]
