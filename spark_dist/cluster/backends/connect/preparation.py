@@ -61,5 +61,6 @@ def _start_workers(spark: SparkSession) -> None:
         if are_reused and Settings(conf).choice("warmUp") == "true":
             cluster = discover_cluster(spark, conf, "cpu", None)
             if count := count_for(cluster) * len(cluster.executors):
-                tasks = FramePartitions(spark.range(count, numPartitions=count), count, nothing)
+                rows = spark.range(count, numPartitions=count)
+                tasks: FramePartitions[object] = FramePartitions(rows, count, nothing)
                 tasks.map(lambda _, items: warm_up(libraries_of("numpy"), items)).collect()
