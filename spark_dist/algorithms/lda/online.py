@@ -36,8 +36,8 @@ from spark_dist.errors import DataError
 from spark_dist.stages import Params
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
-# λ, its checkpoint and that one's pickle; and for the batch's terms B, the sums and a block's part.
-_COPIES_OF_TOPICS = 6
+# λ and its update, and for the batch's terms B and the sums. A checkpoint and its pickle are more.
+_COPIES_OF_TOPICS = 4
 _BYTES_PER_PIECE_VALUE = 48
 _LEAST_LOG = -690.0
 
@@ -99,7 +99,7 @@ def fit(
     """Every rank returns the model. Counts must not be negative."""
     k, engine, seed = options.k, rows.engine, options.seed % 2**64
     check_model_size(k, "topics", rows.width)
-    _require_working_memory(rows, k)
+    _require_working_memory(rows, k, _COPIES_OF_TOPICS + 2 * snapshots.is_recording)
     documents = int(group.all_reduce(rows.count))
     scale = documents / max(1, math.ceil(options.rate * documents))
     eta = 1 / k if options.eta is None else options.eta
@@ -145,9 +145,9 @@ def _blend(
             new[np.uintp(terms[at]), topic] += step * scale * counts[at, topic]
 
 
-def _require_working_memory(rows: Rows, k: int) -> None:
+def _require_working_memory(rows: Rows, k: int, copies: int) -> None:
     piece = min(VALUES_PER_PIECE, rows.stored_values + 2 * k * rows.count)
-    needed = 8 * _COPIES_OF_TOPICS * k * rows.width + _BYTES_PER_PIECE_VALUE * piece
+    needed = 8 * copies * k * rows.width + _BYTES_PER_PIECE_VALUE * piece
     require_memory(rows.engine.budget, needed, f"LDA with {k:,} topics of {rows.width:,} terms")
 
 
