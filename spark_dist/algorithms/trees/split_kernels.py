@@ -140,7 +140,7 @@ def _sort_categories(
         gap = np.uintp(4 * gap + 1)
     while gap:
         for first in range(gap, np.uintp(filled)):
-            key, value, place = keys[first], order[first], first
+            key, value, place = keys[first], order[first], np.uintp(first)
             margin = 1e-12 * abs(key)
             while place >= gap:
                 apart = keys[place - gap] - key

@@ -71,8 +71,7 @@ class NumbaRows(BinnedRows):
             return sums
         parts = [sums[first:end] for first, end in itertools.pairwise(ends)]
         self._run([partial(self._advanced, one.walk, one.routes) for one in wanted])
-        shares = 1 if self._is_sparse else max(1, threads // len(wanted))
-        step = math.ceil(width / shares)
+        step = width if self._is_sparse else math.ceil(width / max(1, threads // len(wanted)))
         self._run(
             [
                 partial(self._add, one, targets, part, start, min(start + step, width))
@@ -159,8 +158,8 @@ class NumbaRows(BinnedRows):
             rows = max(_RANGE_ROWS, _ROWS_PER_BIN * sums.shape[2] * count)
             height = max(1, min(rows * self._height // listed, _MAX_RANGE_ROWS, self._height))
             places = one.features, start, end, max(1, _WINDOW_BYTES // height)
-            scratch = np.empty(2 * height), np.empty_like(spans), np.empty(count, np.int64)
-            add_dense(values, self._width, *nodes, *places, sums, *scratch)
+            space = np.empty(2 * height), np.empty_like(spans), np.empty(count, np.int64)
+            add_dense(values, self._width, *nodes, *places, sums, *space)
 
 
 def _shift(targets: Targets) -> int:

@@ -91,7 +91,8 @@ def _search_trees(edges: Edges) -> tuple[np.ndarray, np.ndarray]:
     Level 0 has all the edges, and each later one the last of every node below it. A key is the next
     number after its edge, or NaN for padding, so that no value is beyond the last bin.
     """
-    keys, levels = np.where(edges.edges < np.inf, np.nextafter(edges.edges, np.inf), np.nan), []
+    keys = np.where(edges.edges < np.inf, np.nextafter(edges.edges, np.inf), np.nan)
+    levels: list[np.ndarray] = []
     while not levels or levels[-1].shape[1] > LANES:
         levels.append(np.full((len(keys), padded(keys.shape[1])), np.nan))
         levels[-1][:, : keys.shape[1]] = keys
