@@ -76,9 +76,9 @@ def improve(
                     _prefetch_four(fixed, four(rows, at + _AHEAD))
                 some, c, t = four(rows, at), four(confidences, at), four(targets, at)
                 p, q, r, s = four_dots(fixed, some, direction, 0, WIDE_LANES)
-                p, q = c[0] * p - right * t[0], c[1] * q - right * t[1]
-                r, s = c[2] * r - right * t[2], c[3] * s - right * t[3]
-                add_four(fixed, some, (p, q, r, s), product, 0, WIDE_LANES)
+                front = c[0] * p - right * t[0], c[1] * q - right * t[1]
+                back = c[2] * r - right * t[2], c[3] * s - right * t[3]
+                add_four(fixed, some, front + back, product, 0, WIDE_LANES)
             if step == 0:
                 for k in range(rank):
                     residual[k] = -product[k]

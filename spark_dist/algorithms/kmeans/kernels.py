@@ -113,7 +113,7 @@ def prefetch_row(values: np.ndarray, row: int) -> None:
 
 
 @subroutine
-def _first_at_most(scores: np.ndarray, limit: np.float32) -> int:
+def _first_at_most(scores: np.ndarray, limit: float) -> int:
     found = 0
     for lane in range(len(scores) - WIDE_LANES, -1, -WIDE_LANES):
         bits = at_most(load_wide(scores, lane), limit)
@@ -122,7 +122,7 @@ def _first_at_most(scores: np.ndarray, limit: np.float32) -> int:
 
 
 @subroutine
-def _least_of(scores: np.ndarray) -> tuple[np.float32, np.float32]:
+def _least_of(scores: np.ndarray) -> tuple[float, float]:
     """The least and the next."""
     firsts = seconds = splat_wide(np.float32(np.inf))
     for lane in range(0, len(scores), WIDE_LANES):

@@ -24,7 +24,7 @@ class CompiledDensities:
         self._given, self._center, self._dtype = given, center, np.dtype(dtype).type
         self._means = (given.means - center).astype(dtype)
         k, width = given.means.shape
-        upper = np.linalg.qr(given.roots.transpose(0, 2, 1), mode="r")
+        upper = np.asarray(np.linalg.qr(given.roots.transpose(0, 2, 1), mode="r"))
         self._triangles = np.zeros((k * width, padded(width, TILE)), dtype)
         self._triangles[:, :width] = upper.transpose(0, 2, 1).reshape(-1, width)
 

@@ -104,7 +104,7 @@ def add_moments(
     for first in range(0, count, len(pulled)):
         height = min(len(pulled), count - first)
         for at in range(height):
-            row = np.uintp(rows[first + at])
+            row = rows[first + at]
             own, into, weight = x[row], pulled[at], shares[row] * factors[row]
             mass, pull = mass + weight, math.sqrt(weight)
             for column in range(width):

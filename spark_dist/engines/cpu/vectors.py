@@ -63,7 +63,7 @@ def four_dots(
 def add_four(
     table: np.ndarray,
     rows: tuple[int, ...],
-    factors: tuple[float, ...],
+    factors: tuple[float | np.floating, ...],
     sums: np.ndarray,
     start: int,
     lanes: int,
