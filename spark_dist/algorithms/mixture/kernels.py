@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from spark_dist.engines.cpu.jit.kernel import compiled
 from spark_dist.engines.cpu.jit.simd import (
     LANES,
