@@ -1,6 +1,5 @@
 """Numba kernels for growing trees: the split search, and draws of features."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -222,9 +221,9 @@ def _weighted_impurity(sums: np.ndarray, less: np.ndarray, unit: float, rules: R
     for channel in range(np.uintp(rules.classes)):
         part = max(sums[channel] - less[channel], 0.0) * unit
         weight += part
-        terms += part * (math.log2(part + TINY) if rules.entropy else part)
+        terms += part * (np.log2(part + TINY) if rules.entropy else part)
     if rules.entropy:
-        return weight * math.log2(weight + TINY) - terms
+        return weight * np.log2(weight + TINY) - terms
     return (weight * weight - terms) / (weight + TINY)
 
 
