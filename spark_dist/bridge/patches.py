@@ -1,8 +1,10 @@
-"""All that importing an estimator changes in pyspark: four methods.
+"""All that importing an estimator changes in pyspark: five methods.
 
-`SparkContext._do_init` begins the warm-up of a new application. The others save and load.
-Programs put our estimators and models in pyspark's own containers, and load with pyspark's own
-classes. No code of ours runs then, and pyspark has no hook.
+- `SparkContext._do_init`: begins the warm-up of a new application.
+- `SparkContext.stop`: first lets the warm-up's job end, as the program's exit does.
+
+The others save and load. Programs put our estimators and models in pyspark's own containers, and
+load with pyspark's own classes. No code of ours runs then, and pyspark has no hook.
 
 - `MLWriter.__new__`: a container asks for the JVM's writer whenever all its parts extend JVM-backed
   classes, as ours do. That would drop our Params. One that holds anything of ours gets another.
@@ -15,6 +17,7 @@ classes. No code of ours runs then, and pyspark has no hook.
 `stock_type.py` gives our own models MLlib's exact class, and changes nothing of pyspark's.
 """
 
+import atexit
 import functools
 from collections.abc import Callable
 
@@ -23,7 +26,7 @@ from pyspark.ml.util import MLReader, MLWriter
 
 from spark_dist.bridge.persistence import containers, converted_models, whole_folders
 from spark_dist.bridge.persistence.files import saving
-from spark_dist.cluster.backends.classic import warm_up
+from spark_dist.cluster.backends.classic import warm_up, workers
 
 
 @functools.cache
@@ -32,6 +35,8 @@ def apply() -> None:
     MLWriter.save = _whole_save(MLWriter.save)  # type: ignore[assignment, method-assign]
     MLReader.__init__ = _restoring_init(MLReader.__init__)  # type: ignore[assignment, method-assign]
     SparkContext._do_init = _warming_init(SparkContext._do_init)  # type: ignore[method-assign]
+    SparkContext.stop = _waiting_stop(SparkContext.stop)  # type: ignore[method-assign]
+    atexit.register(_before_exit)
     warm_up.begin(SparkContext._active_spark_context)
 
 
@@ -42,6 +47,20 @@ def _warming_init(original: Callable[..., None]) -> Callable[..., None]:
         warm_up.begin(self)
 
     return init
+
+
+def _waiting_stop(original: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(original)
+    def stop(self: SparkContext, *args: object, **kwargs: object) -> None:
+        workers.make_way(self)
+        original(self, *args, **kwargs)
+
+    return stop
+
+
+def _before_exit() -> None:
+    if context := SparkContext._active_spark_context:
+        workers.make_way(context)
 
 
 def _new_writer(cls: type[MLWriter], /, *args: object, **kwargs: object) -> MLWriter:

@@ -38,4 +38,5 @@ def test_importing_changes_only_what_is_listed():
     listed = re.findall(r"^- `([\w.]+)`:", patches.__doc__, re.MULTILINE)
     manual = (ROOT / "docs" / "site" / "unchanged.md").read_text()
     assert sorted(changed) == sorted(listed)
-    assert re.findall(r"^\| `(ML[\w.]+)` \|", manual, re.MULTILINE) == listed
+    table = manual.partition("| Method | Why |")[2].partition("\n\n")[0]
+    assert re.findall(r"^\| `([\w.]+)` \|", table, re.MULTILINE) == listed

@@ -2,8 +2,10 @@
 
 import os
 import sys
+import threading
 import uuid
 from dataclasses import replace
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ from pyspark.serializers import NoOpSerializer
 from pyspark.sql import functions as F
 
 from spark_dist.cluster.backends.classic import jit, jvm, warm_up, workers
+from spark_dist.cluster.backends.classic.backend import ClassicBackend
 from spark_dist.cluster.backends.classic.discovery import discover_cluster
 from spark_dist.cluster.planning.plan import Cluster, Executor
 from spark_dist.regression import LinearRegression
@@ -27,6 +30,7 @@ def context(spark, monkeypatch):
     monkeypatch.setattr(workers, "is_wanted", lambda _: True)
     monkeypatch.setattr(workers, "libraries_of", lambda _: [MARK])
     monkeypatch.setattr(workers, "_used_at", {})
+    monkeypatch.setattr(workers, "_called_off", set())
     return spark.sparkContext
 
 
@@ -51,6 +55,38 @@ def test_a_fit_warms_them_while_it_packs_its_rows(spark, context):
     assert idle_workers(context) == ([True] * 4, 4)
     helpers = jvm.helpers_for(context, "jvm")
     assert workers.warming(context, helpers, discover_cluster(context)) is None
+
+
+def test_a_fit_does_not_take_the_warm_ups_task_for_load(spark, context, monkeypatch):
+    slow = spark.range(1, numPartitions=1).selectExpr("reflect('java.lang.Thread', 'sleep', 700L)")
+    monkeypatch.setattr(workers, "tasks_at", lambda *_: slow._jdf.javaRDD())
+    job = threading.Thread(target=warm_up._warm_workers, args=[context, 0])
+    job.start()
+    while job.is_alive() and discover_cluster(context).is_idle:
+        pass
+    assert ClassicBackend(spark).discover_cluster().is_idle
+    job.join()
+    assert idle_workers(context)[0] == [True] * 4
+
+
+def test_the_warm_up_starts_no_job_once_a_fit_has_begun(spark, context):
+    ClassicBackend(spark).discover_cluster()
+    warm_up._warm_workers(context, patience=0)
+    assert not workers.are_warm(context)
+
+
+def test_there_is_no_warm_up_without_pinned_threads(context, monkeypatch):
+    monkeypatch.setattr(warm_up, "_begun", set())
+    monkeypatch.setattr(warm_up, "ClientServer", type("Unused", (), {}))
+    warm_up.begin(context)
+    assert not warm_up._begun
+
+
+def test_the_warm_up_is_never_the_first_to_use_a_session(spark):
+    session = SimpleNamespace(_jsparkSession=jvm.java_session(spark).newSession())
+    assert not warm_up._has_been_used(session)
+    session._jsparkSession.range(1)
+    assert warm_up._has_been_used(session)
 
 
 def test_a_worker_that_fails_to_start_fails_no_job(context, monkeypatch):

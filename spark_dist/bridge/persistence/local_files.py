@@ -1,5 +1,6 @@
 """Writes files as Hadoop's local file system does, without its `chmod` process for each of them."""
 
+import stat
 import struct
 import zlib
 from functools import partial
@@ -22,7 +23,8 @@ def _make_folder(folder: Path, umask: int) -> None:
     if not folder.is_dir():
         _make_folder(folder.parent, umask)
         folder.mkdir(exist_ok=True)
-        folder.chmod(0o777 & ~umask)
+        inherited = folder.stat().st_mode & stat.S_ISGID  # a shared folder's files keep its group
+        folder.chmod(0o777 & ~umask | inherited)
 
 
 def _copy_file(source: Path, target: Path, umask: int) -> None:

@@ -13,8 +13,9 @@ def contents(root):
     }
 
 
-@pytest.mark.parametrize("umask", ["022", "077", "002"])
-def test_a_local_upload_is_what_hadoop_would_write(spark, tmp_path, umask):
+@pytest.mark.parametrize(("umask", "mode"), [("022", 0o700), ("077", 0o700), ("002", 0o2770)])
+def test_a_local_upload_is_what_hadoop_would_write(spark, tmp_path, umask, mode):
+    tmp_path.chmod(mode)
     source = tmp_path / "source"
     (source / "data").mkdir(parents=True, mode=0o700)
     for size in (0, 1, 512, 513, 70_000):

@@ -25,7 +25,7 @@ from spark_dist.cluster.backends.classic.launcher import ClassicLauncher
 from spark_dist.cluster.backends.classic.packing import pack_features, pack_frame, pack_table
 from spark_dist.cluster.backends.classic.sizes import is_small, large_cached_bytes, would_evict
 from spark_dist.cluster.backends.classic.store import RddStore
-from spark_dist.cluster.backends.classic.workers import warming
+from spark_dist.cluster.backends.classic.workers import make_way, warming
 from spark_dist.cluster.backends.launcher import LaunchOptions
 from spark_dist.cluster.data import block_format
 from spark_dist.cluster.data.checks import Columns
@@ -57,6 +57,7 @@ class ClassicBackend:
         self._loan = 0
 
     def discover_cluster(self, device: str = "cpu", ranks: int | None = None) -> Cluster:
+        make_way(self.spark.sparkContext)
         await_drained(self.spark.sparkContext)
         self._cluster = cluster = discover_cluster(self.spark.sparkContext, device, ranks)
         if cluster.dynamic_allocation and self._helpers():

@@ -6,6 +6,7 @@ import time
 import weakref
 from functools import partial
 
+from py4j.clientserver import ClientServer
 from py4j.java_gateway import JavaObject
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
@@ -23,7 +24,9 @@ _begun: "weakref.WeakSet[SparkContext]" = weakref.WeakSet()
 def begin(context: SparkContext | None) -> None:
     """Does nothing if the context is still starting, or is already being warmed up."""
     is_ready = context is not None and hasattr(context, "profiler_collector")  # which is set last
-    if context and is_ready and context not in _begun:
+    # Without pinned threads, the program would lose its job group to this thread's calls.
+    is_pinned = isinstance(SparkContext._gateway, ClientServer)
+    if context and is_ready and is_pinned and context not in _begun:
         _begun.add(context)
         threading.Thread(
             target=_warm_up, args=[context], name="spark-dist-warm-up", daemon=True
@@ -65,11 +68,17 @@ def _warm_workers(context: SparkContext, patience: float) -> None:
 
 def _plan_a_transform() -> None:
     """Loads the classes with which Spark plans MLlib's stages. It runs no job."""
-    if session := SparkSession._instantiatedSession:
+    if (session := SparkSession._instantiatedSession) and _has_been_used(session):
         java = jvm.java_names()
         rows = jvm.java_session(session).range(0).selectExpr(_strings("double(id) AS x"))
         assembler = java.org.apache.spark.ml.feature.VectorAssembler().setInputCols(_strings("x"))
         assembler.transform(rows).queryExecution().toRdd()
+
+
+def _has_been_used(session: SparkSession) -> bool:
+    """Its first use copies Hadoop's settings for the catalog, and the program may yet add some."""
+    fields, is_private = jvm.java_names().org.apache.commons.lang3.reflect.FieldUtils, True
+    return fields.readField(jvm.java_session(session), "sessionState", is_private) is not None
 
 
 def _strings(text: str) -> JavaObject:

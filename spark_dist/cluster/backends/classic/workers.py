@@ -1,6 +1,7 @@
 """The warm-up of executors' Python workers, whose start would otherwise delay a fit."""
 
 import math
+import threading
 import time
 import weakref
 from functools import partial
@@ -19,8 +20,12 @@ from spark_dist.cluster.settings import Settings
 _MOST_WORKERS = 8
 # Spark stops its idle workers after a minute.
 _WARM_SECONDS = 55.0
+# The warm-up's job takes longer only if other jobs hold the slots.
+_JOB_SECONDS = 10.0
 
 _used_at: "weakref.WeakKeyDictionary[SparkContext, float]" = weakref.WeakKeyDictionary()
+_called_off: "weakref.WeakSet[SparkContext]" = weakref.WeakSet()
+_job = threading.Lock()
 
 
 def is_wanted(context: SparkContext) -> bool:
@@ -57,6 +62,18 @@ def warming(context: SparkContext, helpers: Helpers, cluster: Cluster) -> JavaOb
 
 def warm_now(context: SparkContext, helpers: Helpers, cluster: Cluster) -> None:
     """Begins the warm-up with a job, whose task on each executor returns at once."""
-    if function := warming(context, helpers, cluster):
-        places = [[f"executor_{one.host}_{one.id}"] for one in cluster.executors]
-        tasks_at(context, [[]] if cluster.is_local else places).mapPartitions(function).collect()
+    places = [[f"executor_{one.host}_{one.id}"] for one in cluster.executors]
+    with _job:
+        if context not in _called_off and (function := warming(context, helpers, cluster)):
+            tasks = tasks_at(context, [[]] if cluster.is_local else places)
+            tasks.mapPartitions(function).collect()
+
+
+def make_way(context: SparkContext) -> None:
+    """Waits for the job of `warm_now`, or prevents it.
+
+    A fit would take its tasks for load, and Spark logs errors if it stops while they run.
+    """
+    _called_off.add(context)
+    if _job.acquire(timeout=_JOB_SECONDS):
+        _job.release()
