@@ -104,10 +104,9 @@ def fit(
 def _shares_out_trees(table: Table, group: Group, options: Options) -> bool:
     """Whether every rank takes a copy of all the rows, and grows whole trees by itself.
 
-    That spares the sums of histograms, and spreads the search for splits over the ranks. A stand-in
-    for a `Group` cannot exchange rows.
+    That spares the sums of histograms, and spreads the search for splits over the ranks.
     """
-    if not (isinstance(group, Group) and 1 < group.size <= options.trees):
+    if not 1 < group.size <= options.trees:
         return False
     budget = table.engine.budget
     room = min(options.histogram_bytes, budget.host, free_memory(budget) / _GATHERED_COPIES)
