@@ -111,7 +111,8 @@ def softmax_slopes(
             for at in range(lane, classes * SOFTMAX_TILE, SOFTMAX_TILE):
                 least = minimum(least, load(tile, at))
             for at in range(lane, classes * SOFTMAX_TILE, SOFTMAX_TILE):
-                power = exp(least - load(tile, at))
+                gap = least - load(tile, at)
+                power = where_less(gap, 1.0, exp(gap), gap)  # `exp` would make 0 of a NaN
                 store(tile, at, power)
                 powers = powers + power
             parts, factors = parts - weights * least, weights / powers

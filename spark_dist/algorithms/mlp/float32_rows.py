@@ -7,25 +7,30 @@ import numpy as np
 
 from spark_dist.engines import Block, Rows, free_memory
 from spark_dist.engines.blocks import always
-from spark_dist.engines.matrix import as_dense
+from spark_dist.engines.matrix import as_dense, stack
 
 _RUN_VALUES = 1 << 20
+_LEAST_RUNS = 16  # a run is one thread's work
 # From this share of non-zeros, sparse rows are multiplied sooner if they are filled in.
 _FILLED_FROM = 0.08
+_MOST_FILLED_VALUES = 1 << 23  # each thread fills a whole block in at once
 
 
 class Float32Rows:
     """Runs of blocks. A pass visits the `leaders`, and calls `read` for each one's whole run.
 
-    Runs are kept once converted if there is ample room, which changes no result.
+    Runs are kept once converted if there is ample room, which changes no result. The solver has
+    yet to allocate its `reserved` bytes.
     """
 
-    def __init__(self, rows: Rows) -> None:
+    def __init__(self, rows: Rows, reserved: int) -> None:
         self._engine = rows.engine
-        self._runs = [run.blocks for run in rows.split(_RUN_VALUES, _filled_values)]
+        limit = min(_RUN_VALUES, rows.count * rows.width / _LEAST_RUNS)
+        self._runs = [run.blocks for run in rows.split(limit, _filled_values)]
         self.leaders = Rows(rows.engine, rows.width, (run[0] for run in self._runs))
         self._kept: dict[int, Block] = {}
-        has_room = 8 * rows.count * (rows.width + 4) <= free_memory(rows.engine.budget)
+        size = 4 * rows.count * (rows.width + 4)
+        has_room = size + max(size, reserved) <= free_memory(rows.engine.budget)
         self._keeps = has_room and rows.resident_values == rows.stored_values
 
     def read(self, leader: Block) -> Block:
@@ -36,7 +41,7 @@ class Float32Rows:
         run = self._runs[leader.index]
         joined = replace(
             leader,
-            features=self._engine.matrix(np.concatenate([*map(_filled, run)], dtype=np.float32)),
+            features=self._engine.matrix(stack([*map(_filled, run)])),
             read_label=always(np.concatenate([block.label for block in run])),
             read_weight=always(np.concatenate([block.weight for block in run])),
         )
@@ -47,14 +52,13 @@ class Float32Rows:
 
 def _filled(block: Block) -> np.ndarray:
     features = block.features
-    return (
-        as_dense(features.on_host().astype(np.float32))
-        if features.has_gaps
-        else features.unconverted()
-    )
+    values = features.on_host() if features.has_gaps else features.unconverted()
+    return as_dense(values.astype(np.float32, copy=False))
 
 
 def _filled_values(block: Block) -> float:
     """Infinite for a block that stays sparse, and so alone."""
-    size = block.features.height * block.features.width
-    return size if block.features.stored_values >= _FILLED_FROM * size else math.inf
+    features = block.features
+    size = features.height * features.width
+    is_worth_filling = _FILLED_FROM * size <= features.stored_values and size <= _MOST_FILLED_VALUES
+    return size if is_worth_filling or not features.has_gaps else math.inf

@@ -71,7 +71,7 @@ def forward(
 class Network:
     """The mean loss and its gradient, as a function of the solver's weights.
 
-    With `use_fp32`, passes are in float32.
+    With `use_fp32`, passes are in float32. A copy of the rows leaves the solver `reserved` bytes.
     """
 
     def __init__(
@@ -82,6 +82,7 @@ class Network:
         moments: Moments,
         inputs: InputTransform,
         use_fp32: bool,
+        reserved: int = 0,
     ) -> None:
         origin = moments.distant_origin(100)
         self._rows = rows.shifted(origin)
@@ -91,7 +92,7 @@ class Network:
         self._scales = np.where(self._constant, 1.0, inputs.scales)[:, None]
         self._read: Callable[[Block], Block] = lambda block: block
         if use_fp32 and rows.engine.xp is np:
-            converted = Float32Rows(self._rows)
+            converted = Float32Rows(self._rows, reserved)
             self._rows, self._read = converted.leaders, converted.read
 
     def random(self, seed: int) -> np.ndarray:

@@ -99,7 +99,7 @@ def fit(
     sizes = moments.deviations(sample=False)[:-1]
     use_fp32 = moments.count * options.size >= _FP32_FROM_WORK and options.tol >= _FP32_FROM_TOL
     use_fp32 &= not plain and ((sizes == 0) | ((sizes > 1e-10) & (sizes < 1e10))).all()
-    network = Network(rows, group, options.layers, moments, inputs, use_fp32)
+    network = Network(rows, group, options.layers, moments, inputs, use_fp32, needed)
     start = (
         network.random(options.seed) if options.weights is None else network.inner(options.weights)
     )

@@ -49,6 +49,7 @@ class SparseMatrix(Matrix):
             total[:, 0] += self._transposed @ right
         else:
             assert (len(right), *total.shape) == (self.height, self.width, right.shape[1])
+            assert total.flags.c_contiguous
             kernels.add_transposed_times_table(*_arrays(self.stored), _doubles(right), total)
 
     def row_squares(self) -> np.ndarray:

@@ -28,7 +28,7 @@ _TAYLOR = tuple(1 / math.factorial(power) for power in range(13))
 
 @subroutine
 def exp(x: Vector) -> Vector:
-    """For doubles below 709. It is 0 where the result would be subnormal."""
+    """For doubles below 709. It is 0 for a NaN, and where the result would be subnormal."""
     twos = floor(multiply_add(x, 1 / _LOG_2, 0.5))
     r, c = multiply_add(twos, -_LOG_2, x), _TAYLOR
     r2 = r * r

@@ -1,5 +1,7 @@
 """The classifiers' compiled losses, against SciPy's functions."""
 
+import itertools
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -35,3 +37,10 @@ def test_the_cross_entropy(height, classes, size):
     logs, truth = special.log_softmax(products + intercepts, axis=1), np.eye(classes)[label]
     assert_allclose(value, -weight @ (logs * truth).sum(axis=1), rtol=1e-13)
     assert_allclose(slopes, weight[:, None] * (np.exp(logs) - truth), atol=1e-12)
+
+
+@pytest.mark.parametrize("margin", [np.nan, np.inf])
+def test_a_margin_that_overflowed_gives_no_loss_that_a_line_search_would_take(margin):
+    for products, label in itertools.product(([margin, 0, 1], [0, 1, margin]), range(3)):
+        given = np.array([products]), np.zeros(3), np.array([label]), np.ones(1)
+        assert np.isnan(evaluated(Multinomial(3), *given)[0])
