@@ -28,6 +28,7 @@ from spark_dist.algorithms.sampling.randomness import uniform
 from spark_dist.algorithms.selection.metrics import Metric
 from spark_dist.collective import Group
 from spark_dist.engines import Block, Engine, Rows, require_memory
+from spark_dist.engines.cpu.jit.simd import padded
 from spark_dist.errors import DataError
 from spark_dist.stages.blocks import Outputs, Predict
 from spark_dist.stages.columns import numbers
@@ -124,10 +125,9 @@ def _working_bytes(sides: tuple[Side, Side], options: Options, engine: Engine) -
     rank, own = options.rank, [len(side.ids) for side in sides]
     if engine.free_bytes() is not None:  # the host only draws and returns the factors
         return 8 * rank * 3 * max(own)
-    in_solve = max(
-        (1 + options.implicit) * len(side.ids) + 2 * len(side.routing.ids) for side in sides
-    )
-    factors = rank * max(sum(own) + in_solve, min(own) + 3 * max(own))
+    solved, fetched = (1 + options.implicit) * rank, rank + padded(rank)
+    in_solve = max(solved * len(side.ids) + fetched * len(side.routing.ids) for side in sides)
+    factors = max(rank * sum(own) + in_solve, rank * (min(own) + 3 * max(own)))
     # Without constraints, a system is never larger than its owner's ratings.
     systems = min(max(own), engine.scratch_values // (2 * rank)) * rank**2 * options.nonnegative
     in_batch = engine.num_threads * (engine.scratch_values + 3 * max(systems, rank**2))

@@ -31,13 +31,14 @@ from spark_dist.algorithms.lda.topic_model import (
 from spark_dist.collective import Group
 from spark_dist.engines import Array, Engine, HostBlock, Rows, require_memory
 from spark_dist.engines.cpu.jit.kernel import compiled
+from spark_dist.engines.cpu.jit.simd import padded
 from spark_dist.engines.cpu.jit.types import F64_2D, I64
 from spark_dist.errors import DataError
 from spark_dist.stages import Params
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
 
-# λ and its update, and for the batch's terms B and the sums. A checkpoint and its pickle are more.
-_COPIES_OF_TOPICS = 4
+# λ, its update and the batch's sums. B, which is padded, and a checkpoint and its pickle are more.
+_COPIES_OF_TOPICS = 3
 _BYTES_PER_PIECE_VALUE = 48
 _LEAST_LOG = -690.0
 
@@ -147,7 +148,7 @@ def _blend(
 
 def _require_working_memory(rows: Rows, k: int, copies: int) -> None:
     piece = min(VALUES_PER_PIECE, rows.stored_values + 2 * k * rows.count)
-    needed = 8 * copies * k * rows.width + _BYTES_PER_PIECE_VALUE * piece
+    needed = 8 * (copies * k + padded(k)) * rows.width + _BYTES_PER_PIECE_VALUE * piece
     require_memory(rows.engine.budget, needed, f"LDA with {k:,} topics of {rows.width:,} terms")
 
 
