@@ -11,7 +11,7 @@ from spark_dist.engines.cpu.jit.types import DenseRows
 def operate(given: DenseRows, lanes: DenseRows, numbers: DenseRows) -> None:
     size = given.shape[1]
     a, b = simd.load_wide(given, 0), simd.load_wide(given, size)
-    simd.store(lanes, 0, (2 - a) * b / 3.0 + simd.square_root(a))
+    simd.store(lanes, 0, (2 - a) * b / 3.0 + a)
     simd.store(lanes, size, simd.where_less(a, b, simd.floor(a * 9), simd.minimum(b, 0.25)))
     numbers[0, 0], numbers[0, 1], numbers[0, 2], numbers[0, 3] = simd.totals(a, b, a * a, b * b)
     bits = simd.at_most(a, b)
@@ -24,7 +24,7 @@ def test_vectors_compute_what_numpy_does(dtype, size):
     a, b = given = np.random.default_rng(3).random((2, size)).astype(dtype)
     lanes, numbers = np.empty_like(given), np.empty((2, 4), dtype)
     operate(given, lanes, numbers)
-    assert_allclose(lanes[0], (2 - a) * b / 3 + np.sqrt(a), rtol=1e-6)
+    assert_allclose(lanes[0], (2 - a) * b / 3 + a, rtol=1e-6)
     assert_array_equal(lanes[1], np.where(a < b, np.floor(a * 9), np.minimum(b, 0.25)))
     assert_allclose(numbers[0], np.sum([a, b, a * a, b * b], axis=1), rtol=1e-6)
     bits = (a <= b) @ 2 ** np.arange(size)

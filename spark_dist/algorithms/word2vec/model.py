@@ -38,7 +38,7 @@ class Word2VecModel(FeatureStage):
 
     @classmethod
     def fit(cls, params: Params, inputs: Sequence[Input], group: Group) -> "Word2VecModel":
-        from spark_dist.algorithms.word2vec import training  # scoring needs no compiler
+        from spark_dist.algorithms.word2vec import training  # it imports this module
 
         corpus = training.Corpus(inputs[0].batches, inputs[0].workspace.host)
         return training.fit(corpus, group, training.Options.of(params))

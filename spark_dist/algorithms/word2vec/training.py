@@ -14,7 +14,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from spark_dist.algorithms.distributed import Progress, from_rank_zero, silent
 from spark_dist.algorithms.features.counting import Counts
 from spark_dist.algorithms.word2vec import kernels
 from spark_dist.algorithms.word2vec.model import Word2VecModel
+from spark_dist.algorithms.word2vec.replicas import Replicas
 from spark_dist.algorithms.word2vec.sentences import Sentences, in_rounds
 from spark_dist.algorithms.word2vec.vocabulary import MAX_DEPTH, HuffmanTree, learn_vocabulary
 from spark_dist.collective import Group
@@ -31,9 +32,6 @@ from spark_dist.engines.tables import Table, Tokens
 from spark_dist.errors import DataError, SettingError
 from spark_dist.stages import InvalidValue, Params
 from spark_dist.utils.snapshots import NO_SNAPSHOTS, Snapshots
-
-if TYPE_CHECKING:
-    from spark_dist.algorithms.word2vec.replicas import Replicas
 
 WORDS_PER_THREAD = 50_000
 """A corpus gets no more threads than it has of these, over all ranks."""
@@ -156,12 +154,10 @@ class _Training:
         self._all_words = int(vocabulary.counts.sum())
         self._shape = 2 * self._size - 1, padded(options.vector_size, WIDE_LANES)
         self._threads = self._count_threads()
-        self._skip_gram, self._sigmoids = kernels.skip_gram, kernels.sigmoid_table()
+        self._sigmoids = kernels.sigmoid_table()
         self._tree = HuffmanTree.of(vocabulary.counts[0])
 
     def run(self, progress: Progress, snapshots: Snapshots) -> np.ndarray:
-        from spark_dist.algorithms.word2vec.replicas import Replicas
-
         options, group = self._options, self._group
         own_words = self._all_words
         if group.size > 1:
@@ -216,7 +212,7 @@ class _Training:
         return (batch.take(draws.permutation(len(batch))) for batch in self._read())
 
     def _train_round(
-        self, part: Sentences, number: int, passes: np.ndarray, replicas: "Replicas"
+        self, part: Sentences, number: int, passes: np.ndarray, replicas: Replicas
     ) -> None:
         """`passes` are those over the corpus at the round's start and at its end."""
         first_rate, last_rate = map(self._rate, passes.tolist())
@@ -225,7 +221,7 @@ class _Training:
             least, most = (len(part.words) * edge // self._threads for edge in (thread, thread + 1))
             own = part.between(least, most)
             draws = np.random.default_rng([self._seed, 2, number, self._group.rank, thread])
-            self._skip_gram(
+            kernels.skip_gram(
                 own.words,
                 own.starts,
                 draws.integers(1, self._options.window, len(own.words), np.int32, endpoint=True),

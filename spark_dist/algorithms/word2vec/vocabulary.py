@@ -7,6 +7,7 @@ import numpy as np
 
 from spark_dist.algorithms.features import counting
 from spark_dist.algorithms.features.counting import Counts
+from spark_dist.algorithms.word2vec.kernels import join_nodes
 from spark_dist.collective import Group
 from spark_dist.engines.tables import Tokens
 from spark_dist.engines.tables.table import merge_pairwise
@@ -29,8 +30,6 @@ class HuffmanTree:
     @classmethod
     def of(cls, counts: np.ndarray) -> "HuffmanTree":
         """`counts` descend."""
-        from spark_dist.algorithms.word2vec.kernels import join_nodes
-
         weights = np.append(counts, np.zeros(len(counts) - 1, np.int64))
         tree = cls(np.zeros(len(weights), np.int32), np.zeros(len(weights), np.uint8))
         join_nodes(weights, tree.parents, tree.branches)

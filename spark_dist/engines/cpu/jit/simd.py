@@ -147,10 +147,6 @@ def _floor(_: Context, vector: Vector) -> _Definition:
     return on_vectors([vector], lambda builder, one: _call(builder, "floor", one))
 
 
-def _square_root(_: Context, vector: Vector) -> _Definition:
-    return on_vectors([vector], lambda builder, one: _call(builder, "sqrt", one))
-
-
 def _power_of_two(_: Context, exponents: Vector) -> _Definition:
     """For doubles that are whole numbers from −1022 to 1023."""
 
@@ -227,7 +223,6 @@ multiply_add: Callable[..., Vector] = intrinsic(_multiply_add)
 minimum: Callable[..., Vector] = intrinsic(_minimum)
 where_less: Callable[..., Vector] = intrinsic(_where_less)
 floor: Callable[..., Vector] = intrinsic(_floor)
-square_root: Callable[..., Vector] = intrinsic(_square_root)
 power_of_two: Callable[..., Vector] = intrinsic(_power_of_two)
 at_most: Callable[..., int] = intrinsic(_at_most)
 first_lane: Callable[..., int] = intrinsic(_first_lane)
