@@ -45,6 +45,21 @@ def test_wandering_centers(name, seed, k, scale, stride, dtype, width):
         assert (engine.to_host(bounds.center) == cdist(x, centers).argmin(axis=1)).all()
 
 
+@pytest.mark.parametrize("width", [1, 70, 330])
+@pytest.mark.parametrize(("offset", "scale"), [(1e3, 1), (1e7, 1), (1e4, 1e9), (1e4, 1e-12)])
+def test_gaps_that_float32_cannot_see(offset, scale, width):
+    draws, engine, step = np.random.default_rng(0), make_engine("numpy"), None
+    x = scale * (offset * draws.choice([-1, 1], (200, 1)) + draws.normal(size=(200, width)))
+    features, centers = engine.matrix(x), x[:17]  # no origin is near both halves
+    squares = features.row_squares()
+    bounds = kmeans_bounds.bounds_for(engine, features, squares, len(centers))
+    for _ in range(4):
+        centers = centers + scale * 0.1 * draws.normal(size=centers.shape)
+        step = kmeans_bounds.Step.of(engine, centers, step)
+        bounds.reassign(features, squares, step)
+        assert (bounds.center == cdist(x, centers).argmin(axis=1)).all()
+
+
 @pytest.mark.parametrize("distance", ["euclidean", "cosine"])
 @pytest.mark.parametrize("name", ["numpy", "cuda"])
 def test_every_kind_takes_the_same_steps(name, distance):
