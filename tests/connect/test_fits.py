@@ -36,6 +36,7 @@ from spark_dist.cluster.routes import partials
 from spark_dist.clustering import DBSCAN, DBSCANModel
 from spark_dist.errors import DataError, FallbackWarning, SettingError, UnsupportedError
 from spark_dist.neighbors import NearestNeighbors
+from spark_dist.stat import ChiSquareTest
 from spark_dist.tuning import CrossValidator, ParamGridBuilder, TrainValidationSplit
 from tests.support import sql_settings
 from tests.support.cases import CASES, assert_same_model, ours, outputs, stock, storage_of
@@ -192,6 +193,13 @@ def test_bad_rows(spark, more):
         ours("LinearRegression", **more).fit(frame.withColumn("label", label))
     with pytest.raises(DataError, match="empty"):
         ours("LinearRegression", **more).fit(frame.where("id < 0"))
+
+
+@pytest.mark.parametrize("packer", ["jvm", "arrow"])
+def test_a_statistic_of_a_frame_without_partitions(spark, packer):
+    spark.conf.set("spark.dist.packer", packer)
+    with pytest.raises(DataError, match="empty"):
+        ChiSquareTest.test(dataset(spark, "iris").where("false"), "features", "label")
 
 
 def test_a_pipeline_with_plain_columns(spark, tmp_path):

@@ -9,6 +9,7 @@ from spark_dist.cluster.backends.base import Partitions
 from spark_dist.cluster.control.failures import DETERMINISTIC, Failure
 from spark_dist.cluster.executor.task import Outcome
 from spark_dist.cluster.executor.work import Value
+from spark_dist.errors import DataError
 
 DRIVER_BYTES = 256 << 20
 
@@ -44,7 +45,9 @@ def merge_partials(
     while count > 1 and count * summary_bytes > aggregation.driver_bytes:
         count, span = math.ceil(count / fan_in), span * fan_in
         partials = partials.shuffle(count, functools.partial(_subtree, span)).map(merged)
-    whole = in_order(partials.collect())
+    if not (outcomes := partials.collect()):  # a frame may have no partitions, and so no tasks
+        raise DataError("the DataFrame is empty: there are no rows to read")
+    whole = in_order(outcomes)
     if isinstance(whole, Failure):
         raise whole.as_error(role="the task for partition")
     return whole
