@@ -44,7 +44,8 @@ class ConnectLauncher(Launcher):
         store: FrameStore | ServedStore | None,
         options: LaunchOptions,
     ) -> None:
-        super().__init__(spark, options)
+        # A client cannot see whether the slots that a group lacks have come free.
+        super().__init__(spark, replace(options, grows=False))
         self._conf, self._store = conf, store
 
     @property

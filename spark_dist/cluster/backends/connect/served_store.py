@@ -20,6 +20,8 @@ from spark_dist.cluster.planning.assignment import Assignment, Partition, oversi
 from spark_dist.engines.residuals import ResidualQuery
 from spark_dist.errors import RankLost
 
+ANYWHERE = "-"
+
 _ALL = 2**31 - 1
 _SCHEMA = T.StructType().add("block", T.BinaryType())
 
@@ -43,7 +45,7 @@ class ServedStore:
         kept = level.useDisk, level.useMemory, level.useOffHeap, level.deserialized
         self._blocks = _asked(frame, "pack", self._view, *kept, level.replication, *arguments)
         self._cleanup = contextlib.ExitStack()
-        self._next_slice = 0
+        self._next_slice, self._executors = 0, 1
         self.partitions: int | None = None
         self.stored: list[Partition] = []
 
@@ -61,8 +63,9 @@ class ServedStore:
 
     def _records(self, *request: object) -> list[bytes]:
         """Runs a job on the blocks. The first also plans their packing."""
-        count, *records = (bytes(row[0]) for row in _asked(self._blocks, *request).collect())
-        self._blocks, self.partitions = self._spark.table(self._view), int(count)
+        counts, *records = (bytes(row[0]) for row in _asked(self._blocks, *request).collect())
+        self._blocks = self._spark.table(self._view)
+        self.partitions, self._executors = map(int, counts.split())
         return records
 
     def store(self, count: int = _ALL) -> None:
@@ -148,11 +151,25 @@ class ServedStore:
 
     def served(self, count: int, assignments: Sequence[Assignment]) -> FramePartitions:
         """A `BlockServer` in each of `count` partitions, near most of any blocks assigned to it."""
-        holders, places = {one.index: one.executor for one in self.stored}, ["-"] * count
-        for task, assignment in enumerate(assignments):
-            held = collections.Counter(holders[index] for index, _ in assignment.blocks)
-            places[task] = max(held, key=held.__getitem__, default="-")
+        places = preferred_executors(self.stored, assignments, self._executors)
+        places += [ANYWHERE] * (count - len(places))
         return of_blocks(_asked(self._blocks, "serve", *places), count)
+
+
+def preferred_executors(
+    stored: Sequence[Partition], assignments: Sequence[Assignment], executors: int
+) -> list[str]:
+    """For each rank, the holder of most of its blocks, until that has its share of the ranks.
+
+    A barrier stage that prefers more slots than an executor has waits for `spark.locality.wait`.
+    """
+    holders, share = {one.index: one.executor for one in stored}, len(assignments) / executors
+    places: list[str] = []
+    for assignment in assignments:
+        held = collections.Counter(holders[index] for index, _ in assignment.blocks)
+        place = max(held, key=held.__getitem__, default=ANYWHERE)
+        places.append(place if places.count(place) < share else ANYWHERE)
+    return places
 
 
 def _asked(frame: DataFrame, *request: object) -> DataFrame:

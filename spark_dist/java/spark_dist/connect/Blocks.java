@@ -37,8 +37,8 @@ import spark_dist.executor.Local;
 /**
  * The server's half of cluster/backends/connect/served_store.py. A request is a verb and its words.
  *
- * <p>Packing makes a persisted RDD of blocks. A temporary view holds it, so Spark drops the blocks
- * of a client that has gone when it closes the session. The other verbs are given that view.
+ * <p>Packing makes a persisted RDD of blocks. A temporary view holds it, so Spark collects the blocks
+ * of a client that has gone once it has closed the session. The other verbs are given that view.
  */
 @SuppressWarnings({"rawtypes", "unchecked", "deprecation"}) // Janino has no generics
 public final class Blocks extends Service {
@@ -78,8 +78,10 @@ public final class Blocks extends Service {
     } else {
       records = kept.toJavaRDD().mapPartitions(new Residuals(bytes(1), number(2)));
     }
+    int managers = Local.blockManager().master().getMemoryStatus().size();
+    int executors = Math.max(1, managers - 1); // the driver has one too
     ArrayList found = new ArrayList();
-    found.add(String.valueOf(kept.getNumPartitions()).getBytes("UTF-8"));
+    found.add((kept.getNumPartitions() + " " + executors).getBytes("UTF-8"));
     found.addAll(records.collect());
     return localFrameOf(session, found);
   }
