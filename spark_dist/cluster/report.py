@@ -35,7 +35,8 @@ class RankReport:
 
     `peak_memory` is host memory, in bytes. Of its data, `spilled_bytes` were spilled to disk, and
     `streamed_bytes` were kept on the host and streamed to the device. `backend_fault` says why the
-    ranks used `tcp` in place of their devices' own backend, if they did.
+    ranks used `tcp` in place of their devices' own backend, if they did. One that `lacks_kernels`
+    ran in a process that has compiled some, because the package was not built with them.
     """
 
     rank: int
@@ -49,6 +50,7 @@ class RankReport:
     spilled_bytes: int = 0
     streamed_bytes: int = 0
     backend_fault: str = ""
+    lacks_kernels: bool = False
 
 
 @dataclass(frozen=True)

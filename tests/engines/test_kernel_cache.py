@@ -1,5 +1,6 @@
 """A kernel's code is found without Numba wherever it lies, and is not used once outdated."""
 
+import fcntl
 import importlib.util
 import os
 import subprocess
@@ -13,7 +14,8 @@ from spark_dist.algorithms import als, kmeans
 from spark_dist.algorithms.lda import online
 from spark_dist.algorithms.trees import boosting, forest
 from spark_dist.cli import main
-from spark_dist.engines.cpu.jit import build, cache
+from spark_dist.engines.cpu.jit import build, cache, kernel, processors
+from spark_dist.engines.cpu.jit.types import F64
 from tests.support.ranks import fit
 
 SOURCE = """
@@ -56,6 +58,18 @@ def test_processes_with_equal_zip_files_compile_once(start, tmp_path):
     together = [start(zipped(tmp_path / f"{name}.zip")) for name in "ab"]
     assert sorted(map(output, together)) == ["4 False", "4 True"]
     assert output(start(zipped(tmp_path / "a.zip", factor=3))) == "6 True"
+
+
+def test_only_code_that_a_build_would_ship_counts_as_unshipped(monkeypatch, tmp_path):
+    def first(values: F64) -> float:
+        return values[0]
+
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(cache, "unshipped", set())
+    monkeypatch.setattr(kernel, "SHIPPED_CPUS", processors.host_cpus())
+    built = kernel.compiled()(first)
+    assert built(np.ones(1, np.float32)) == 1 and not cache.unshipped
+    assert built(np.ones(1)) == 1 and cache.unshipped == {built.name}
 
 
 def test_a_private_folder_is_the_last_resort(monkeypatch, tmp_path):
@@ -130,6 +144,17 @@ def test_every_kernel_declares_its_types():
     assert len(kernels := build.all_kernels()) > 30 and all(one.signatures for one in kernels)
 
 
+def test_kernels_import_only_what_the_build_requires(start, tmp_path):
+    lacking = "cryptography pandas py4j pyarrow pyspark sklearn sqlglot torch tqdm".split()  # noqa: SIM905
+    count = f"""
+import sys
+sys.modules.update(dict.fromkeys({lacking}))
+from spark_dist.engines.cpu.jit import build
+print(len(build.all_kernels()))
+"""
+    assert output(start(tmp_path, count)) == str(len(build.all_kernels()))
+
+
 def fit_every_kind():
     draws = np.random.default_rng(0)
     x, y = draws.normal(size=(600, 40)), draws.integers(0, 2, 600)
@@ -162,5 +187,19 @@ def test_the_command_replaces_outdated_code(monkeypatch, tmp_path, capsys):
 def test_a_lock_that_is_never_released_is_given_up(monkeypatch, tmp_path):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(cache, "_LOCK_SECONDS", 0.1)
-    with cache.lock("kernel") as first, cache.lock("kernel") as second:
-        assert (first, second) == (True, False)
+    with cache.lock("kernel"), open(next(tmp_path.glob("*/kernel.lock"))) as file:
+        with cache.lock("kernel"):
+            pass
+        with pytest.raises(BlockingIOError):  # the first still holds it
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def test_a_child_that_inherits_a_lock_does_not_keep_it(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    copies, try_lock = [], cache._try_lock  # a fork copies descriptors as `dup` does
+    monkeypatch.setattr(cache, "_try_lock", lambda one: copies.append(os.dup(one)) or try_lock(one))
+    with cache.lock("kernel"):
+        pass
+    with open(next(tmp_path.glob("*/kernel.lock"))) as file:
+        assert try_lock(file.fileno())
+    os.close(*copies)

@@ -1,5 +1,6 @@
 """What passes into a kernel's machine code and out of it."""
 
+import ctypes
 import pickle
 import platform
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from spark_dist.engines.cpu.jit import elf, loader, processors
+from spark_dist.engines.cpu.jit import cache, elf, loader, processors
 from spark_dist.engines.cpu.jit.kernel import compiled, subroutine
 from spark_dist.engines.cpu.jit.types import F64, I64, DenseRows
 
@@ -36,7 +37,10 @@ def corner(values: DenseRows, row: int, rule: Rule) -> float:
 def table(values: F64, height: int) -> tuple[np.ndarray, np.ndarray, int]:
     if height == 1:
         raise ValueError("too short")
-    listed = [at for at in range(len(values)) if values[at] > 0]
+    listed = []
+    for at in range(len(values)):
+        if values[at] > 0:
+            listed.append(at)
     return np.empty((height, 0), np.bool_), values.reshape(2, -1), len(listed)
 
 
@@ -114,6 +118,20 @@ def test_llvm_links_the_same_code_for_every_processor(monkeypatch):
         assert all(elf.link(code.partition(b"\n")[2], "spark_dist_entry") for code in codes)
     monkeypatch.setattr(elf, "link", lambda *_: None)
     assert {loader.load(code)((np.arange(4.0), 2))[2] for code in codes} == {3}
+
+
+@pytest.mark.skipif(processors.PLATFORM != "linux-x86_64", reason="LLVM links the code")
+def test_a_refusal_of_executable_memory_is_an_error(monkeypatch):
+    count_until_told(np.zeros(3, int), 1)
+    name = count_until_told.file_name(*count_until_told.signatures, processors.host_cpus()[0])
+    find = ctypes.PyDLL.__getitem__
+    monkeypatch.setattr(
+        ctypes.PyDLL,
+        "__getitem__",
+        lambda library, name: (lambda *_: -1) if name == "mprotect" else find(library, name),
+    )
+    with pytest.raises(PermissionError, match="executable"):
+        loader.load(cache.read(name))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other architectures have one level")

@@ -17,6 +17,7 @@ from spark_dist.cluster.executor.work import Loaded, RankInfo, TaskResources, Va
 from spark_dist.cluster.executor.worker import begin_task, peak_memory
 from spark_dist.cluster.report import RankReport, Stopwatch
 from spark_dist.engines import Budget, Device
+from spark_dist.engines.cpu.jit import cache
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ def run_task(
         spilled_bytes=resources.spilled_bytes,
         streamed_bytes=resources.streamed_bytes,
         backend_fault=resources.backend_fault,
+        lacks_kernels=bool(cache.unshipped),
     )
     return Outcome(placement.rank, value, (report,))
 

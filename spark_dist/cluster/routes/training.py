@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame
@@ -104,6 +104,15 @@ def train(
             return _Training(frame, request, display).run(more)
 
 
+@cache
+def _advise_compiling() -> None:
+    _log.warning(
+        "This copy of spark_dist lacks compiled kernels, so each new host's first fits are slow. "
+        "Run `python -m spark_dist.cli compile` where it is installed, "
+        "or build its wheel or zip file on the executors' platform."
+    )
+
+
 class _Training:
     """The state of one fit on the driver, with a method for each route."""
 
@@ -133,6 +142,8 @@ class _Training:
                 data = self._pack(store)
             choose, follow = partial(self._choose_now, data), partial(self._follow, store)
             choice, trained = self._or_on_cpus(lambda: first_that_starts(choose, follow))
+        if any(report.lacks_kernels for report in trained.reports):
+            _advise_compiling()
         seconds = self._stopwatch.seconds
         REPEATS.add_load(self._frame, seconds["pack"] + seconds.get("sum", 0.0))
         return trained.result, FitReport(

@@ -3,6 +3,7 @@
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -16,7 +17,7 @@ from spark_dist.cluster.backends import stage_monitor
 from spark_dist.cluster.backends.classic import sizes
 from spark_dist.cluster.control import progress
 from spark_dist.cluster.executor.threads import usable_cores
-from spark_dist.cluster.routes import partials
+from spark_dist.cluster.routes import partials, training
 from spark_dist.errors import SettingError
 from spark_dist.regression import LinearRegression
 from tests.support import faults
@@ -49,6 +50,19 @@ def test_inputs_that_a_barrier_stage_would_refuse(spark):
     halves = [frame.where(f"id % 2 = {half}").coalesce(1) for half in (0, 1)]
     for rows in (halves[0].union(halves[1]), frame.coalesce(2), frame.repartition(20, "label")):
         assert_allclose(LinearRegression(numWorkers=2).fit(rows).coefficients, expected)
+
+
+def test_a_lack_of_compiled_kernels_is_told_once(spark, monkeypatch, caplog):
+    def follow(*arguments, follow=training._Training._follow):
+        trained = follow(*arguments)
+        reports = tuple(replace(one, lacks_kernels=lacks) for one in trained.reports)
+        return replace(trained, reports=reports)
+
+    monkeypatch.setattr(training._Training, "_follow", follow)
+    training._advise_compiling.cache_clear()
+    for lacks in (False, True, True):
+        LinearRegression(featuresCols=["id"], labelCol="id").fit(spark.range(9, numPartitions=1))
+        assert caplog.text.count("lacks compiled kernels") == lacks
 
 
 def test_empty_first_partitions(spark):

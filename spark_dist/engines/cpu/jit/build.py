@@ -73,7 +73,7 @@ def _copy(path: Path) -> bool:
 
 def _compile(number: int, version: int, paths: list[Path]) -> None:
     kernel = all_kernels()[number]
-    with cache.lock(kernel.name):
+    with cache.lock(f"{kernel.name}-{version}"):
         if all(map(_copy, paths)):  # another build has made it meanwhile
             return
         codes = kernel.compile(kernel.signatures[version], SHIPPED_CPUS)

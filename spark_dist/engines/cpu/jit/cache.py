@@ -17,6 +17,9 @@ from pathlib import Path
 
 SHIPPED = Path(__file__).with_name("shipped")
 
+unshipped: set[str] = set()
+"""The kernels that this process has compiled, and that a build for its platform would include."""
+
 # A process that holds a kernel's lock for longer may be stopped, so the kernel is compiled again.
 _LOCK_SECONDS = 30.0
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
@@ -44,16 +47,17 @@ def keep(name: str, code: bytes) -> None:
 
 
 @contextlib.contextmanager
-def lock(kernel: str) -> Iterator[bool]:
-    """Keeps the host's other processes from compiling a kernel. False if one of them still is."""
+def lock(kernel: str) -> Iterator[None]:
+    """Keeps the host's other threads and processes from compiling a kernel, for a while."""
     with contextlib.ExitStack() as cleanup:
-        is_free, deadline = True, time.monotonic() + _LOCK_SECONDS
+        deadline = time.monotonic() + _LOCK_SECONDS
         with contextlib.suppress(OSError):  # some file systems have no locks
             if folder := writable_folder():
                 file = cleanup.enter_context(open(folder / f"{kernel}.lock", "a"))
-                while not (is_free := _try_lock(file.fileno())) and time.monotonic() < deadline:
+                while not _try_lock(file.fileno()) and time.monotonic() < deadline:
                     time.sleep(0.02)
-        yield is_free
+                cleanup.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a forked child has it open too
+        yield
 
 
 def writable_folder() -> Path | None:

@@ -63,7 +63,11 @@ def link(image: bytes, entry: str) -> int | None:
 
     protect = ctypes.pythonapi["mprotect"]
     if protect(ctypes.c_void_p(start), ctypes.c_size_t(end), mmap.PROT_READ | mmap.PROT_EXEC):
-        return None
+        # LLVM would be refused too, and would hand out code that crashes the process.
+        raise PermissionError(
+            "this process may not make memory executable, which spark_dist's kernels need. "
+            "Look for SELinux's deny_execmem, or systemd's MemoryDenyWriteExecute."
+        )
     _mapped.append(memory)
     return addresses[names.index(entry)]
 

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar, cast
 
 from spark_dist.engines.cpu.jit import cache, loader
 from spark_dist.engines.cpu.jit.keys import Source
-from spark_dist.engines.cpu.jit.processors import PLATFORM, host_cpus
+from spark_dist.engines.cpu.jit.processors import PLATFORM, SHIPPED_CPUS, host_cpus
 from spark_dist.engines.cpu.jit.signatures import Signature, declared, kind_of
 
 T = TypeVar("T")
@@ -36,11 +36,12 @@ class Kernel(Source, Generic[T]):
         bound.apply_defaults()
         signature = tuple(map(kind_of, bound.args, self.signatures[0]))
         if signature not in self._loaded:
-            self._loaded[signature] = entry = self._load(signature)
-            if signature in self.signatures:
-                self._usual.append(entry)
-            else:
+            entry = self._load(signature)
+            is_first = self._loaded.setdefault(signature, entry) is entry  # of racing threads
+            if signature not in self.signatures:
                 _log.info("%s was called with undeclared types: %s", self.name, signature)
+            elif is_first:
+                self._usual.append(entry)
         if (result := self._loaded[signature](bound.args)) is NotImplemented:
             raise TypeError(f"the arguments of {self.name} do not fit {signature}")
         return cast(T, result)
@@ -74,6 +75,8 @@ class Kernel(Source, Generic[T]):
                     _log.info("compiling %s for %s", self.name, best)
                     (code,) = self.compile(signature, [best])
                     cache.keep(names[best], code)
+                    if best in SHIPPED_CPUS and signature in self.signatures:
+                        cache.unshipped.add(self.name)
         return loader.load(code)
 
 
