@@ -86,7 +86,7 @@ def take_over() -> None:
             patch = staticmethod(wrapped) if isinstance(member, staticmethod) else wrapped
             _patched[owner, name] = member, patch
             setattr(owner, name, patch)
-    warm_up.begin(SparkContext._active_spark_context)
+    warm_up.begin()
 
 
 def give_back() -> None:

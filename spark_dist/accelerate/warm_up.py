@@ -18,12 +18,15 @@ def start_context(
         original(context, *args, **kwargs)
     finally:
         importing.join()
-    begin(context)
+    begin()
 
 
-def begin(context: SparkContext | None) -> None:
-    if context:
-        with contextlib.suppress(Exception):  # as below
+def begin() -> None:
+    """Warms up the active context, if there is one."""
+    with contextlib.suppress(Exception):  # as below
+        from spark_dist.cluster.backends.classic.jvm import any_context
+
+        if context := any_context():
             from spark_dist.cluster.backends.classic import warm_up
 
             warm_up.begin(context)

@@ -27,6 +27,7 @@ from pyspark.ml.util import MLReader, MLWriter
 from spark_dist.bridge.persistence import containers, converted_models, whole_folders
 from spark_dist.bridge.persistence.files import saving
 from spark_dist.cluster.backends.classic import warm_up, workers
+from spark_dist.cluster.backends.classic.jvm import any_context
 
 
 @functools.cache
@@ -37,7 +38,7 @@ def apply() -> None:
     SparkContext._do_init = _warming_init(SparkContext._do_init)  # type: ignore[method-assign]
     SparkContext.stop = _waiting_stop(SparkContext.stop)  # type: ignore[method-assign]
     atexit.register(_before_exit)
-    warm_up.begin(SparkContext._active_spark_context)
+    warm_up.begin(any_context())
 
 
 def _warming_init(original: Callable[..., None]) -> Callable[..., None]:
@@ -59,7 +60,7 @@ def _waiting_stop(original: Callable[..., None]) -> Callable[..., None]:
 
 
 def _before_exit() -> None:
-    if context := SparkContext._active_spark_context:
+    if context := any_context():
         workers.make_way(context)
 
 

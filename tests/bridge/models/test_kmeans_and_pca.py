@@ -41,7 +41,7 @@ def test_batched_predictions_are_mllibs(spark, distance, monkeypatch):
     in_jvm, expected = model.transform(frame), outputs(model, frame)
     spark.conf.set("spark.dist.packer", "arrow")  # so that nothing is compiled
     monkeypatch.setattr(nearest_center, "MIN_MULTIPLICATIONS", 0)
-    monkeypatch.setattr("spark_dist.cluster.backends.classic.store._UNKNOWN_SIZE", 2**70)
+    monkeypatch.setattr("spark_dist.cluster.backends.classic.sizes._UNKNOWN_SIZE", 2**70)
     batched = model.transform(frame)
     plans = [str(f._jdf.queryExecution().executedPlan()) for f in (in_jvm, batched)]
     assert ["ArrowEvalPython" in plan for plan in plans] == [False, True]

@@ -111,8 +111,13 @@ def scratch_folder(context: SparkContext) -> str:
     return context._temp_dir
 
 
+def any_context() -> SparkContext | None:
+    """The active one, which may still be starting."""
+    return SparkContext._active_spark_context
+
+
 def active_context() -> SparkContext:
-    context = SparkContext._active_spark_context
+    context = any_context()
     assert context
     return context
 
