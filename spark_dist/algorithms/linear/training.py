@@ -99,7 +99,7 @@ def _working_bytes(
     if rows.engine.free_bytes() is None:
         values += 4 * tallest * outputs  # a block's margins and slopes
     if plan.by_newton or plan.preconditions_stages:
-        values += 7 * size**2
+        values += 5 * size**2  # three matrices, and what LAPACK copies
     if plan.sketches:
         values += sketch_values(rows, moments)
     if group.rank or plan.by_newton:
