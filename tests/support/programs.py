@@ -12,6 +12,8 @@ QUIET = {
     "spark.ui.enabled": "false",
     "spark.driver.host": "127.0.0.1",
     "spark.dist.fallback": "error",
+    # Two local clusters that start in the same second would share their work folder.
+    "spark.deploy.appIdPattern": f"app-%s-{os.getpid()}-%04d",
     "spark.driver.extraJavaOptions": SHORT_LIVED,
     "spark.executor.extraJavaOptions": SHORT_LIVED,
 }
