@@ -1,21 +1,17 @@
-"""The import of the estimators, done while Spark starts."""
+"""What `install` does as Spark starts: it imports the estimators, and begins the warm-up."""
 
 import contextlib
 import importlib
 import threading
 from collections.abc import Callable
 
-from pyspark import SparkContext
 
-
-def start_context(
-    original: Callable[..., object], context: SparkContext, *args: object, **kwargs: object
-) -> None:
+def start_context(original: Callable[..., object], *args: object, **kwargs: object) -> None:
     """Imports while Python would only wait for the JVM, and then begins the warm-up."""
     importing = threading.Thread(target=_import_estimators, name="spark-dist-import", daemon=True)
     importing.start()
     try:
-        original(context, *args, **kwargs)
+        original(*args, **kwargs)
     finally:
         importing.join()
     begin()

@@ -38,7 +38,7 @@ def are_warm(context: SparkContext) -> bool:
 
 
 def count_for(cluster: Cluster) -> int:
-    """The workers to start on each executor. None where it cannot spare their memory."""
+    """The number of workers to start on each executor: 0 where it cannot spare their memory."""
     is_limited = cluster.python_cap or cluster.virtual_room < math.inf
     if is_limited or cluster.for_engine("numpy").is_short_of_workers:
         return 0
